@@ -1,0 +1,1 @@
+"""The hook: its entry, and one adapter per agent protocol."""

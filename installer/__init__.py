@@ -1,0 +1,1 @@
+"""Puts Sandgate on a machine and into each agent's settings."""

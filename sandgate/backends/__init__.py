@@ -1,0 +1,1 @@
+"""The places where a sandbox can run."""

@@ -1,0 +1,1 @@
+"""The default backend: bubblewrap on this machine."""

@@ -1,0 +1,22 @@
+"""Settings. Each section is a frozen dataclass in a module of its own."""
+
+from dataclasses import dataclass, field
+
+from sandgate.config.limits import Limits
+from sandgate.config.network import Network
+from sandgate.config.remote import Remote
+from sandgate.config.routing import Routing
+from sandgate.config.sandbox import Sandbox
+from sandgate.config.schema import setting
+from sandgate.config.undo import Undo
+
+
+@dataclass(frozen=True)
+class Config:
+    version: int = field(default=1, metadata=setting(at_least=1, at_most=1))
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    routing: Routing = field(default_factory=Routing)
+    network: Network = field(default_factory=Network)
+    limits: Limits = field(default_factory=Limits)
+    undo: Undo = field(default_factory=Undo)
+    remote: Remote = field(default_factory=Remote)

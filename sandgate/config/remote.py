@@ -1,0 +1,8 @@
+"""`[remote]`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Remote:
+    pass

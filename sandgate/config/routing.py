@@ -1,0 +1,8 @@
+"""`[routing]`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Routing:
+    only: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The per-user daemon, which owns every session and sandbox."""

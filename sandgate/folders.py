@@ -1,0 +1,65 @@
+"""Where Sandgate keeps things for one user."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import platformdirs
+
+import sandgate
+
+PACKAGE = Path(sandgate.__file__).parent.resolve()
+
+
+@dataclass(frozen=True)
+class Folders:
+    home: Path
+    config: Path
+    state: Path
+    """Sessions, sockets, private homes and undo history. No sandbox sees it."""
+    data: Path
+    """The private environment that install.sh makes, and the hook's launcher."""
+
+    @property
+    def commands(self) -> Path:
+        return self.home / ".local/bin"
+
+    @property
+    def executor(self) -> Path:
+        return self.commands / "sandbox_exec"
+
+    @property
+    def hook(self) -> Path:
+        return self.data / "sandgate-hook"
+
+    @property
+    def config_file(self) -> Path:
+        return self.config / "config.toml"
+
+    def for_caller(self, env: Mapping[str, str]) -> "Folders":
+        """The daemon keeps no client's settings, so the config folder travels with each request."""
+        base = env.get("XDG_CONFIG_HOME", "")
+        return replace(self, config=Path(base, "sandgate")) if os.path.isabs(base) else self
+
+
+def current() -> Folders:
+    """This process's folders. All but the config folder are free of links."""
+    return Folders(
+        home=Path.home().resolve(),
+        config=platformdirs.user_config_path("sandgate"),
+        state=platformdirs.user_state_path("sandgate").resolve(),
+        data=platformdirs.user_data_path("sandgate").resolve(),
+    )
+
+
+def base_python() -> str:
+    """The interpreter behind any virtual environment: all that a program started with `-S` needs."""
+    return os.path.realpath(sys.executable)
+
+
+def within(path: str | Path, folder: str | Path) -> bool:
+    """Whether `path` is `folder` or lies below it, going by the names alone."""
+    path, folder = str(path), str(folder)
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -1,0 +1,84 @@
+"""What routing is given, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from sandgate.config import Config
+
+Verdict = Literal["host", "sandbox", "ask", "deny"]
+
+
+class View(Protocol):
+    """How a session's sandbox relates to the host. Paths are absolute and already free of links."""
+
+    def same_inside(self, path: str) -> bool:
+        """Whether the sandbox would see at `path` just what the host does."""
+
+    def same_below(self, path: str) -> bool:
+        """The same for everything below the folder `path`."""
+
+    def writable(self, path: str) -> bool:
+        """Whether any sandbox of this user, now or earlier, could have written `path` on the host."""
+
+    def installed_inside(self, program: str) -> bool:
+        """Whether a sandbox has put a program of this name in its own home or toolchains."""
+
+    def busy(self) -> bool:
+        """Whether a sandbox process that can write to the workspace is alive."""
+
+    def git_distrust(self, folder: Path) -> str | None:
+        """Why git may not run on the host in `folder`, or None if it is as recorded outside any sandbox."""
+
+    def changed_git_hooks(self, folder: Path) -> Sequence[str]:
+        """The hooks of the repository at `folder` that a sandbox changed."""
+
+
+@dataclass(frozen=True)
+class AgentRules:
+    """The agent's own shell rules, as the text inside `Bash(...)`. `*` stands for a bare `Bash`."""
+
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Context:
+    cwd: Path
+    home: Path
+    workspace: Path
+    env: Mapping[str, str]
+    config: Config
+    view: View
+    executor: Path
+    session: str
+    """The id that follows `--routed`."""
+    agent_rules: AgentRules = field(default_factory=AgentRules)
+    follows_cd: bool = False
+    """The agent starts its next call where this one's shell ended."""
+    leave_sandbox: bool = False
+    """The call asks to run unsandboxed, as `dangerouslyDisableSandbox` does."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One simple command, as `sandgate explain` shows it."""
+
+    text: str
+    verdict: Verdict
+    rule: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    reason: str
+    command: str | None = None
+    """What runs in place of the original, or None to leave it as it is."""
+    approved: bool = False
+    """No prompt is needed. Otherwise the agent's own rules decide a `host` or `sandbox` verdict."""
+    outside: tuple[tuple[str, ...], ...] = ()
+    """For `ask`: the words of each command that would run on the host. Empty if they are not all known."""
+    parts: tuple[Part, ...] = ()

@@ -1,0 +1,1 @@
+"""The workspace: finding it, snapshots, undo and control files."""

@@ -1,0 +1,121 @@
+"""Finds the workspace and its git folders from the files alone, without running git."""
+
+import contextlib
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandgate import safefs
+from sandgate.folders import Folders, within
+
+_SYSTEM_TREES = ("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys")
+_SYSTEM_FOLDERS = re.compile(
+    r"/(usr(/local)?(/(s?bin|lib\w*|share|include|etc))?|var(/(tmp|lib|log|cache|spool))?"
+    r"|tmp|opt|home|Users|mnt|media|srv|root|private(/tmp)?)"
+)
+CREDENTIAL_FOLDERS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".config/gh",
+    ".config/gcloud", ".local/share/keyrings",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    git_dir: Path | None = None
+    """Where HEAD and the index are: `root/.git`, or a linked folder that points back to `root`."""
+    common_dir: Path | None = None
+    """Where objects, config and hooks are. It differs from `git_dir` in a linked worktree."""
+
+    @property
+    def key(self) -> str:
+        """Names this workspace's folder in Sandgate's state."""
+        return _digest(self.root)
+
+    @property
+    def repository_key(self) -> str:
+        """The same for all worktrees of one repository, and before and after `git init`."""
+        common = self.common_dir
+        return _digest(self.root if common is None else common.parent if common.name == ".git" else common)
+
+
+def find(start: Path, folders: Folders) -> Workspace | None:
+    """The git top level above `start`, else `start` itself; None if neither can be a workspace."""
+    start = start.resolve()
+    for folder in (start, *start.parents):
+        if unfit(folder, folders):
+            break
+        with contextlib.suppress(OSError):
+            # Another user's `.git` in a shared parent must not widen the workspace.
+            if os.lstat(folder / ".git").st_uid in (os.geteuid(), os.stat(start).st_uid):
+                return at(folder)
+    return None if unfit(start, folders) or not start.is_dir() else Workspace(start)
+
+
+def unfit(folder: Path, folders: Folders) -> str | None:
+    """Why a sandbox may never be given `folder` to write to, if so."""
+    path = str(folder)
+    if within(folders.home, path):
+        return "it holds your home folder"
+    if _SYSTEM_FOLDERS.fullmatch(path) or any(within(path, tree) for tree in _SYSTEM_TREES):
+        return "it is a system folder"
+    for own in (folders.state, os.path.realpath(folders.config), folders.data):
+        if within(own, path) or within(path, own):
+            return "it holds Sandgate's own files"
+    for name in CREDENTIAL_FOLDERS:
+        if within(path, f"{folders.home}/{name}") or within(f"{folders.home}/{name}", path):
+            return "it holds credentials"
+    return None
+
+
+def at(root: Path) -> Workspace:
+    """The workspace whose top is `root`."""
+    dot_git = root / ".git"
+    if dot_git.is_dir() and not dot_git.is_symlink():
+        return Workspace(root, dot_git, dot_git)
+    git_dir = _pointer(dot_git, "gitdir: ")
+    if git_dir is not None:
+        # The common folder follows from the position: the `commondir` file is sandbox-writable.
+        if git_dir.parent.name == "worktrees" and _pointer(git_dir / "gitdir") == dot_git:
+            return Workspace(root, git_dir, git_dir.parent.parent)
+        if _submodule_worktree(git_dir) == root:
+            return Workspace(root, git_dir, git_dir)
+    return Workspace(root)
+
+
+def other_worktrees(workspace: Workspace) -> list[Path]:
+    """The repository's other working folders, each of which points back to it."""
+    common = workspace.common_dir
+    if common is None:
+        return []
+    found = [common.parent] if common.name == ".git" else []
+    with contextlib.suppress(OSError):
+        for name in os.listdir(common / "worktrees"):
+            dot_git = _pointer(common / "worktrees" / name / "gitdir")
+            if dot_git and _pointer(dot_git, "gitdir: ") == common / "worktrees" / name:
+                found += [dot_git.parent] if dot_git.name == ".git" else []
+    return [folder for folder in found if folder != workspace.root]
+
+
+def _pointer(file: Path, prefix: str = "") -> Path | None:
+    try:
+        text = os.fsdecode(safefs.read(file, limit=4096)).rstrip("\r\n")
+    except OSError:
+        return None
+    if not text.startswith(prefix) or "\0" in text:
+        return None
+    return Path(os.path.realpath(file.parent / text.removeprefix(prefix)))
+
+
+def _submodule_worktree(git_dir: Path) -> Path | None:
+    try:
+        found = re.search(rb"^\s*worktree\s*=\s*([^\0\n]+?)\s*$", safefs.read(git_dir / "config"), re.M)
+    except OSError:
+        return None
+    return Path(os.path.realpath(git_dir / os.fsdecode(found[1]).strip('"'))) if found else None
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
