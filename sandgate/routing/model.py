@@ -78,7 +78,8 @@ class Decision:
     command: str | None = None
     """What runs in place of the original, or None to leave it as it is."""
     approved: bool = False
-    """No prompt is needed. Otherwise the agent's own rules decide a `host` or `sandbox` verdict."""
+    """No prompt is needed: for `ask`, an allow rule of the agent's has settled it. Otherwise the agent's own
+    rules decide a `host` or `sandbox` verdict."""
     outside: tuple[tuple[str, ...], ...] = ()
     """For `ask`: the words of each command that would run on the host. Empty if they are not all known."""
     parts: tuple[Part, ...] = ()

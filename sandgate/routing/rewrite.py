@@ -1,0 +1,50 @@
+"""Writes the routed form of a command, and reads it back."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from sandgate.routing.model import Context
+from sandgate.shell.scan import scan
+
+_PIECE_BYTES = 120 * 1024  # Linux refuses an argument of 128 KiB.
+_BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
+_WORD = r"""(?:'[^']*'|"(?:[^"\\$`]|\\.)*+"|\\.|[\w/.@+:,=-])++"""
+_ROUTED = re.compile(
+    rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?: ++-c ++{_WORD})++"
+    rf"(?P<cd>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*+)\s*+",
+    re.DOTALL,
+)
+
+
+def quote(text: str) -> str:
+    """One word that bash and zsh both read as `text`. `shlex.quote` leaves `=ls` for zsh to expand."""
+    return text if _BARE.fullmatch(text) else "'" + text.replace("'", "'\\''") + "'"
+
+
+def wrap(command: str, context: Context) -> str:
+    pieces = "".join(" -c '" + piece.replace("'", "'\\''") + "'" for piece in _pieces(command))
+    return f"{quote(str(context.executor))} --routed {quote(context.session)}{pieces}"
+
+
+def then_enter(wrapped: str, folders: Sequence[str]) -> str:
+    """`wrapped`, and on success a `cd` to each of `folders` (shell words) that leaves the status alone."""
+    return wrapped + "".join(f" && {{ cd {folder} >/dev/null 2>&1 || true; }}" for folder in folders)
+
+
+def unwrap(command: str) -> str | None:
+    """The original inside `command`, if that is exactly a routed form."""
+    if "--routed" not in command or not (match := _ROUTED.fullmatch(command)):
+        return None
+    call = scan(command[: match.start("cd")])[0]
+    return "".join(call.words[4::2]) if call.program == "sandbox_exec" and not call.assignments else None
+
+
+def _pieces(command: str) -> Iterator[str]:
+    data, start = command.encode(), 0
+    while len(data) - start > _PIECE_BYTES:
+        end = start + _PIECE_BYTES
+        while data[end] & 0xC0 == 0x80:
+            end -= 1
+        yield data[start:end].decode()
+        start = end
+    yield data[start:].decode()

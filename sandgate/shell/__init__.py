@@ -1,0 +1,1 @@
+"""Reads shell text. It knows nothing of settings or verdicts."""
