@@ -6,3 +6,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def note(message: str) -> bytes:
+    """One of Sandgate's own lines for standard error."""
+    return f"sandgate: {printable(message)}\n".encode()

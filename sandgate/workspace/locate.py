@@ -10,7 +10,9 @@ from pathlib import Path
 from sandgate import safefs
 from sandgate.folders import Folders, within
 
-_SYSTEM_TREES = ("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys")
+_KERNEL_TREES = ("/proc", "/sys")
+_SOCKET_FOLDERS = ("/dev", "/dev/shm", "/run", "/run/user", f"/run/user/{os.geteuid()}", "/tmp", "/var")
+_SYSTEM_TREES = ("/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin")
 _SYSTEM_FOLDERS = re.compile(
     r"/(usr(/local)?(/(s?bin|lib\w*|share|include|etc))?|var(/(tmp|lib|log|cache|spool))?"
     r"|tmp|opt|home|Users|mnt|media|srv|root|private(/tmp)?)"
@@ -54,19 +56,23 @@ def find(start: Path, folders: Folders) -> Workspace | None:
     return None if unfit(start, folders) or not start.is_dir() else Workspace(start)
 
 
-def unfit(folder: Path, folders: Folders) -> str | None:
-    """Why a sandbox may never be given `folder` to write to, if so."""
+def unfit(folder: Path, folders: Folders, *, write: bool = True) -> str | None:
+    """Why a sandbox may never be given `folder`, if so."""
     path = str(folder)
+
+    def touches(other: str | Path) -> bool:
+        return within(other, path) or within(path, other)
+
     if within(folders.home, path):
         return "it holds your home folder"
-    if _SYSTEM_FOLDERS.fullmatch(path) or any(within(path, tree) for tree in _SYSTEM_TREES):
+    if touches(folders.state) or (write and (touches(folders.config) or touches(folders.data))):
+        return "it holds Sandgate's own files"
+    if path in _SOCKET_FOLDERS or any(within(path, tree) for tree in _KERNEL_TREES):
         return "it is a system folder"
-    for own in (folders.state, os.path.realpath(folders.config), folders.data):
-        if within(own, path) or within(path, own):
-            return "it holds Sandgate's own files"
-    for name in CREDENTIAL_FOLDERS:
-        if within(path, f"{folders.home}/{name}") or within(f"{folders.home}/{name}", path):
-            return "it holds credentials"
+    if write and (_SYSTEM_FOLDERS.fullmatch(path) or any(within(path, tree) for tree in _SYSTEM_TREES)):
+        return "it is a system folder"
+    if write and any(touches(f"{folders.home}/{name}") for name in CREDENTIAL_FOLDERS):
+        return "it holds credentials"
     return None
 
 

@@ -1,0 +1,70 @@
+"""A throwaway installation to measure, and interleaved timing."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandgate import client, folders
+from sandgate.folders import Folders
+from sandgate.installer import launchers
+
+FLOOR = (folders.base_python(), "-I", "-S", "-c", "pass")
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Machine:
+    folders: Folders
+    project: Path
+    env: dict[str, str]
+
+    def run(self, *argv: str | Path, stdin: bytes = b"") -> bytes:
+        """Standard output. A failure raises, so that no figure times an error."""
+        done = subprocess.run(argv, input=stdin, cwd=self.project, env=self.env, capture_output=True)
+        if done.returncode:
+            raise RuntimeError(f"{argv} gave {done.returncode}: {done.stderr.decode(errors='replace')}")
+        return done.stdout
+
+    def sandboxed(self, command: str) -> bytes:
+        return self.run(self.folders.executor, "--keep-alive", "-c", command)
+
+
+@contextlib.contextmanager
+def machine() -> Iterator[Machine]:
+    with tempfile.TemporaryDirectory(prefix="sandgate-bench-") as root:
+        home = Path(root).resolve()
+        local = home / ".local"
+        where = Folders(home, home / ".config/sandgate", local / "state/sandgate", local / "share/sandgate")
+        launchers.write(where)
+        made = Machine(where, home / "project", {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"})
+        made.project.mkdir()
+        made.run("git", "init", "-q")
+        try:
+            yield made
+        finally:
+            client.shut_down(made.env)
+
+
+def medians(cases: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Median milliseconds for each case. They take turns, so a busy moment costs them all alike."""
+    times: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(rounds + 1):
+        for name, case in cases.items():
+            started = time.perf_counter()
+            case()
+            times[name].append((time.perf_counter() - started) * 1000)
+    return {name: statistics.median(taken[1:]) for name, taken in times.items()}

@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Runs one command in a sandbox. A thin client: the daemon reads the options, and this relays bytes."""
+
+import sys
+
+if __name__ == "__main__" and not __package__:
+    # The checkout may be a workspace, so nothing but the package itself is imported from it.
+    if not sys.flags.safe_path:
+        del sys.path[0]
+    import os.path
+
+    sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
+    import sandgate  # noqa: F401
+
+    del sys.path[0]
+
+import _signal  # type: ignore[import-not-found]
+import posix
+import select
+
+from sandgate import thin, wire
+
+_FORWARDED = ("INT", "TERM", "HUP", "QUIT")
+
+
+def main(python: str = sys.executable) -> None:
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    try:
+        status = _relay(_request(python))
+    except thin.Unreachable as error:
+        thin.say(str(error))
+        status = 125
+    except ConnectionError:
+        thin.say("the daemon died, and the command with it. It was not run again: check what it did first")
+        status = 125
+    except Exception as error:
+        thin.say(f"the command was stopped: {error}. Run `sandgate doctor`")
+        status = 125
+    posix._exit(status)
+
+
+def _request(python: str) -> wire.Channel:
+    while (fd := posix.open("/dev/null", posix.O_RDWR)) <= 2:
+        pass  # A closed standard stream must not become the socket.
+    posix.close(fd)
+    try:
+        cwd = posix.getcwdb()
+    except FileNotFoundError:
+        raise thin.Unreachable("the current folder no longer exists. Change to one that does") from None
+    umask = posix.umask(0o077)
+    # Where both streams are one file, one pipe inside keeps their order.
+    flags = b"m" if posix.fstat(1)[1:3] == posix.fstat(2)[1:3] else b""
+    flags += b"t" if posix.isatty(0) and posix.isatty(1) else b""
+    flags += b"p" if posix.isatty(2) else b""
+    arguments = [thin.encode(argument) for argument in sys.argv[1:]]
+    return thin.request(
+        b"exec", arguments, env=_environment(), cwd=cwd, umask=umask, flags=flags, python=python
+    )
+
+
+def _environment() -> dict[bytes, bytes]:
+    """The caller's variables, less the LC_CTYPE that Python adds when it starts in the C locale."""
+    env = dict(posix.environ)
+    if env.get(b"LC_CTYPE") == b"C.UTF-8" and sys.platform == "linux":
+        with open("/proc/self/environ", "rb", buffering=0) as original:
+            given = (b"\0" + original.read()).partition(b"\0LC_CTYPE=")
+        del env[b"LC_CTYPE"]
+        if given[1]:
+            env[b"LC_CTYPE"] = given[2].partition(b"\0")[0]
+    return env
+
+
+def _relay(daemon: wire.Channel) -> int:
+    def tell(kind: bytes, payload: bytes) -> None:
+        try:
+            daemon.sock.sendall(wire.frame(kind, payload))
+        except OSError:
+            pass  # The command has ended, and its status is on the way.
+
+    for name in _FORWARDED:
+        number = getattr(_signal, "SIG" + name)
+        if _signal.getsignal(number) != _signal.SIG_IGN:
+            _signal.signal(number, lambda *_, name=name: tell(wire.SIGNAL, name.encode()))
+    _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)  # In the background, a terminal reads as empty.
+    wanted, restore = False, None
+    try:
+        while True:
+            found = daemon.take()
+            if found is None:
+                if wanted and 0 in select.select([0, daemon.fileno()], [], [])[0]:
+                    wanted = False
+                    tell(wire.STDIN, _read_stdin())
+                else:
+                    daemon.fill()
+                continue
+            kind, payload = found
+            if kind in (wire.STDOUT, wire.STDERR):
+                try:
+                    thin.write(1 if kind == wire.STDOUT else 2, payload)
+                except BrokenPipeError:
+                    tell(wire.CLOSED, kind)
+            elif kind == wire.WANT_STDIN:
+                wanted = True
+            elif kind == wire.TERMINAL:
+                from sandgate import terminal
+
+                restore = terminal.attach(tell)
+            elif kind == wire.EXIT:
+                return int(payload)
+    finally:
+        if restore:
+            restore()
+
+
+def _read_stdin() -> bytes:
+    try:
+        return posix.read(0, wire.CHUNK)
+    except OSError:
+        return b""
+
+
+if __name__ == "__main__":
+    main()

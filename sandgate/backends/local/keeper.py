@@ -1,0 +1,44 @@
+"""The daemon's handle on a keeper process."""
+
+import json
+import socket
+import subprocess
+import threading
+
+from sandgate import bootstrap, folders, wire
+from sandgate.errors import SandboxGone
+
+
+class Keeper:
+    def __init__(self) -> None:
+        self._sock, theirs = socket.socketpair()
+        module = "sandgate.backends.local.keeper_process"
+        argv = bootstrap.command(folders.base_python(), str(folders.PACKAGE.parent), module)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*argv, str(theirs.fileno())], pass_fds=[theirs.fileno()], env={}
+            )
+        self._lock = threading.Lock()
+
+    def ask(self, operation: str, *arguments: object) -> int:
+        """Returns the descriptor that the operation made, or -1. Raises the OSError that it met."""
+        with self._lock:
+            try:
+                self._sock.sendall(wire.frame(wire.START, json.dumps([operation, arguments]).encode()))
+                answer, fds, _, _ = socket.recv_fds(self._sock, wire.CHUNK, 1)
+            except OSError:
+                answer, fds = b"", []
+        if not answer:
+            raise SandboxGone("the sandbox has ended")
+        if failure := json.loads(answer):
+            raise OSError(*failure)
+        return fds[0] if fds else -1
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with self._lock:
+            self._sock.close()

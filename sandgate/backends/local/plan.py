@@ -1,0 +1,214 @@
+"""Turns a policy into the list of mounts that a sandbox should have. It mounts nothing itself."""
+
+import contextlib
+import os
+import stat
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from sandgate import folders
+from sandgate.backends import grants
+from sandgate.backends.base import Policy
+from sandgate.backends.local import bubblewrap, settings, system, toolchains
+from sandgate.backends.local.storage import COMMANDS, Storage
+from sandgate.folders import within
+from sandgate.workspace import hidden, writable
+
+Kind = Literal["write", "read", "layer", "tmp", "mask", "pin", "guard", "link", "folder"]
+Role = Literal["shared", "home", "tmp", "tools", "opened", "secret", "hidden", "control", "own", "support"]
+
+AGENT_FOLDERS = (
+    ".claude", ".codebuddy", ".codex", ".gemini", ".opencode", ".cursor", ".copilot", ".github/hooks",
+)  # fmt: skip
+COMMANDS_FOLDER = "/run/sandgate/bin"
+CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",
+    "PIP_CERT", "CARGO_HTTP_CAINFO",
+)  # fmt: skip
+_TEMPORARY_VARIABLES = ("TMPDIR", "XDG_RUNTIME_DIR")
+VARIABLES = ("PATH", "HOME", *toolchains.VARIABLES, *CERTIFICATE_VARIABLES, *_TEMPORARY_VARIABLES)
+"""The part of the environment that a plan depends on."""
+
+
+class Mount(NamedTuple):
+    """`pin` binds a path onto itself so that it cannot be renamed, and `guard` makes it read-only too."""
+
+    kind: Kind
+    role: Role
+    target: str
+    source: str = ""
+    option: str = ""
+    inode: int = 0
+    """A path that the host has replaced needs a new mount."""
+    required: bool = False
+
+
+@dataclass
+class Plan:
+    mounts: dict[str, Mount] = field(default_factory=dict)
+    shared: set[str] = field(default_factory=set)
+    """The host folders that the sandbox can write."""
+    watched: list[str] = field(default_factory=list)
+    """The plan holds for as long as none of these changes."""
+
+    def add(self, kind: Kind, role: Role, target: str, source: str = "", *, on_host: str = "") -> None:
+        with contextlib.suppress(OSError):
+            inode = os.lstat(on_host or source or target).st_ino
+            self.mounts[target] = Mount(kind, role, target, source, inode=inode)
+
+    def link(self, links: list[tuple[str, str]] | set[tuple[str, str]]) -> None:
+        """Recreate the host's links, so that paths through them work inside."""
+        for path, holds in links:
+            if not system.holds(path) and not writable.covers(self.shared, path):
+                self.mounts.setdefault(path, Mount("link", "support", path, holds))
+
+    def at(self, path: str) -> Mount | None:
+        """The mount that decides what is at `path`."""
+        while path:
+            if (mount := self.mounts.get(path)) and mount.kind not in ("link", "folder", "pin"):
+                return mount
+            path = path.rpartition("/")[0]
+        return None
+
+
+def surroundings(policy: Policy, storage: Storage) -> Plan:
+    """The home, temporary folders, toolchains and masks over the system's secrets."""
+    plan, home = Plan(watched=["/etc", "/opt"]), str(policy.folders.home)
+    size = f"size={policy.config.limits.tmp_mb}m"
+    for path in ("/tmp", "/var/tmp", "/dev/shm"):
+        plan.mounts[path] = Mount("tmp", "tmp", path, option=f"{size},mode=1777", required=True)
+    if home != "/":
+        plan.mounts[home] = Mount("write", "home", home, storage.home, required=True)
+    plan.add("read", "own", COMMANDS_FOLDER, storage.commands)
+    plan.link(writable.resolve(policy.env.get("HOME", home))[1])
+
+    tools = toolchains.find(policy.env, policy.folders)
+    for path in tools.paths:
+        if os.path.isdir(path):
+            plan.mounts[path] = Mount("layer", "tools", path, path, storage.layer(path))
+        else:
+            plan.add("read", "tools", path, path)
+    plan.link(tools.links)
+    certificates = [policy.env.get(name, "") for name in CERTIFICATE_VARIABLES]
+    for path in (*bubblewrap.interpreter(), *filter(os.path.isfile, certificates)):
+        real = path if path not in certificates else writable.trusted(path, policy.folders)
+        if real and not system.holds(real) and not writable.covers(tools.paths, real):
+            plan.add("read", "tools", real, real)
+            plan.link(writable.resolve(path)[1])
+    for name in COMMANDS:
+        if os.path.isfile(path := f"{policy.folders.commands}/{name}") and not os.path.islink(path):
+            plan.add("read", "own", os.path.realpath(path), f"{storage.commands}/{name}", on_host=path)
+    for name in _TEMPORARY_VARIABLES:
+        path = os.path.realpath(policy.env.get(name, "/tmp"))
+        if path not in plan.mounts and os.path.isdir(path) and not system.holds(path) and path != "/":
+            private = plan.at(path) is not None
+            plan.mounts[path] = Mount("folder" if private else "tmp", "tmp", path, option=f"{size},mode=700")
+
+    for path in (*system.secrets(), str(policy.folders.state)):
+        if system.holds(path) and not within(path, home) and not within(home, path):
+            _mask(plan, storage, "secret", path, path)
+    for path in (*system.SETTINGS, *(f"{t}/{name}" for t in tools.paths for name in toolchains.SETTINGS)):
+        data = None if os.path.islink(path) else settings.read(path, policy.folders)
+        if data and path not in plan.mounts and (scrubbed := settings.scrub(data)) != data:
+            plan.add("mask", "secret", path, storage.file(scrubbed), on_host=path)
+    if os.geteuid() == 0:
+        # Root owns these even without capabilities, and a change of mode would reach the host's.
+        for top in ("/dev", "/proc"):
+            names = ["null", "zero", "full", "random", "urandom", "tty"] if top == "/dev" else os.listdir(top)
+            for path in (f"{top}/{name}" for name in names if not name.isdigit()):
+                if not os.path.islink(path):
+                    plan.add("guard", "support", path)
+    return plan
+
+
+def sharing(policy: Policy, storage: Storage) -> Plan:
+    """The workspace and the other folders that the host shares, with the guards inside them."""
+    plan, root, common = Plan(), str(policy.workspace.root), policy.workspace.common_dir
+    trees = grants.worktrees(policy)
+    source = str(policy.source or root)
+    for write in (False, True):
+        for given, real in grants.opened(policy, write=write).items():
+            if not any(within(real, tree) for tree in trees):
+                plan.add("write" if write else "read", "shared" if write else "opened", real, real)
+                plan.shared.update([real] if write else [])
+                plan.link(writable.resolve(given)[1])
+    for tree in trees[1:]:
+        plan.add("write", "shared", tree, tree)
+    plan.mounts[root] = Mount("write", "shared", root, source, inode=os.lstat(source).st_ino, required=True)
+    if common is not None and not within(common, root):
+        # A throwaway copy of a linked worktree must not change the real repository.
+        plan.add("read" if policy.source else "write", "shared", str(common), str(common))
+        plan.shared.add(str(common))
+    plan.shared.update(trees)
+
+    def on_host(path: str) -> str:
+        return source + path[len(root) :] if within(path, root) else path
+
+    def pin(path: str) -> None:
+        while writable.covers(plan.shared, path) and path not in plan.shared:
+            if path not in plan.mounts:
+                plan.add("pin", "support", path, on_host=on_host(path))
+            path = os.path.dirname(path)
+
+    def guard(path: str, role: Role) -> None:
+        """A rename of a parent, or a new link on the way, would take the guard off the path."""
+        if not os.path.lexists(on_host(path)):
+            return
+        real, links = writable.resolve(path)
+        for step in (*(link for link, _ in links), real):
+            if writable.covers(plan.shared, step) and (step not in trees or role == "own"):
+                pin(os.path.dirname(step))
+                if step in plan.shared:
+                    plan.mounts[step] = plan.mounts[step]._replace(kind="read", role=role)
+                else:
+                    plan.add("guard", role, step, on_host=on_host(step))
+
+    for tree in plan.shared:
+        plan.watched += [on_host(tree), on_host(f"{tree}/.git"), on_host(f"{tree}/.github")]
+        for name in AGENT_FOLDERS:
+            guard(f"{tree}/{name}", "control")
+            if f"{tree}/{name}" in plan.mounts:
+                plan.watched.append(on_host(f"{tree}/{name}"))
+                if os.path.realpath(kept := on_host(f"{tree}/{name}/worktrees")) == kept:
+                    plan.add("write", "shared", f"{tree}/{name}/worktrees", kept)
+        if os.path.isdir(on_host(f"{tree}/.git")):
+            pin(f"{tree}/.git")
+            guard(f"{tree}/.git/hooks", "control")
+        elif tree == root:
+            guard(f"{tree}/.git", "control")
+    if common is not None:
+        plan.watched += [str(common), f"{common}/worktrees"]
+        guard(f"{common}/hooks", "control")
+    for name in AGENT_FOLDERS:  # The user's own settings may be links into a repository of dotfiles.
+        guard(f"{policy.folders.home}/{name}/settings.json", "control")
+    for path in _own_files(policy):
+        guard(path, "own")
+
+    for tree in trees:
+        names, searched = hidden.search(on_host(tree), policy.config.sandbox.hide)
+        plan.watched += searched
+        for name in names:
+            _mask(plan, storage, "hidden", f"{tree}/{name}", on_host(f"{tree}/{name}"))
+    return plan
+
+
+def _own_files(policy: Policy) -> list[str]:
+    """All that the host runs or obeys as Sandgate."""
+    linked = [str(path) for path in folders.PACKAGE.iterdir() if path.is_symlink()]
+    library = [path for path in sys.path if Path(path) != folders.PACKAGE.parent]
+    own = [
+        folders.PACKAGE,
+        policy.folders.config_file,
+        policy.folders.executor,
+        policy.folders.commands / "sandgate",
+    ]
+    return [sys.prefix, sys.base_prefix, sys.executable, *map(str, own), *linked, *library]
+
+
+def _mask(plan: Plan, storage: Storage, role: Role, target: str, on_host: str) -> None:
+    with contextlib.suppress(OSError):
+        is_folder = stat.S_ISDIR(os.lstat(on_host).st_mode)
+        blank = storage.unreadable_folder if is_folder else storage.unreadable_file
+        plan.add("mask", role, target, blank, on_host=on_host)

@@ -1,0 +1,199 @@
+"""A running local sandbox."""
+
+import contextlib
+import errno
+import os
+import socket
+import threading
+from collections.abc import Callable
+
+from sandgate.backends.base import Memory, Policy
+from sandgate.backends.local import environment, plan, settings
+from sandgate.backends.local.bubblewrap import Namespaces
+from sandgate.backends.local.keeper import Keeper
+from sandgate.backends.local.plan import Mount, Plan
+from sandgate.backends.local.storage import Storage
+from sandgate.errors import SandboxGone, SandgateError
+from sandgate.workspace import writable
+
+_BATCH = 500
+
+
+class _Cached:
+    """A plan, made again only when its inputs or the folders that it watches have changed."""
+
+    def __init__(self, make: Callable[[Policy, Storage], Plan]) -> None:
+        self.plan = Plan()
+        self._make = make
+        self._seen: object = None
+
+    def refresh(self, policy: Policy, storage: Storage, inputs: object) -> bool:
+        watched = self.plan.watched
+        seen = (inputs, _stamps(watched))
+        if seen == self._seen:
+            return False
+        self.plan = self._make(policy, storage)
+        # Stamps from before the plan was made cannot miss a change; newly watched folders have none yet.
+        self._seen = seen if self.plan.watched == watched else None
+        return True
+
+    def forget(self) -> None:
+        self._seen = None
+
+
+def _stamps(paths: list[str]) -> list[tuple[int, int] | None]:
+    found: list[tuple[int, int] | None] = []
+    for path in paths:
+        try:
+            info = os.lstat(path)
+            found.append((info.st_ino, info.st_ctime_ns))
+        except OSError:
+            found.append(None)
+    return found
+
+
+class LocalSandbox:
+    def __init__(self, policy: Policy, memory: Memory) -> None:
+        self.plan = Plan()
+        """What is mounted now."""
+        self._lock = threading.RLock()
+        self._surroundings, self._sharing = _Cached(plan.surroundings), _Cached(plan.sharing)
+        self._private_stamps: object = None
+        self._linked: set[str] = set()
+        self._stopped = False
+        if policy.source is None:
+            writable.remember(policy.folders, [str(policy.workspace.root)])
+        with contextlib.ExitStack() as parts:
+            self.storage = parts.enter_context(contextlib.closing(Storage(policy.folders, policy.workspace)))
+            self._keeper = Keeper()
+            parts.callback(self._keeper.stop)
+            self._namespaces = Namespaces(policy)
+            parts.callback(self._namespaces.stop)
+            self.pid = self._namespaces.pid
+            """The guest, as the host numbers it."""
+            try:
+                self._keeper.ask("join", self.pid)
+            except OSError as error:
+                fix = (
+                    "It needs Linux 5.12 or later" if error.errno == errno.ENOSYS else "Run `sandgate doctor`"
+                )
+                raise SandgateError(f"cannot set up the sandbox: {error.strerror}. {fix}") from None
+            self._processes = self.open_folder("/proc")
+            parts.callback(os.close, self._processes)
+            git_dir = policy.workspace.git_dir
+            self._settings = settings.for_home(policy.env, policy.folders, git_dir)
+            self.prepare(policy)
+            self._parts = parts.pop_all()
+
+    def identity(self) -> dict[str, str]:
+        return {"runtime": "bubblewrap", "kernel": os.uname().release, "pid": str(self.pid)}
+
+    def alive(self) -> bool:
+        return not self._stopped and self._namespaces.alive() and self._keeper.alive()
+
+    def busy(self) -> bool:
+        with self._lock:
+            return not self._stopped and sum(name.isdigit() for name in os.listdir(self._processes)) > 1
+
+    def environment(self, policy: Policy) -> dict[str, str]:
+        return environment.inside(policy)
+
+    def connect(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                socket.send_fds(self._namespaces.door, [b"+"], [theirs.fileno()])
+            except OSError:
+                ours.close()
+                raise SandboxGone("the sandbox has ended") from None
+        return ours
+
+    def open_socket(self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> socket.socket:
+        """A socket in the sandbox's network, for the daemon to use. Raw ones are allowed."""
+        return socket.socket(fileno=self._keeper.ask("open_socket", family, kind, protocol))
+
+    def open_folder(self, path: str) -> int:
+        """A folder as the sandbox sees it. Whatever is below it is untrusted: reach it through `safefs`."""
+        return self._keeper.ask("open_folder", path)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            self._parts.close()
+
+    def prepare(self, policy: Policy) -> None:
+        with self._lock:
+            if self._stopped:
+                raise SandboxGone("the sandbox has ended")
+            stamps = _stamps([self.storage.home, *self.storage.uppers()])
+            if stamps != self._private_stamps:
+                self._private_stamps = stamps
+                if self.storage.wrecked():
+                    raise SandboxGone("a command deleted the sandbox's view of a toolchain")
+                self.storage.seed(self._settings)
+                self._linked.clear()
+            variables = [policy.env.get(name) for name in plan.VARIABLES]
+            try:
+                changed = self._sharing.refresh(policy, self.storage, _sharing_inputs(policy))
+                if changed:
+                    real = self._sharing.plan.shared - (
+                        {str(policy.workspace.root)} if policy.source else set()
+                    )
+                    writable.remember(policy.folders, real)
+                if self._surroundings.refresh(policy, self.storage, variables) or changed:
+                    self._apply(self._merged())
+                self._link(policy.env.get("PWD", ""))
+            except OSError as error:
+                self._sharing.forget()
+                raise SandgateError(
+                    f"cannot give the sandbox {error.filename}: {error.strerror}. Check that path"
+                ) from None
+
+    def _merged(self) -> Plan:
+        shared = self._sharing.plan.shared
+        # Other calls, with another PATH, may still be using a toolchain: those are only ever added.
+        kept = {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tools"}
+        around = self._surroundings.plan.mounts | kept
+        around |= {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tmp"}
+        mounts = {path: mount for path, mount in around.items() if not writable.covers(shared, path)}
+        return Plan(mounts | self._sharing.plan.mounts, shared)
+
+    def _apply(self, wanted: Plan) -> None:
+        present = self.plan.mounts
+        withdrawn = {
+            path
+            for path, mount in present.items()
+            if mount.role in ("shared", "opened", "hidden") and wanted.mounts.get(path) != mount
+        }
+        if withdrawn:
+            self._keeper.ask("unmount", sorted(withdrawn, reverse=True))
+        # A mount covers, or takes away, those below it: they are made again.
+        new = withdrawn | {path for path, mount in wanted.mounts.items() if present.get(path) != mount}
+        self._mount([mount for path, mount in wanted.mounts.items() if writable.covers(new, path)], wanted)
+        self.plan = wanted
+
+    def _mount(self, mounts: list[Mount], within_plan: Plan) -> None:
+        mounts.sort(key=lambda mount: mount.target.split("/"))
+        steps = []
+        for mount in mounts:
+            # Mount points are made in the sandbox's own space only, never in a folder of the user's.
+            holder = within_plan.at(os.path.dirname(mount.target))
+            own_space = holder is None or holder.role in ("home", "tmp")
+            if own_space or mount.kind not in ("link", "folder"):
+                steps.append(
+                    mount._asdict() | {"create": own_space and mount.kind not in ("mask", "guard", "pin")}
+                )
+        for start in range(0, len(steps), _BATCH):
+            self._keeper.ask("mount", steps[start : start + _BATCH])
+
+    def _link(self, path: str) -> None:
+        """The caller may know the workspace by a path that leads through a link."""
+        if path not in self._linked and os.path.isabs(path):
+            self._linked.add(path)
+            links = Plan(shared=self.plan.shared)
+            links.link(writable.resolve(path)[1])
+            self._mount(list(links.mounts.values()), self.plan)
+
+
+def _sharing_inputs(policy: Policy) -> object:
+    return policy.workspace, policy.config.sandbox, policy.extra_folders

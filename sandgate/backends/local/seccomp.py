@@ -1,0 +1,75 @@
+"""The system call filter. It takes away only what would reach past the namespaces."""
+
+import errno
+import os
+import socket
+import struct
+
+from sandgate.errors import SandgateError
+
+_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+_NUMBERS = {  # x86_64, aarch64
+    "ioctl": (16, 29), "socket": (41, 198), "clone": (56, 220), "unshare": (272, 97), "clone3": (435, 435),
+    "mount": (165, 40), "umount2": (166, 39), "pivot_root": (155, 41), "setns": (308, 268),
+    "open_tree": (428, 428), "move_mount": (429, 429), "fsopen": (430, 430), "fsmount": (432, 432),
+    "fspick": (433, 433), "mount_setattr": (442, 442), "open_tree_attr": (467, 467),
+    "add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219),
+    "bpf": (321, 280), "syslog": (103, 116), "io_uring_setup": (425, 425),
+}  # fmt: skip
+
+# From a mount namespace of its own, a command could rename a folder that is bound read-only here.
+_MOUNTING = (
+    "mount", "umount2", "pivot_root", "setns", "open_tree", "open_tree_attr", "move_mount", "fsopen",
+    "fsmount", "fspick", "mount_setattr",
+)  # fmt: skip
+_FORBIDDEN = (*_MOUNTING, "bpf", "syslog")
+# Programs fall back when these are missing. The filter cannot read clone3's flags or what a ring is asked
+# to do, and the kernel's keyrings are shared with the host.
+_MISSING = ("clone3", "io_uring_setup", "add_key", "request_key", "keyctl")
+_CLONE_NEWNS = 0x20000
+_UNSHARE_HARMLESS = 0x7E050F80  # Every flag but CLONE_NEWNS: browsers build their own sandbox from these.
+_TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
+_X32 = 0x40000000
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_ALLOW, _ERRNO = 0x7FFF0000, 0x50000
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
+
+
+def program() -> bytes:
+    """Classic BPF, as bubblewrap's `--seccomp` takes it."""
+    machine = os.uname().machine
+    if machine not in _ARCHITECTURES:
+        raise SandgateError(f"the local sandbox does not support {machine}. Use the container backend")
+    number = {name: pair[list(_ARCHITECTURES).index(machine)] for name, pair in _NUMBERS.items()}
+
+    def fail_if(test: int, value: int, error: int) -> bytes:
+        return _step(test, value, 0, 1) + _step(_RETURN, _ERRNO | error)
+
+    def by_argument(call: str, index: int, checks: bytes) -> bytes:
+        body = _step(_LOAD, _FIRST_ARGUMENT + 8 * index) + checks + _step(_RETURN, _ALLOW)
+        return _step(_IF_EQUAL, number[call], 0, len(body) // 8) + body
+
+    return b"".join(
+        [
+            _step(_LOAD, _ARCHITECTURE),
+            _step(_IF_EQUAL, _ARCHITECTURES[machine], 1, 0),
+            _step(_RETURN, _ERRNO | errno.ENOSYS),
+            _step(_LOAD, _NUMBER),
+            fail_if(_IF_AT_LEAST, _X32, errno.ENOSYS),
+            *(fail_if(_IF_EQUAL, number[call], errno.EPERM) for call in _FORBIDDEN),
+            *(fail_if(_IF_EQUAL, number[call], errno.ENOSYS) for call in _MISSING),
+            by_argument("clone", 0, fail_if(_IF_ANY_BIT, _CLONE_NEWNS, errno.EPERM)),
+            by_argument("unshare", 0, fail_if(_IF_ANY_BIT, ~_UNSHARE_HARMLESS & 0xFFFFFFFF, errno.EPERM)),
+            by_argument(
+                "ioctl", 1, b"".join(fail_if(_IF_EQUAL, n, errno.EPERM) for n in _TERMINAL_INJECTION)
+            ),
+            # A virtual machine's channel to its host belongs to no network namespace.
+            by_argument("socket", 0, fail_if(_IF_EQUAL, socket.AF_VSOCK, errno.EAFNOSUPPORT)),
+            _step(_RETURN, _ALLOW),
+        ]
+    )
+
+
+def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, if_true, if_false, value)

@@ -1,0 +1,106 @@
+"""Copies of the user's tool settings, without their credentials."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandgate import safefs, secrets
+from sandgate.folders import Folders
+from sandgate.workspace import writable
+
+IN_HOME = (
+    ".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml",
+    ".condarc", ".cargo/config.toml", ".cargo/config", ".config/go/env", ".config/mise/config.toml",
+    ".tool-versions", ".config/git/ignore", ".config/git/attributes", ".m2/settings.xml", ".editorconfig",
+)  # fmt: skip
+_KEY = re.compile(r"""[\s#;]*(?:export\s+|--)?["']?(?:\S*:(?=_))?([\w.-]+)["']?(?:\s*[=:]|\s+\S)""")
+_XML_SECRETS = re.compile(
+    r"<(servers|proxies)>.*?</\1>|<([\w.-]*(?:pass|token|secret|key)[\w.-]*)>[^<]*</\2>", re.S | re.I
+)
+_GIT_SECTIONS = (
+    "user.name", "user.email", "author.", "committer.", "alias.", "init.defaultbranch", "core.", "pull.",
+    "merge.", "rebase.", "diff.", "branch.", "push.", "fetch.", "log.", "status.", "color.", "advice.",
+    "rerere.", "apply.", "am.", "format.", "pretty.", "filter.", "safe.", "commit.verbose", "tag.sort",
+    "submodule.", "stash.", "grep.", "blame.", "column.", "protocol.", "i18n.", "checkout.", "worktree.",
+)  # fmt: skip
+_GIT_HOST_ONLY = ("core.sshcommand", "core.askpass", "core.fsmonitor", "core.excludesfile")
+
+
+def scrub(data: bytes) -> bytes:
+    """A settings file less the lines that hold a secret and the logins in its URLs."""
+    text = secrets.without_logins(data.decode("utf-8", "surrogateescape"))
+    if text.lstrip("\ufeff \r\n").startswith("<"):
+        return _XML_SECRETS.sub("", text).encode("utf-8", "surrogateescape")
+    lines = [line for line in text.splitlines(keepends=True) if not _secret_line(line.lstrip("\ufeff"))]
+    return "".join(lines).encode("utf-8", "surrogateescape")
+
+
+def _secret_line(line: str) -> bool:
+    key = _KEY.match(line)
+    named = key is not None and (secrets.secret_name(key[1]) or key[1] == "machine")
+    return named or secrets.secret_value(line) or bool(re.search(r"(?i)\b(token|password)\s*=", line))
+
+
+def read(path: str, folders: Folders) -> bytes | None:
+    """A settings file, unless a link that a sandbox could have changed leads to it."""
+    real, links = writable.resolve(path)
+    if any(writable.covers(writable.places(folders), link) for link, _ in links):
+        return None
+    try:
+        return safefs.read(real)
+    except OSError:
+        return None
+
+
+def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> dict[str, bytes]:
+    """What the private home gets, by path within it."""
+    files = {name: scrub(data) for name in IN_HOME if (data := read(f"{folders.home}/{name}", folders))}
+    entries = _git_settings(env, folders, git_dir)
+    ignores = dict(entries).get("core.excludesfile", "")
+    if ignores.startswith("~/"):
+        ignores = f"{folders.home}{ignores[1:]}"
+    if os.path.isabs(ignores) and writable.trusted(ignores, folders) and (data := read(ignores, folders)):
+        files[".config/git/ignore"] = data
+    lines = [
+        _git_line(key, value)
+        for key, value in entries
+        if key.startswith(_GIT_SECTIONS) and key not in _GIT_HOST_ONLY and secrets.mask(value) == value
+    ]
+    if lines:
+        files[".gitconfig"] = os.fsencode("".join(lines))
+    return files
+
+
+def _git_settings(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> list[tuple[str, str]]:
+    """The user's own git settings. Git reads them, since `includeIf` can choose an identity by folder."""
+    git = writable.find_program("git", env, folders)
+    if git is None:
+        return []
+    passed = {name: env[name] for name in ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in env}
+    passed |= {"HOME": str(folders.home), "PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1"}
+    for repository in ({"GIT_DIR": str(git_dir)}, {}) if git_dir else ({},):
+        try:
+            listing = subprocess.run(
+                [git, "config", "--includes", "--show-scope", "--null", "--list"],
+                env=passed | repository,
+                capture_output=True,
+                check=True,
+                timeout=5,
+            ).stdout
+        except (OSError, subprocess.SubprocessError):
+            continue
+        fields = os.fsdecode(listing).split("\0")
+        pairs = [entry for scope, entry in zip(fields[::2], fields[1::2], strict=False) if scope == "global"]
+        return [(key, value if given else "true") for key, given, value in (p.partition("\n") for p in pairs)]
+    return []
+
+
+def _git_line(key: str, value: str) -> str:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+    return f"[{section}{' ' + quoted(subsection) if subsection else ''}]\n\t{name} = {quoted(value)}\n"

@@ -1,0 +1,39 @@
+"""The `sandgate` command's entry."""
+
+import pkgutil
+import sys
+
+import click
+
+from sandgate import __version__
+from sandgate.errors import SandgateError
+from sandgate.text import printable
+
+# Each is imported when it is used.
+_COMMANDS = {
+    "status": "sandgate.cli.status:status",
+    "sessions": "sandgate.cli.sessions:sessions",
+    "stop": "sandgate.cli.sessions:stop",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="sandgate %(version)s")
+def sandgate() -> None:
+    """Run a coding agent's risky commands in a sandbox, and undo what they did."""
+
+
+def main() -> None:
+    try:
+        sandgate(prog_name="sandgate")
+    except (SandgateError, OSError) as error:
+        click.echo(f"sandgate: {printable(str(error))}", err=True)
+        sys.exit(1)

@@ -1,0 +1,44 @@
+"""`sandgate status`."""
+
+from pathlib import Path
+
+import click
+
+from sandgate import __version__, client, folders
+from sandgate.cli import output, sessions
+from sandgate.config import files
+from sandgate.workspace import locate
+
+
+@click.command()
+@output.json_option
+def status(as_json: bool) -> None:
+    """Show what applies in this folder."""
+    where = folders.current()
+    workspace = locate.find(Path.cwd(), where)
+    config = files.load(where, workspace.root if workspace else None)
+    daemon = client.call("status") if client.daemon_running() else None
+    running = sessions.running()
+    report = {
+        "version": __version__,
+        "config": str(where.config_file),
+        "workspace": workspace and str(workspace.root),
+        "backend": config.sandbox.backend,
+        "network": config.network.mode,
+        "daemon": daemon,
+        "sessions": running,
+    }
+    if as_json:
+        output.print_json(report)
+        return
+    here = sum(session["workspace"] == report["workspace"] for session in running)
+    rows = {
+        "Version": __version__,
+        "Config": str(where.config_file),
+        "Workspace": str(workspace.root) if workspace else "none: this folder cannot be one",
+        "Backend": config.sandbox.backend,
+        "Network": config.network.mode,
+        "Daemon": f"running, pid {daemon['pid']}" if daemon else "starts when needed",
+        "Sandboxes": f"{len(running)} running, {here} in this workspace",
+    }
+    output.print_table(("", ""), rows.items())

@@ -1,0 +1,82 @@
+"""Calls the daemon from ordinary Python."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sandgate import thin, wire
+from sandgate.errors import Refused, SandgateError
+
+
+def request(
+    verb: str,
+    arguments: Sequence[str] = (),
+    body: bytes = b"",
+    *,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    umask: int = 0o022,
+) -> wire.Channel:
+    """Send a request, starting the daemon if need be. The caller closes the channel's socket."""
+    if any("\0" in text for text in (*arguments, *(env or {}), *(env or {}).values())):
+        raise SandgateError("an argument or variable holds a NUL byte. Send such data on standard input")
+    if sum(len(os.fsencode(argument)) for argument in arguments) + len(body) > wire.MAX_FRAME // 2:
+        raise Refused("the request is over 8 MiB. Put large content in a file instead")
+    try:
+        return thin.request(
+            verb.encode(),
+            [os.fsencode(argument) for argument in arguments],
+            body,
+            env=_encoded(env),
+            cwd=os.fsencode(_cwd() if cwd is None else os.path.realpath(cwd)),
+            umask=umask,
+        )
+    except thin.Unreachable as error:
+        raise SandgateError(str(error)) from None
+
+
+def call(verb: str, /, **body: object) -> Any:
+    """The JSON answer to one of the daemon's `CALLS`."""
+    channel = request(verb, body=json.dumps(body).encode())
+    frames: dict[bytes, bytes] = {}
+    with contextlib.closing(channel.sock):
+        try:
+            while wire.EXIT not in frames:
+                frames.update([channel.receive()])
+        except ConnectionError:
+            raise SandgateError("the daemon died before it answered. Try again") from None
+    if frames[wire.EXIT] != b"0":
+        kind = Refused if int(frames[wire.EXIT]) == Refused.status else SandgateError
+        raise kind(frames.get(wire.STDERR, b"").decode().removeprefix("sandgate: ").strip())
+    return json.loads(frames[wire.RESULT])
+
+
+def daemon_running(env: Mapping[str, str] | None = None) -> bool:
+    try:
+        sock = thin.connect(_encoded(env))
+    except thin.Unreachable as error:
+        raise SandgateError(str(error)) from None
+    if sock is not None:
+        sock.close()
+    return sock is not None
+
+
+def shut_down(env: Mapping[str, str] | None = None) -> None:
+    """End the daemon and its local sandboxes, if it is running, and wait for that."""
+    if daemon_running(env):
+        channel = request("shutdown", env=env)
+        with contextlib.closing(channel.sock), contextlib.suppress(ConnectionError):
+            channel.receive()
+
+
+def _encoded(env: Mapping[str, str] | None) -> dict[bytes, bytes]:
+    return {os.fsencode(k): os.fsencode(v) for k, v in (os.environ if env is None else env).items()}
+
+
+def _cwd() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return "/"

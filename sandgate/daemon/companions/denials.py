@@ -1,0 +1,141 @@
+"""Explains what the local sandbox kept from a command, since a denial looks like an unrelated error."""
+
+import contextlib
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandgate import secrets
+from sandgate.backends.base import Policy, Sandbox
+from sandgate.backends.local import system
+from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.daemon.command import Command
+from sandgate.daemon.session import Session
+from sandgate.folders import within
+from sandgate.workspace import locate
+
+_VARIABLE = re.compile(r"(?<![\w-])[A-Za-z_]\w*(?![\w=-])")
+_WORD = re.compile(r"""[^\s'"`‘’<>|&;():=,\[\]]+""")
+_QUOTED = re.compile(r"""['"‘]([~/.][^'"’\n]*)['"’]""")
+_ERROR_LINE = re.compile(
+    r"(?i)read-only file|EROFS|resource busy|EBUSY|no such file|ENOENT|permission denied|EACCES|not found"
+    r"|does not exist|cannot change to|can't cd"
+)
+_READ_ONLY = re.compile(r"(?i)read-only file|EROFS")
+_WRITES = re.compile(r">>?\s*['\"]?([~/.$][^\s'\";|&)]*)")
+_MOST_PATHS = 40
+_MOST_TEXT = 8192
+_MOST_NOTES = 3
+
+
+def attach(session: Session, sandbox: Sandbox, policy: Policy) -> "Denials | None":
+    return Denials(session, sandbox) if isinstance(sandbox, LocalSandbox) else None
+
+
+class Denials:
+    def __init__(self, session: Session, sandbox: LocalSandbox) -> None:
+        self._session, self._sandbox = session, sandbox
+        self._home = str(session.folders.home)
+
+    def close(self) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        started, before = time.time_ns(), self._home_entries()
+        yield
+        text = command.text[:_MOST_TEXT]
+        for name in dict.fromkeys(_VARIABLE.findall(text)):
+            if name in command.policy.env and name not in command.env and _looks_secret(name, command.policy):
+                self._session.note(
+                    f"${name} looks secret, so it is not set in the sandbox. If commands need it, "
+                    f"the user can add it to sandbox.pass_env in {command.policy.folders.config_file}",
+                    once=f"variable {name}",
+                )
+        output = (command.outcome.head + b"\n" + command.outcome.tail).decode(errors="replace")
+        errors = [line for line in output.splitlines() if _ERROR_LINE.search(line)][-_MOST_PATHS:]
+        refused = [line for line in errors if _READ_ONLY.search(line)]
+        written = self._paths(" ".join(refused + _WRITES.findall(text)), command)
+        named = self._paths(text, command)
+        paths = dict.fromkeys([*written, *named, *self._paths("\n".join(errors), command)])
+        causes = [self._explain(path, path in written, path in named, started) for path in paths]
+        # Dot-files in the home are caches and settings, which belong there.
+        strays = sorted(name for name in self._home_entries() - before if not name.startswith("."))
+        causes += [self._landed(f"{self._home}/{name}") for name in strays]
+        for cause, message in list(dict(filter(None, causes)).items())[:_MOST_NOTES]:
+            self._session.note(message, once=cause)
+
+    def _home_entries(self) -> set[str]:
+        try:
+            return set(os.listdir(self._sandbox.storage.home))
+        except OSError:
+            return set()
+
+    def _paths(self, text: str, command: Command) -> list[str]:
+        text = text.replace("${HOME}", "~").replace('"$HOME"', "~").replace("$HOME", "~")
+        hides = bool(command.policy.config.sandbox.hide)
+        found = []
+        for word in dict.fromkeys(_QUOTED.findall(text) + _WORD.findall(text)):
+            if (
+                (hides or "/" in word or word.startswith("."))
+                and "\0" not in word
+                and not word.startswith("//")
+            ):
+                word = self._home + word[1:] if word.startswith("~/") else word
+                found.append(os.path.normpath(os.path.join(command.cwd, word)))
+        return found[:_MOST_PATHS]
+
+    def _explain(self, path: str, written: bool, named: bool, started: int) -> tuple[str, str] | None:
+        plan = self._sandbox.plan
+        mount = plan.at(path)
+        role = mount.role if mount else "system" if system.holds(path) else "absent"
+        if role in ("tmp", "support") or path == "/" or within(path, "/proc") or within(path, "/dev"):
+            return None
+        if mount and role == "hidden":
+            return (
+                mount.target,
+                f"{mount.target} is hidden by sandbox.hide. The user can take it off that list",
+            )
+        if mount and role == "secret":
+            return mount.target, f"{mount.target} may hold secrets, so the sandbox does not show them"
+        if role in ("shared", "tools") and (mount is None or mount.kind != "read" or not written):
+            return None
+        if role == "home" and mount:
+            with contextlib.suppress(OSError):
+                # File times come from a coarser clock.
+                fresh = os.lstat(mount.source + path[len(self._home) :]).st_ctime_ns >= started - 10**7
+                above_a_mount = any(within(target, path) for target in plan.mounts)
+                return self._landed(path) if fresh and named and not above_a_mount else None
+        if role in ("home", "absent") and os.path.lexists(path):
+            if any(within(target, path) for target in plan.mounts) or within(path, "/run") or path == "/var":
+                return None
+            return path, f"{path} is outside the sandbox. {self._fix(path, write=written)}"
+        if not written or role == "home":
+            return None
+        if mount and role in ("control", "own"):
+            why = "it makes the host run code" if role == "control" else "Sandgate itself runs from it"
+            return mount.target, f"{mount.target} is read-only in the sandbox: {why}. {_OUTSIDE}"
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        return f"write {folder}", f"{path} is read-only in the sandbox. {self._fix(folder, write=True)}"
+
+    def _landed(self, path: str) -> tuple[str, str]:
+        kept = self._sandbox.storage.home + path[len(self._home) :]
+        fix = self._fix(path if os.path.isdir(path) else os.path.dirname(path), write=True)
+        return f"landed {path}", f"{path} was written in the sandbox's private home, at {kept}. {fix}"
+
+    def _fix(self, path: str, *, write: bool) -> str:
+        folders, real = self._session.folders, Path(os.path.realpath(path))
+        hidden_in_home = path.startswith(f"{self._home}/.")
+        if locate.unfit(real, folders, write=write) or (hidden_in_home and locate.unfit(real, folders)):
+            return _OUTSIDE
+        return f"To open the real one: sandgate allow {shlex.quote(path)}{' --write' if write else ''}"
+
+
+_OUTSIDE = "To reach the real one, with the user's consent: sandgate host -c COMMAND"
+
+
+def _looks_secret(name: str, policy: Policy) -> bool:
+    return secrets.secret_name(name) or secrets.secret_value(policy.env[name])

@@ -1,0 +1,107 @@
+"""Session files: `sessions/KEY.json` in the state folder."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sandgate import safefs
+from sandgate.errors import SandgateError
+
+VERSION = 1
+_KEY_LENGTH = 12
+_ID = re.compile(r"[0-9a-f]{28}")
+
+
+@dataclass
+class Record:
+    id: str
+    """The key, which finds the file, then 64 random bits."""
+    owner: str
+    """An agent's name, or `user`."""
+    name: str
+    workspace: str
+    backend: str
+    config_folder: str
+    created: float
+    git_dir: str = ""
+    common_dir: str = ""
+    extra_folders: list[str] = field(default_factory=list)
+    running: bool = False
+    """Its sandbox was started and has not been ended on purpose."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    version: int = VERSION
+
+    @property
+    def key(self) -> str:
+        return self.id[:_KEY_LENGTH]
+
+
+class Damaged(Exception):
+    pass
+
+
+def key_for(*names: str) -> str:
+    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:_KEY_LENGTH]
+
+
+def new_id(key: str) -> str:
+    return key + os.urandom(8).hex()
+
+
+def key_of(session_id: str) -> str | None:
+    return session_id[:_KEY_LENGTH] if _ID.fullmatch(session_id) else None
+
+
+class Records:
+    def __init__(self, state: Path) -> None:
+        self._path = state / "sessions"
+        self._parsed: dict[str, tuple[bytes, Record]] = {}
+
+    def stored(self) -> list[str]:
+        with safefs.PrivateFolder(self._path) as folder:
+            return [name.removesuffix(".json") for name in folder.names() if name.endswith(".json")]
+
+    def read(self, key: str) -> Record | None:
+        """Raises Damaged, or SandgateError for a file that was planted or is of a later version."""
+        with safefs.PrivateFolder(self._path) as folder:
+            data = folder.read(f"{key}.json")
+        if data is None:
+            return None
+        known = self._parsed.get(key)
+        if known is None or known[0] != data:
+            known = self._parsed[key] = (data, self._parse(key, data))
+        return known[1]
+
+    def write(self, record: Record) -> None:
+        data = json.dumps(asdict(record), indent=1).encode()
+        with safefs.PrivateFolder(self._path) as folder, folder.locked():
+            folder.write(f"{record.key}.json", data)
+        self._parsed[record.key] = (data, record)
+
+    def written(self, key: str) -> float:
+        return (self._path / f"{key}.json").lstat().st_mtime
+
+    def remove(self, key: str) -> None:
+        with safefs.PrivateFolder(self._path) as folder, folder.locked():
+            folder.remove(f"{key}.json")
+        self._parsed.pop(key, None)
+
+    def _parse(self, key: str, data: bytes) -> Record:
+        try:
+            fields = json.loads(data)
+            if fields["version"] > VERSION:
+                raise SandgateError(
+                    f"{self._path}/{key}.json is from a newer Sandgate. Upgrade, or remove it"
+                )
+            record = Record(**fields)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise Damaged from None
+        example = asdict(Record("", "", "", "", "", "", 0.0))
+        typed = all(type(value) is type(example[name]) for name, value in fields.items())
+        if not typed or key_of(record.id) != key:
+            raise Damaged
+        return record

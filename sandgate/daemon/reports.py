@@ -1,0 +1,55 @@
+"""The daemon's side of `sandgate status`, `sessions` and `stop`."""
+
+import os
+from typing import Any
+
+from sandgate import __version__
+from sandgate.daemon.request import Request
+from sandgate.daemon.session import Session
+from sandgate.daemon.sessions import Sessions
+from sandgate.errors import SandgateError
+from sandgate.workspace import locate
+
+
+def status(known: Sessions, request: Request) -> dict[str, Any]:
+    return {"pid": os.getpid(), "version": __version__}
+
+
+def sessions(known: Sessions, request: Request) -> list[dict[str, Any]]:
+    return [_describe(session) for session in known.running() if session.sandbox and session.sandbox.alive()]
+
+
+def stop(
+    known: Sessions, request: Request, session: str | None = None, everything: bool = False
+) -> list[str]:
+    """End sandboxes: all, those of the caller's workspace, or the one with this id, id prefix or name."""
+    workspace = locate.find(request.cwd, known.folders)
+    chosen = known.stored()
+    here = [s for s in chosen if (s.workspace.root == workspace.root if workspace else known.is_scratch(s))]
+    if session is not None:
+        matches = [s for s in here if s.record.name == session] or [
+            s for s in chosen if s.record.name == session or (len(session) >= 4 and s.id.startswith(session))
+        ]
+        chosen = [s for s in matches if s.sandbox] or matches[:1]
+        if len(chosen) != 1:
+            count = "several sessions match" if chosen else "no session matches"
+            raise SandgateError(f"{count} {session!r}. Take an id from `sandgate sessions`")
+    elif not everything:
+        chosen = here
+    return [s.id for s in chosen if s.end()]
+
+
+def _describe(session: Session) -> dict[str, Any]:
+    record, sandbox = session.record, session.sandbox
+    return {
+        "id": record.id,
+        "name": record.name,
+        "owner": record.owner,
+        "workspace": record.workspace,
+        "backend": record.backend,
+        "created": record.created,
+        "last_used": session.last_used,
+        "commands": session.commands,
+        "busy": session.busy(),
+        "sandbox": sandbox.identity() if sandbox else {},
+    }

@@ -1,0 +1,31 @@
+"""What a client asked for."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandgate import wire
+
+
+@dataclass(frozen=True)
+class Request:
+    version: str
+    verb: str
+    cwd: Path
+    umask: int
+    flags: str
+    """m: stdout and stderr are one file. t: stdin and stdout are a terminal. p: stderr is one."""
+    arguments: list[str]
+    env: dict[str, str]
+    body: bytes
+
+
+def receive(client: wire.Channel) -> Request:
+    """Raises ConnectionError or ValueError if the peer is not a client."""
+    kind, header = client.receive()
+    if kind != wire.REQUEST:
+        raise ValueError("not a request")
+    version, verb, cwd, umask, flags, count, *rest = os.fsdecode(header).split("\0")
+    arguments, variables = rest[: int(count)], rest[int(count) :]
+    env = dict(variable.split("=", 1) for variable in variables)
+    return Request(version, verb, Path(cwd or "/"), int(umask), flags, arguments, env, client.receive()[1])

@@ -1,0 +1,162 @@
+"""Listens on the user's socket and gives each request a thread."""
+
+import contextlib
+import fcntl
+import gc
+import json
+import logging
+import os
+import pkgutil
+import signal
+import socket
+import sys
+import threading
+import time
+from functools import cache
+from typing import Any
+
+from sandgate import __version__, folders, safefs, thin, wire
+from sandgate.daemon import request as requests
+from sandgate.daemon.request import Request
+from sandgate.daemon.sessions import Sessions
+from sandgate.errors import SandgateError
+from sandgate.text import note
+
+# Each is imported at its first use, so that a cold call pays only for its own.
+VERBS = {
+    "exec": "sandgate.daemon.execute:serve",
+    "hook": "sandgate.daemon.hook:serve",
+}
+"""`(sessions, request, client) -> exit status`, for requests that write to the client themselves."""
+CALLS = {
+    "status": "sandgate.daemon.reports:status",
+    "sessions": "sandgate.daemon.reports:sessions",
+    "stop": "sandgate.daemon.reports:stop",
+}
+"""`(sessions, request, **body) -> JSON`, for `client.call`."""
+RECOVERIES: tuple[str, ...] = ()
+"""`(folders) -> None`: what a killed daemon left unfinished. They run before the first request."""
+
+_IDLE_SECONDS = 600
+_TICK_SECONDS = 1
+_LOG_BYTES = 1 << 20
+_resolve = cache(pkgutil.resolve_name)
+
+
+def serve() -> None:
+    try:
+        server = _Server()
+    except SandgateError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{error}. Check the free space and permissions there")
+    server.run()
+
+
+class _Server:
+    def __init__(self) -> None:
+        self._folders = folders.current()
+        self._run = safefs.PrivateFolder(self._folders.state / "run")
+        self._name = thin.socket_name()
+        # Held for life. A predecessor that is still ending its sandboxes is waited for.
+        fcntl.flock(self._run.open(self._name + ".lock", os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX)
+        self._sessions = Sessions(self._folders)
+        for name in RECOVERIES:
+            _resolve(name)(self._folders)
+        log = self._run.open("daemon.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._run.remove(self._name)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(thin.socket_address(self._run.fd, os.fsencode(self._run.path)))
+        self._listener.listen(512)
+        self._lock = threading.Lock()
+        self._serving = 0
+        self._last_request = time.monotonic()
+        self._leaving = False
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        os.dup2(log, 2)  # This also tells the client that the daemon is up.
+        os.close(log)
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self._leave).start())
+        threading.Thread(target=self._keep_house, daemon=True).start()
+        gc.freeze()
+        while True:
+            try:
+                connection, _ = self._listener.accept()
+                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+            except (OSError, RuntimeError):
+                logging.exception("cannot take a request")
+                time.sleep(0.1)
+
+    def _keep_house(self) -> None:
+        while True:
+            time.sleep(_TICK_SECONDS)
+            try:
+                self._sessions.end_idle()
+                if os.fstat(2).st_size > _LOG_BYTES:
+                    os.ftruncate(2, 0)
+            except Exception:
+                logging.exception("housekeeping failed")
+            with self._lock:
+                idle = not self._serving and time.monotonic() - self._last_request > _IDLE_SECONDS
+                self._leaving |= idle and not self._sessions.running()
+            if self._leaving or not os.path.lexists(self._run.path / self._name):
+                self._leave()
+
+    def _leave(self) -> None:
+        self._leaving = True
+        try:
+            self._run.remove(self._name)
+            self._sessions.release_all()
+        finally:
+            os._exit(0)
+
+    def _attend(self, connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError, ValueError):
+            if thin.peer_uid(connection) != os.geteuid():
+                return
+            client = wire.Channel(connection)
+            request = requests.receive(client)
+            with self._lock:
+                if request.verb == "shutdown" or (not self._serving and _newer(request.version)):
+                    self._leaving = True
+                admitted = not self._leaving
+                self._serving += admitted
+            if request.verb == "shutdown":
+                client.send(wire.ACCEPTED)
+            if not admitted:
+                self._leave()  # The client sees the connection close, and starts the successor.
+            try:
+                client.send(wire.ACCEPTED)
+                client.send(wire.EXIT, b"%d" % self._answer(request, client))
+            finally:
+                with self._lock:
+                    self._serving -= 1
+                    self._last_request = time.monotonic()
+
+    def _answer(self, request: Request, client: wire.Channel) -> int:
+        try:
+            if request.verb in VERBS:
+                status: int = _resolve(VERBS[request.verb])(self._sessions, request, client)
+                return status
+            if request.verb not in CALLS:
+                raise SandgateError(f"this daemon does not know {request.verb!r}. Install Sandgate again")
+            result: Any = _resolve(CALLS[request.verb])(self._sessions, request, **json.loads(request.body))
+            client.queue(wire.RESULT, json.dumps(result).encode())
+            return 0
+        except SandgateError as error:
+            client.queue(wire.STDERR, note(str(error)))
+            return error.status
+        except Exception as error:
+            logging.exception("%s failed", request.verb)
+            cause = str(error) if isinstance(error, OSError) else f"internal error {error!r}"
+            client.queue(wire.STDERR, note(f"stopped: {cause}. Run `sandgate doctor`"))
+            return SandgateError.status
+
+
+def _newer(version: str) -> bool:
+    if version == __version__:
+        return False
+    from packaging.version import Version
+
+    return Version(version) > Version(__version__)

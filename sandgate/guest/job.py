@@ -1,0 +1,189 @@
+"""One command: its process group, its pipes and its channel to the daemon.
+
+START holds `argv`, `cwd`, `env` and `umask`, and optionally:
+  merged    standard error shares the pipe of standard output
+  terminal  all three streams are a new terminal
+  sweep     leave nothing running afterwards
+  script    {name, text as Latin-1, index}: a temporary file, whose path replaces `argv[index]`
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import struct
+import termios
+import time
+from typing import Any, Callable  # noqa: UP035
+
+from sandgate import wire
+from sandgate.guest import process
+
+Watch = tuple[int, int, Callable[[int], object]]
+
+_STRAGGLER_SECONDS = 0.05
+"""How long output is still passed on after the exit, for the likes of `cmd > >(tee log)`."""
+_ENDING = ("INT", "TERM", "HUP", "QUIT", "KILL")
+
+
+class Job:
+    def __init__(self, sock: socket.socket) -> None:
+        self.pid: int | None = None
+        self.deadline: float | None = None
+        self._channel: wire.Channel | None = wire.Channel(sock)
+        self._channel.queue(wire.READY)
+        self._spec: dict[str, Any] = {}
+        self._outputs: dict[int, bytes] = {}
+        self._stdin: int | None = None
+        self._input = b""
+        self._status: int | None = None
+        self._signalled = False
+        self._reported = False
+        self._scratch: str | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._channel is None and self.pid is None and not self._outputs
+
+    def watches(self) -> list[Watch]:
+        channel = self._channel
+        found: list[Watch] = []
+        if channel is not None:
+            events = select.POLLIN | (select.POLLOUT if channel.outbox else 0)
+            found.append((channel.fileno(), events, self._on_channel))
+        # Output waits in its pipe while the daemon is behind. Once the status is out, it is read and
+        # dropped, so that a server left in the background is not killed by a closed pipe.
+        if channel is None or self._reported or not channel.outbox:
+            found += [(fd, select.POLLIN, self._pass_output) for fd in self._outputs]
+        if self._input and self._stdin is not None:
+            found.append((self._stdin, select.POLLOUT, self._feed))
+        return found
+
+    def exited(self, status: int) -> None:
+        assert self.pid is not None
+        if self._spec.get("sweep"):
+            process.kill_all(self.pid)
+        elif self._signalled:
+            process.kill_session(self.pid)
+        self.pid, self._status = None, status
+        self.deadline = time.monotonic() + _STRAGGLER_SECONDS
+
+    def advance(self) -> None:
+        """Report the status once the output is out, and send what is waiting."""
+        if self.deadline is not None and (not self._outputs or time.monotonic() >= self.deadline):
+            for fd in list(self._outputs):
+                for _ in range(16):  # The largest pipe; a writer in the background may never stop.
+                    if not self._pass_output(fd):
+                        break
+            self._finish()
+        if self._channel is not None and self._channel.outbox:
+            try:
+                self._channel.flush()
+            except OSError:
+                self._hang_up()
+
+    def _finish(self) -> None:
+        self._send(wire.EXIT, b"%d" % (self._status or 0))
+        self._reported, self.deadline = True, None
+        self._close_stdin()
+        if self._spec.get("terminal"):
+            for fd in list(self._outputs):
+                self._close_output(fd)
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _send(self, kind: bytes, payload: bytes = b"") -> None:
+        if self._channel is not None and not self._reported:
+            self._channel.queue(kind, payload)
+
+    def _on_channel(self, _: int) -> None:
+        channel = self._channel
+        try:
+            if channel is not None and process.readable(channel.fileno()):
+                channel.fill()
+                while (found := channel.take()) is not None:
+                    self._obey(*found)
+        except (OSError, ValueError, KeyError):
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._channel is not None:
+            self._channel.sock.close()
+            self._channel = None
+        self._signal("KILL")
+
+    def _obey(self, kind: bytes, payload: bytes) -> None:
+        if kind == wire.START and not self._spec:
+            self._start(json.loads(payload))
+        elif kind == wire.STDIN:
+            self._input += payload
+            if not payload:
+                self._close_stdin()
+        elif kind == wire.SIGNAL:
+            self._signal(payload.decode())
+        elif kind == wire.CLOSED:
+            for fd in [fd for fd, stream in self._outputs.items() if stream == payload]:
+                self._close_output(fd)
+        elif kind == wire.RESIZE and self._spec.get("terminal") and self._stdin is not None:
+            rows, columns = map(int, payload.split())
+            fcntl.ioctl(self._stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def _start(self, spec: dict[str, Any]) -> None:
+        self._spec = spec
+        try:
+            if "script" in spec:
+                self._scratch = process.place_script(spec)
+            self.pid, self._stdin, self._outputs = process.spawn(spec)
+        except process.NotStarted as error:
+            self._send(wire.STDERR, os.fsencode(f"sandgate: {error}\n"))
+            self._status = error.status
+            self._finish()
+        else:
+            self._send(wire.WANT_STDIN)
+
+    def _signal(self, name: str) -> None:
+        if self.pid is not None:
+            self._signalled |= name in _ENDING
+            process.kill_session(self.pid, signal.Signals["SIG" + name])
+
+    def _pass_output(self, fd: int) -> bool:
+        if fd not in self._outputs:
+            return False
+        try:
+            data = os.read(fd, wire.CHUNK)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""  # This is how a terminal ends.
+        if data:
+            self._send(self._outputs[fd], data)
+        else:
+            self._close_output(fd)
+        return bool(data)
+
+    def _feed(self, fd: int) -> None:
+        if fd != self._stdin:
+            return
+        try:
+            with contextlib.suppress(BlockingIOError):
+                self._input = self._input[os.write(fd, self._input) :]
+        except OSError:
+            self._close_stdin()
+        else:
+            if not self._input:
+                self._send(wire.WANT_STDIN)
+
+    def _close_stdin(self) -> None:
+        if self._stdin is not None:
+            os.close(self._stdin)
+        self._stdin, self._input = None, b""
+
+    def _close_output(self, fd: int) -> None:
+        del self._outputs[fd]
+        os.close(fd)

@@ -1,0 +1,119 @@
+"""Starts and ends a command's processes."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import select
+import shutil
+import signal
+from typing import Any
+
+from sandgate import wire
+
+_DEFAULT_SIGNALS = set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}
+
+
+class NotStarted(Exception):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def spawn(spec: dict[str, Any]) -> tuple[int, int, dict[int, bytes]]:
+    """Start the command in a session of its own. Returns its pid, its stdin, and its outputs by kind."""
+    try:
+        os.chdir(spec["cwd"])
+    except OSError as error:
+        raise NotStarted(f"cannot enter {spec['cwd']} in the sandbox: {error.strerror}", 125) from None
+    ours: list[int] = []
+    theirs: list[int] = []
+    try:
+        os.umask(spec["umask"])
+        actions = _terminal(ours, theirs) if spec.get("terminal") else _pipes(spec, ours, theirs)
+        pid = _execute(spec["argv"], spec["env"], actions)
+    except OSError as error:
+        for fd in ours:
+            os.close(fd)
+        status = {errno.ENOENT: 127, errno.EACCES: 126}.get(error.errno or 0, 125)
+        cause = "command not found" if status == 127 else error.strerror
+        raise NotStarted(f"{spec['argv'][0]}: {cause}", status) from None
+    finally:
+        os.chdir("/")
+        for fd in theirs:
+            os.close(fd)
+    for fd in ours:
+        os.set_blocking(fd, False)
+    return pid, ours[0], dict(zip(ours[1:], (wire.STDOUT, wire.STDERR)))  # noqa: B905
+
+
+def _pipes(spec: dict[str, Any], ours: list[int], theirs: list[int]) -> list[tuple[Any, ...]]:
+    for stream in range(2 if spec.get("merged") else 3):
+        reader, writer = os.pipe()
+        ours.append(reader if stream else writer)
+        theirs.append(writer if stream else reader)
+    return [(os.POSIX_SPAWN_DUP2, fd, stream) for stream, fd in enumerate([*theirs[:2], theirs[-1]])]
+
+
+def _terminal(ours: list[int], theirs: list[int]) -> list[tuple[Any, ...]]:
+    master, slave = os.openpty()
+    ours += [master, os.dup(master)]
+    theirs.append(slave)
+    # Opening it by name, as a session leader, makes it the controlling terminal.
+    opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(slave), os.O_RDWR, 0)
+    return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+
+
+def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]]) -> int:
+    program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH", os.defpath))
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, "")
+    try:
+        return os.posix_spawn(
+            program, argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+        )
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or program == "/bin/sh":
+            raise
+    return _execute(["/bin/sh", program, *argv[1:]], env, actions)
+
+
+def place_script(spec: dict[str, Any]) -> str:
+    """Write the command's script, and return the folder to remove afterwards."""
+    script, folder = spec["script"], f"/tmp/.sandgate-{os.urandom(8).hex()}"
+    path = spec["argv"][script["index"]] = os.path.join(folder, script["name"])
+    try:
+        os.mkdir(folder, 0o700)
+        with open(path, "wb") as file:
+            file.write(script["text"].encode("latin-1"))
+    except OSError as error:
+        raise NotStarted(f"cannot write the script to the sandbox's /tmp: {error.strerror}", 125) from None
+    return folder
+
+
+def kill_session(leader: int, number: int = signal.SIGKILL) -> None:
+    """Signal the command's process group, and those that programs such as `timeout` split off from it."""
+    groups = {leader}
+    for name in os.listdir("/proc"):
+        with contextlib.suppress(OSError):
+            if name.isdigit() and os.getsid(int(name)) == leader:
+                groups.add(os.getpgid(int(name)))
+    for group in groups:
+        with contextlib.suppress(OSError):
+            os.killpg(group, number)
+
+
+def kill_all(leader: int) -> None:
+    """End everything but the guest where it has the machine to itself, else the command's session."""
+    if os.getpid() != 1:
+        kill_session(leader)
+        return
+    with contextlib.suppress(OSError):
+        os.kill(-1, signal.SIGKILL)
+
+
+def readable(fd: int) -> bool:
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    return bool(poller.poll(0))

@@ -1,0 +1,137 @@
+"""Reaches the daemon, with only the modules that are built into the interpreter.
+
+This runs twice for every shell call, and importing `os`, `socket` or `typing` would double its time.
+"""
+
+import _socket
+import posix
+import sys
+
+from sandgate import __version__, wire
+
+
+class Unreachable(Exception):
+    """The daemon cannot be reached. The message names the cause and the fix."""
+
+
+def run_folder(env: dict[bytes, bytes]) -> bytes:
+    """The socket's folder, in the state folder as platformdirs places it."""
+    base = env.get(b"XDG_STATE_HOME", b"")
+    if not base.startswith(b"/"):
+        home = env.get(b"HOME")
+        if not home:
+            import pwd
+
+            home = encode(pwd.getpwuid(posix.getuid()).pw_dir)
+        base = home + (b"/Library/Application Support" if sys.platform == "darwin" else b"/.local/state")
+    return base + b"/sandgate/run"
+
+
+def socket_name() -> str:
+    """One daemon for each machine, as several can share a home folder."""
+    return posix.uname().nodename[:40].replace("/", "_") + ".sock"
+
+
+def socket_address(folder_fd: int, folder: bytes) -> bytes:
+    """Through the descriptor where possible: it is the folder that was checked, and the path is short."""
+    base = b"/proc/self/fd/%d" % folder_fd if sys.platform == "linux" else folder
+    return base + b"/" + encode(socket_name())
+
+
+def peer_uid(sock: _socket.socket) -> int:
+    if sys.platform == "linux":
+        credentials = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+    else:
+        credentials = sock.getsockopt(0, 1, 76)  # SOL_LOCAL, LOCAL_PEERCRED: the uid is at the same offset
+    return int.from_bytes(credentials[4:8], sys.byteorder)
+
+
+def encode(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def connect(env: dict[bytes, bytes]) -> _socket.socket | None:
+    """A connection to the running daemon, or None if there is none."""
+    folder = run_folder(env)
+    shown = folder.decode(errors="replace")
+    try:
+        fd = posix.open(folder, posix.O_RDONLY | posix.O_DIRECTORY | posix.O_NOFOLLOW)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Unreachable(f"cannot use {shown}: {error.strerror}. Move it away") from None
+    try:
+        info = posix.fstat(fd)
+        if info.st_uid != posix.geteuid() or info.st_mode & 0o077:
+            raise Unreachable(f"{shown} is not a private folder of yours. Remove it")
+        info = posix.stat(socket_name(), dir_fd=fd, follow_symlinks=False)
+        if info.st_mode >> 12 != 0o14 or info.st_uid != posix.geteuid():
+            raise Unreachable(f"refusing {shown}/{socket_name()}: not a socket of yours. Remove it")
+        sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            sock.connect(socket_address(fd, folder))
+            if peer_uid(sock) != posix.geteuid():
+                raise Unreachable(f"another user is listening in {shown}. Remove that folder")
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+    except (FileNotFoundError, ConnectionRefusedError):
+        return None
+    except OSError as error:
+        raise Unreachable(
+            f"cannot reach the daemon: {error.strerror}. If the agent's own sandbox is on, "
+            "run `sandgate install` again to exempt sandbox_exec from it"
+        ) from None
+    finally:
+        posix.close(fd)
+
+
+def request(
+    verb: bytes,
+    arguments: list[bytes],
+    body: bytes = b"",
+    *,
+    env: dict[bytes, bytes],
+    cwd: bytes = b"",
+    umask: int = 0o022,
+    flags: bytes = b"",
+    python: str = sys.executable,
+) -> wire.Channel:
+    """Hand a request to the daemon, which is started with `python` if need be."""
+    fields = [__version__.encode(), verb, cwd, b"%d" % umask, flags, b"%d" % len(arguments), *arguments]
+    fields += [name + b"=" + value for name, value in env.items()]
+    for _ in range(5):
+        sock = connect(env)
+        if sock is None:
+            from sandgate.daemon import launch
+
+            sock = launch.start(python, env)
+        channel = wire.Channel(sock)
+        try:
+            channel.queue(wire.REQUEST, b"\0".join(fields))
+            channel.send(wire.BODY, body)
+            if channel.receive()[0] == wire.ACCEPTED:
+                return channel
+        except ConnectionError:
+            pass  # It was just leaving, idle or replaced.
+        sock.close()
+    raise Unreachable("the daemon keeps closing the connection. Run `sandgate doctor`")
+
+
+def write(fd: int, data: bytes) -> None:
+    """Write all of `data`, also to a descriptor that the caller left non-blocking."""
+    while data:
+        try:
+            data = data[posix.write(fd, data) :]
+        except BlockingIOError:
+            import select
+
+            select.select([], [fd], [])
+
+
+def say(message: str) -> None:
+    try:
+        write(2, b"sandgate: " + message.encode(errors="replace") + b"\n")
+    except OSError:
+        pass

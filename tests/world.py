@@ -1,0 +1,114 @@
+"""A throwaway user: a home with Sandgate's launchers in it, and a git project."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from sandgate import client
+from sandgate.folders import Folders
+from sandgate.installer import launchers
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+TOOLS = Path(os.environ.get("SANDGATE_TEST_TOOLS", CHECKOUT / ".test-tools"))
+
+
+def wait_for(condition, seconds=20):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def processes(marker):
+    """The pids on this machine whose command line holds `marker`."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if marker.encode() in (entry / "cmdline").read_bytes():
+                found.append(int(entry.name))
+        except OSError:
+            continue
+    return found
+
+
+class World:
+    def __init__(self, root, home="home"):
+        self.root = root
+        self.home = root / home
+        self.project = self.home / "project"
+        self.project.mkdir(parents=True)
+        local = self.home / ".local"
+        self.folders = Folders(
+            self.home, self.home / ".config/sandgate", local / "state/sandgate", local / "share/sandgate"
+        )
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": f"{self.folders.commands}:/usr/local/bin:/usr/bin:/bin",
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+        }
+        launchers.write(self.folders)
+        (self.home / ".gitconfig").write_text(
+            "[user]\nname = Test User\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
+        )
+        self.git("init", "-q")
+
+    def close(self):
+        client.shut_down(self.env)
+
+    def start(self, *argv, cwd=None, env=None, **options):
+        """A process of this user's on the host, with pipes."""
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            list(map(str, argv)), cwd=cwd or self.project, env=self.env | (env or {}), **(streams | options)
+        )
+
+    def run(self, *argv, input="", **options):
+        """Run a program on the host. Output is text, or bytes if `input` is."""
+        text = {"text": True, "errors": "replace"} if isinstance(input, str) else {}
+        with self.start(*argv, **text, **options) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout=150)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+    def exec(self, *arguments, **options):
+        return self.run(self.folders.executor, *arguments, **options)
+
+    def sh(self, command, *arguments, **options):
+        """Run a shell command in the kept-alive sandbox."""
+        return self.exec("--keep-alive", *arguments, "-c", command, **options)
+
+    def sandgate(self, *arguments, **options):
+        return self.run(self.folders.commands / "sandgate", *arguments, **options)
+
+    def report(self, *arguments, **options):
+        result = self.sandgate(*arguments, "--json", **options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def git(self, *arguments, **options):
+        result = self.run("git", *arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def commit(self, files):
+        for name, text in files.items():
+            self.write(self.project / name, text)
+        self.git("add", "-A")
+        self.git("commit", "-qm", "change")
+
+    def write(self, path, text, mode=None):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        if mode is not None:
+            path.chmod(mode)
+        return path
+
+    def configure(self, text):
+        self.write(self.folders.config_file, text)
