@@ -68,7 +68,15 @@ def read(path: str | Path, root: int | None = None, *, limit: int = 1 << 20) -> 
         return file.read(limit)
 
 
-def write(name: str, holder: int, data: bytes, *, mode: int = 0o600, sync: bool = True) -> None:
+def write(
+    name: str,
+    holder: int,
+    data: bytes,
+    *,
+    mode: int = 0o600,
+    sync: bool = True,
+    owner: tuple[int, int] | None = None,
+) -> None:
     """Replace `name` in the folder `holder` in one step. A link of that name is replaced, not followed."""
     draft = f".{os.urandom(8).hex()}.draft"
     fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=holder)
@@ -76,6 +84,8 @@ def write(name: str, holder: int, data: bytes, *, mode: int = 0o600, sync: bool 
         with open(fd, "wb") as file:
             file.write(data)
             file.flush()
+            if owner is not None:
+                os.fchown(fd, *owner)
             os.fchmod(fd, mode)
             if sync:
                 os.fsync(fd)

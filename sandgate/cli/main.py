@@ -11,6 +11,7 @@ from sandgate.text import printable
 
 # Each is imported when it is used.
 _COMMANDS = {
+    "install": "sandgate.cli.install:install",
     "status": "sandgate.cli.status:status",
     "sessions": "sandgate.cli.sessions:sessions",
     "stop": "sandgate.cli.sessions:stop",

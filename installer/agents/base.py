@@ -1,0 +1,76 @@
+"""What the installer needs to know of an agent, and the entries that several agents share."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from sandgate.folders import Folders
+from sandgate.installer.parts import Element, Part
+from sandgate.routing.rewrite import quote
+
+TIMEOUT_SECONDS = 30
+"""Well past the hook's own deadline: most agents run the command when a hook times out."""
+_OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( \|\||$)")
+
+
+@dataclass(frozen=True)
+class Site:
+    """One agent's settings, for the user or for one project."""
+
+    agent: str
+    folder: Path
+    """The user's settings folder for this agent."""
+    project: Path | None = None
+
+
+class Agent(Protocol):
+    TITLE: str
+    PROGRAMS: tuple[str, ...]
+    NEXT_STEP: str
+    """What the user must still do before the hook runs, if anything."""
+
+    def folder(self, env: Mapping[str, str], home: Path) -> Path:
+        """The user's settings folder."""
+
+    def parts(self, site: Site, folders: Folders) -> list[Part]:
+        """What to install. The hook's own file comes first."""
+
+
+def folder_from(env: Mapping[str, str], variable: str, default: Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(env[variable]))) if env.get(variable) else default
+
+
+def hook_command(site: Site, folders: Folders, file: Path) -> str:
+    """Only status 2 blocks a call, so a crash or a missing program is turned into that, with builtins."""
+    advice = (
+        "sandgate: blocked: the hook cannot run. Install Sandgate again, "
+        f"or remove the entries that name {folders.hook.name} from {file}"
+    )
+    otherwise = f"[ $? = 2 ] || echo {quote(advice)} >&2; exit 2;"
+    return f"{quote(str(folders.hook))} {site.agent} || {{ {otherwise} }}"
+
+
+def is_our_hook(entry: Any) -> bool:
+    command = entry.get("command") if isinstance(entry, dict) else None
+    return isinstance(command, str) and _OUR_COMMAND.search(command) is not None
+
+
+def grouped_hooks(event: str, matcher: str, hook: Mapping[str, Any], **closing: Any) -> Iterable[Element]:
+    """Entries in the shape that began with Claude Code. `closing` is for the tool event alone."""
+    hook = {"type": "command", **hook}
+    yield Element(("hooks", event), {"matcher": matcher, "hooks": [{**hook, **closing}]}, is_our_hook)
+    for moment in ("SessionStart", "SessionEnd"):
+        yield Element(("hooks", moment), {"hooks": [hook]}, is_our_hook)
+
+
+def exemption(folders: Folders, wildcard: str) -> Element:
+    """The agent's own sandbox blocks the daemon's socket. The routed form takes no option that loosens."""
+
+    def ours(pattern: Any) -> bool:
+        return isinstance(pattern, str) and re.search(r"/sandbox_exec'? --routed[ :]\*$", pattern) is not None
+
+    pattern = f"{quote(str(folders.executor))} --routed{wildcard}"
+    return Element(("sandbox", "excludedCommands"), pattern, ours)

@@ -1,0 +1,23 @@
+"""CodeBuddy."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandgate.folders import Folders
+from sandgate.installer.agents import base
+from sandgate.installer.parts import JsonEntries, Part
+
+TITLE = "CodeBuddy"
+PROGRAMS: tuple[str, ...] = ("codebuddy", "cbc")
+NEXT_STEP = ""
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    return base.folder_from(env, "CODEBUDDY_CONFIG_DIR", home / ".codebuddy")
+
+
+def parts(site: base.Site, folders: Folders) -> list[Part]:
+    file = site.project / ".codebuddy/settings.local.json" if site.project else site.folder / "settings.json"
+    hook = {"command": base.hook_command(site, folders, file), "timeout": base.TIMEOUT_SECONDS}
+    hooks = base.grouped_hooks("PreToolUse", "Bash|Monitor", hook)
+    return [JsonEntries(file, [*hooks, base.exemption(folders, ":*")], comments=True)]

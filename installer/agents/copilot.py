@@ -1,0 +1,26 @@
+"""Copilot CLI."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandgate.folders import Folders
+from sandgate.installer.agents import base
+from sandgate.installer.parts import OwnFile, Part
+
+TITLE = "Copilot CLI"
+PROGRAMS: tuple[str, ...] = ("copilot",)
+NEXT_STEP = ""
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    return base.folder_from(env, "COPILOT_HOME", home / ".copilot")
+
+
+def parts(site: base.Site, folders: Folders) -> list[Part]:
+    file = (site.project / ".github" if site.project else site.folder) / "hooks/sandgate.json"
+    command = base.hook_command(site, folders, file)
+    hook = {"type": "command", "bash": command, "timeoutSec": base.TIMEOUT_SECONDS}
+    hooks = {"preToolUse": [{"matcher": "bash", **hook}], "sessionStart": [hook], "sessionEnd": [hook]}
+    text = json.dumps({"version": 1, "hooks": hooks}, indent=2, ensure_ascii=False) + "\n"
+    return [OwnFile(file, text, folders.hook.name)]

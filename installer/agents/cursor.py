@@ -1,0 +1,28 @@
+"""Cursor."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandgate.folders import Folders
+from sandgate.installer.agents import base
+from sandgate.installer.parts import Element, JsonEntries, Part
+
+TITLE = "Cursor"
+PROGRAMS: tuple[str, ...] = ("cursor-agent", "cursor")
+NEXT_STEP = ""
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    return home / ".cursor"
+
+
+def parts(site: base.Site, folders: Folders) -> list[Part]:
+    file = (site.project / ".cursor" if site.project else site.folder) / "hooks.json"
+    hook = {"command": base.hook_command(site, folders, file), "timeout": base.TIMEOUT_SECONDS}
+    hooks = {
+        "preToolUse": {**hook, "matcher": "Shell", "failClosed": True},
+        "sessionStart": hook,
+        "sessionEnd": hook,
+    }
+    entries = [Element(("hooks", event), entry, base.is_our_hook) for event, entry in hooks.items()]
+    return [JsonEntries(file, entries, required={"version": 1})]

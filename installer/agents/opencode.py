@@ -1,0 +1,25 @@
+"""OpenCode."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandgate.folders import PACKAGE, Folders
+from sandgate.installer.agents import base
+from sandgate.installer.parts import OwnFile, Part
+
+TITLE = "OpenCode"
+PROGRAMS: tuple[str, ...] = ("opencode",)
+NEXT_STEP = ""
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    default = base.folder_from(env, "XDG_CONFIG_HOME", home / ".config") / "opencode"
+    return base.folder_from(env, "OPENCODE_CONFIG_DIR", default)
+
+
+def parts(site: base.Site, folders: Folders) -> list[Part]:
+    file = (site.project / ".opencode" if site.project else site.folder) / "plugins/sandgate.js"
+    marker = "// Written by `sandgate install`"
+    source = (PACKAGE / "plugin/opencode/sandgate.js").read_text("utf-8")
+    return [OwnFile(file, f"{marker}.\n" + source.replace('"@HOOK@"', json.dumps(str(folders.hook))), marker)]

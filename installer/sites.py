@@ -1,0 +1,44 @@
+"""Finds the agents on this machine, and remembers every place that the hook was installed in."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from sandgate import safefs
+from sandgate.folders import Folders
+from sandgate.installer.agents import AGENTS
+from sandgate.installer.agents.base import Site
+
+_FILE = "sites.json"
+
+
+def of(names: Iterable[str], env: Mapping[str, str], folders: Folders, project: Path | None) -> list[Site]:
+    return [Site(name, AGENTS[name].folder(env, folders.home), project) for name in dict.fromkeys(names)]
+
+
+def present(env: Mapping[str, str], folders: Folders) -> list[str]:
+    """The agents that have a program on PATH, or a settings folder."""
+    return [
+        name
+        for name, agent in AGENTS.items()
+        if agent.folder(env, folders.home).is_dir()
+        or any(shutil.which(program, path=env.get("PATH", "")) for program in agent.PROGRAMS)
+    ]
+
+
+def remembered(folders: Folders) -> list[Site]:
+    """Without a readable list, the usual places are still searched."""
+    try:
+        rows = json.loads(safefs.read(folders.state / "install" / _FILE))["sites"]
+        found = [Site(name, Path(folder), project and Path(project)) for name, folder, project in rows]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    return [site for site in found if site.agent in AGENTS]
+
+
+def remember(site: Site, folders: Folders, *, installed: bool) -> None:
+    known = [other for other in remembered(folders) if other != site] + [site] * installed
+    rows = [[each.agent, str(each.folder), each.project and str(each.project)] for each in known]
+    with safefs.PrivateFolder(folders.state / "install") as records:
+        records.write(_FILE, json.dumps({"version": 1, "sites": rows}).encode())
