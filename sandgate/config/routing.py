@@ -40,13 +40,17 @@ class Rule:
     def words(self) -> list[str]:
         return scan(self.prefix)[0].words
 
+    @cached_property
+    def program(self) -> str:
+        return Call(self.words).program
+
     def covers(self, call: Call) -> bool:
         """A `host` rule matches word for word. The others also see past a folder and leading options."""
         if call.words[: len(self.words)] == self.words:
             return True
-        program, *rest = self.words
-        if self.verdict == "host" or call.program != program.rpartition("/")[2]:
+        if self.verdict == "host" or call.program != self.program:
             return False
+        rest = self.words[1:]
         starts = (1, *wrappers.subcommand_starts(call.words))
         return any(call.words[start : start + len(rest)] == rest for start in starts)
 

@@ -83,3 +83,7 @@ class Decision:
     outside: tuple[tuple[str, ...], ...] = ()
     """For `ask`: the words of each command that would run on the host. Empty if they are not all known."""
     parts: tuple[Part, ...] = ()
+
+
+class Unproven(Exception):
+    """Why a command cannot be shown to only read. The message completes "sandboxed, because ..."."""

@@ -1,12 +1,14 @@
 """Writes the routed form of a command, and reads it back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sandgate.routing.model import Context
+from sandgate.shell import tree
 from sandgate.shell.scan import scan
 
 _PIECE_BYTES = 120 * 1024  # Linux refuses an argument of 128 KiB.
+_MOST_WRAPPINGS = 4
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?:'[^']*'|"(?:[^"\\$`]|\\.)*+"|\\.|[\w/.@+:,=-])++"""
 _ROUTED = re.compile(
@@ -31,12 +33,43 @@ def then_enter(wrapped: str, folders: Sequence[str]) -> str:
     return wrapped + "".join(f" && {{ cd {folder} >/dev/null 2>&1 || true; }}" for folder in folders)
 
 
-def unwrap(command: str) -> str | None:
-    """The original inside `command`, if that is exactly a routed form."""
-    if "--routed" not in command or not (match := _ROUTED.fullmatch(command)):
+def unwrap(command: str) -> str:
+    """`command` with the original in place of each routed form that is a member of its top-level list."""
+    for _ in range(_MOST_WRAPPINGS):
+        if "--routed" not in command or (inner := _unwrap_once(command)) == command:
+            break
+        command = inner
+    return command
+
+
+def _unwrap_once(command: str) -> str:
+    if (original := _original(command)) is not None:
+        return original
+    parsed = tree.parse(command)
+    edits = []
+    for member in parsed.script if parsed else ():
+        if (
+            member.kind == "simple"
+            and (original := _original(command[member.start : member.end])) is not None
+        ):
+            edits.append((member.start, member.end, f"( {original}\n)"))
+    return edit(command, edits)
+
+
+def _original(command: str) -> str | None:
+    if not (match := _ROUTED.fullmatch(command)):
         return None
     call = scan(command[: match.start("cd")])[0]
     return "".join(call.words[4::2]) if call.program == "sandbox_exec" and not call.assignments else None
+
+
+def edit(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """`text` with each of these separate spans replaced."""
+    pieces, position = [], 0
+    for start, end, replacement in sorted(edits):
+        pieces += [text[position:start], replacement]
+        position = end
+    return "".join(pieces) + text[position:]
 
 
 def _pieces(command: str) -> Iterator[str]:

@@ -1,32 +1,188 @@
 """Gives a command its verdict."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from sandgate.config import Config
 from sandgate.errors import Refused
-from sandgate.routing import rewrite, rules
-from sandgate.routing.model import Context, Decision, Part
-from sandgate.shell.scan import TooIntricate
+from sandgate.routing import allowlist, cd, logins, rewrite, rules, split
+from sandgate.routing.findings import Examiner, Finding, need_among
+from sandgate.routing.model import Context, Decision, Part, Unproven, Verdict
+from sandgate.routing.rules import shorten
+from sandgate.shell import tree
+from sandgate.shell.scan import Call, TooIntricate
 from sandgate.shell.wrappers import layers
+from sandgate.text import printable
+
+_MOST_BYTES = 1 << 20
+_MOST_MEMBERS = 500
+_TOO_INTRICATE = "the command is nested too deeply to check. Put it in a script file, and run that"
+_UNREADABLE = "it is empty or too long, or its syntax is invalid or ambiguous"
+_ONLY_READS = "it only reads"
 
 
 def route(command: str, context: Context) -> Decision:
-    command = rewrite.unwrap(command) or command
     try:
-        check_denied(command, context.config)
+        _check_text(command)
+        original = rewrite.unwrap(command)
+        decision = _decide(original, context)
     except Refused as error:
-        return Decision("deny", str(error))
-    if context.leave_sandbox:
-        return Decision("ask", "all of it would run outside the sandbox, as the agent asked", command)
-    reason = "it is not proven to only read"
-    parts = (Part(command, "sandbox", reason),)
-    return Decision("sandbox", reason, rewrite.wrap(command, context), approved=True, parts=parts)
+        decision, original = Decision("deny", str(error), parts=(Part(command, "deny", str(error)),)), command
+    except TooIntricate:
+        decision, original = Decision("deny", _TOO_INTRICATE), command
+    # Left as it is, a typed routed form would run in whichever session it names.
+    if decision.command is None and original != command:
+        decision = replace(decision, command=original)
+    return replace(decision, reason=printable(decision.reason))
 
 
 def check_denied(command: str, config: Config) -> None:
     """Raise Refused if one of the user's Sandgate deny rules matches any part of `command`."""
-    denials = [rule for rule in config.routing.rules if rule.verdict == "deny"]
+    if any(rule.verdict == "deny" for rule in config.routing.rules):
+        try:
+            _check_rules(layers(command), config)
+        except TooIntricate:
+            raise Refused(_TOO_INTRICATE) from None
+
+
+def _check_text(command: str) -> None:
+    if "\0" in command:
+        raise Refused("the command holds a NUL byte, which no shell can run. Write it as an escape")
     try:
-        for call in layers(command) if denials else ():
-            if rule := rules.user_rule(denials, call):
-                raise Refused(f"blocked by {rules.describe(rule)}")
-    except TooIntricate:
-        raise Refused("the command is nested too deeply to check. Put it in a script file") from None
+        size = len(command.encode())
+    except UnicodeEncodeError:
+        raise Refused("the command is not valid Unicode. Write the odd character as an escape") from None
+    if size > _MOST_BYTES:
+        raise Refused("the command is larger than 1 MiB. Put it in a script file, and run that")
+
+
+def _check_rules(calls: Sequence[Call], config: Config) -> None:
+    denials = [rule for rule in config.routing.rules if rule.verdict == "deny"]
+    for call in calls if denials else ():
+        if rule := rules.user_rule(denials, call):
+            raise Refused(f"`{shorten(' '.join(call.words))}` is blocked by {rules.describe(rule)}")
+
+
+def _decide(command: str, context: Context) -> Decision:
+    routing, agent_rules = context.config.routing, context.agent_rules
+    calls = layers(command)
+    _check_rules(calls, context.config)
+    if pattern := rules.restricting_pattern(agent_rules.deny, command, calls):
+        raise Refused(f"blocked by the agent's deny rule `{pattern}`")
+    verbs = {logins.sandgate_verb(call) for call in calls}
+    if "approve" in verbs:
+        raise Refused("only the user can run `sandgate approve`, in their own terminal")
+    if routing.only:
+        allowlist.check(routing.only, shell=command, argv=None, allow_code=routing.only_run_code)
+    if context.leave_sandbox:
+        decision = _whole(command, "the agent asked to leave the sandbox")
+    else:
+        decision = _place(command, calls, context)
+    if "host" in verbs and decision.verdict == "ask":
+        decision = replace(decision, approved=False)
+    pattern = rules.restricting_pattern(agent_rules.ask, command, calls)
+    if pattern is None or (decision.verdict == "ask" and not decision.approved):
+        return decision
+    place = {"host": "on the host", "sandbox": "in the sandbox", "ask": "outside the sandbox"}[
+        decision.verdict
+    ]
+    reason = f"`{shorten(command)}` matches the agent's ask rule `{pattern}`, and would run {place}"
+    return replace(decision, verdict="ask", reason=reason, approved=False, outside=())
+
+
+def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
+    routing = context.config.routing
+    if any(call.program == "sandbox_exec" for call in calls):
+        calls = layers(command, into_sandboxes=False)
+    need = need_among(calls, context, [str(context.cwd)])
+    parsed = tree.parse(command)
+    if parsed and parsed.continued and need:
+        # A continued line is never trusted, so a read that needs the login runs with its lines joined.
+        joined = rewrite.edit(command, [(start, end, " ") for start, end in parsed.continued])
+        again = tree.parse(joined)
+        if again and not again.unusual:
+            decision = _place(joined, calls, context)
+            return replace(decision, command=decision.command or joined)
+    if parsed is None or not 0 < len(parsed.script) <= _MOST_MEMBERS:
+        if need:
+            return _whole(command, f"`{shorten(' '.join(need[0].words))}` {need[1]}, and it cannot be split")
+        return _sandbox(command, context, _UNREADABLE, (Part(command, "sandbox", _UNREADABLE),), ())
+    may_split = bool(need or "worktree" in command or any(rule.verdict == "host" for rule in routing.rules))
+    examiner = Examiner(command, parsed, context, may_split=may_split)
+    findings = examiner.examine()
+    doubt = next((finding.doubt for finding in findings if finding.doubt), None)
+    if doubt is None and not any(finding.saves_to for finding in findings):
+        parts = tuple(Part(finding.text, "host", _ONLY_READS) for finding in findings)
+        return Decision("host", _ONLY_READS, approved=not examiner.files.beyond, parts=parts)
+    if doubt is None or any(finding.need for finding in findings):
+        return _mixed(command, findings, context)
+    parts = tuple(
+        Part(f.text, "sandbox", f.doubt) if f.doubt else Part(f.text, "host", _ONLY_READS) for f in findings
+    )
+    folders = cd.folders_entered(parsed.script) if context.follows_cd else []
+    return _sandbox(command, context, doubt, parts, folders)
+
+
+def _sandbox(
+    command: str, context: Context, reason: str, parts: tuple[Part, ...], folders: Sequence[str]
+) -> Decision:
+    wrapped = rewrite.then_enter(rewrite.wrap(command, context), folders)
+    return Decision("sandbox", reason, wrapped, not context.config.routing.prompt_sandboxed, parts=parts)
+
+
+def _whole(command: str, why: str, parts: tuple[Part, ...] = ()) -> Decision:
+    reason = f"all of `{shorten(command)}` would run unsandboxed: {why}"
+    return Decision("ask", reason, parts=parts or (Part(command, "ask", why),))
+
+
+def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decision:
+    """Some members need the host, and something is not proven to only read."""
+    asking = [f for f in findings if f.need and f.doubt and (f.concern or not f.granted)]
+    try:
+        wrapped = split.to_wrap(findings)
+    except Unproven as error:
+        first = next(finding for finding in (*asking, *findings) if finding.need)
+        parts = tuple(Part(f.text, "ask", f"it {f.need}" if f.need else str(error)) for f in findings)
+        return _whole(command, f"`{shorten(first.text)}` {first.need}, and {error}", parts)
+    verdicts: dict[int, Verdict] = {id(finding): "sandbox" for finding in wrapped}
+    verdicts.update((id(finding), "ask") for finding in asking)
+    parts = tuple(_part(finding, verdicts.get(id(finding), "host")) for finding in findings)
+    rewritten = split.rewritten(command, findings, wrapped, context)
+    no_prompt = not (rewritten and context.config.routing.prompt_sandboxed)
+    if not asking and not rewritten:
+        return Decision("host", next(f"it {f.need}" for f in findings if f.need), parts=parts)
+    if not asking:
+        reason = "only the parts that need the host run there"
+        return Decision("sandbox", reason, rewritten, no_prompt, parts=parts)
+    settled = no_prompt and all(_is_allowed(finding, context) for finding in asking)
+    known = all(f.words and not f.concern and "\0" not in f.words for f in asking)
+    outside = tuple(finding.words for finding in asking) if known else ()
+    return Decision("ask", _ask_reason(asking), rewritten, settled, outside, parts)
+
+
+def _part(finding: Finding, verdict: Verdict) -> Part:
+    if verdict == "sandbox":
+        return Part(finding.text, verdict, finding.doubt or "it does not need the host")
+    if finding.saves_to:
+        return Part(finding.text, verdict, "it only reads, and the sandbox writes its output to the file")
+    if verdict == "host" and not finding.granted:
+        return Part(finding.text, verdict, "it only steers the shell" if finding.doubt else _ONLY_READS)
+    return Part(
+        finding.text, verdict, f"it {finding.need}" + (f"; {finding.concern}" if finding.concern else "")
+    )
+
+
+def _is_allowed(finding: Finding, context: Context) -> bool:
+    """Whether one of the agent's allow rules settles it. The user's own `ask` rules always ask."""
+    if finding.concern or finding.ruled or not finding.words:
+        return False
+    spellings = (finding.text, " ".join(finding.words))
+    return rules.allowing_pattern(context.agent_rules.allow, spellings) is not None
+
+
+def _ask_reason(asking: Sequence[Finding]) -> str:
+    shown = ", ".join(f"`{shorten(finding.text)}`" for finding in asking[:3])
+    more = f" and {len(asking) - 3} more" if len(asking) > 3 else ""
+    needs = " and ".join(dict.fromkeys(str(finding.need) for finding in asking))
+    concerns = list(dict.fromkeys(finding.concern for finding in asking if finding.concern))
+    return "; ".join([f"{shown}{more} would run outside the sandbox, since it {needs}", *concerns[:4]])

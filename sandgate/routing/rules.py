@@ -1,10 +1,12 @@
 """Applies the user's own rules: Sandgate's, by prefix, and the agent's, by pattern."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from sandgate.config.routing import Rule
+from sandgate.secrets import mask
 from sandgate.shell.scan import Call, scan
 from sandgate.shell.wrappers import subcommand_starts
 
@@ -12,8 +14,15 @@ _STRICTEST_FIRST = ("deny", "ask", "sandbox", "host")
 
 
 def user_rule(rules: Sequence[Rule], call: Call) -> Rule | None:
-    matching = [rule for rule in rules if rule.covers(call)]
-    return min(matching, key=lambda rule: _STRICTEST_FIRST.index(rule.verdict), default=None)
+    program = call.program
+    matching = [rule for rule in rules if rule.program == program and rule.covers(call)]
+    return min(matching, key=lambda rule: _STRICTEST_FIRST.index(rule.verdict)) if matching else None
+
+
+def shorten(text: str) -> str:
+    """`text` for a one-line message."""
+    line = " ".join(mask(text[:400]).split())
+    return line if len(line) <= 120 and len(text) <= 400 else line[:119] + "…"
 
 
 def describe(rule: Rule) -> str:
@@ -24,13 +33,13 @@ def restricting_pattern(patterns: Sequence[str], command: str, calls: Iterable[C
     """The first of the agent's deny or ask patterns to match the whole command, or any spelling of a part."""
     if not patterns:
         return None
-    texts = {command.strip(), *(text for call in calls for text in _spellings(call))}
+    texts = sorted({command.strip(), *(text for call in calls for text in _spellings(call))})
     return next((pattern for pattern in patterns if _matches_any(pattern, texts)), None)
 
 
 def allowing_pattern(patterns: Sequence[str], spellings: Iterable[str]) -> str | None:
     """The first allow pattern that matches and names a program: a bare `Bash` is not an explicit choice."""
-    texts = set(spellings)
+    texts = sorted(spellings)
     explicit = (pattern for pattern in patterns if pattern.strip()[:1] not in "*:")
     return next((pattern for pattern in explicit if _matches_any(pattern, texts)), None)
 
@@ -43,13 +52,14 @@ def _spellings(call: Call) -> Iterator[str]:
         yield " ".join([call.program, *call.words[start:]])
 
 
-def _matches_any(pattern: str, texts: set[str]) -> bool:
+def _matches_any(pattern: str, texts: Sequence[str]) -> bool:
+    """`texts` is sorted, so that many patterns and many commands do not multiply."""
     for first, *rest in _globs(pattern):
-        if not rest:
-            if first in texts:
+        for at in range(bisect.bisect_left(texts, first), len(texts)):
+            if not texts[at].startswith(first):
+                break
+            if _fits(texts[at], len(first), rest) if rest else texts[at] == first:
                 return True
-        elif any(_fits(text, len(first), rest) for text in texts if text.startswith(first)):
-            return True
     return False
 
 

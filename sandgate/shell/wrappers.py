@@ -19,14 +19,16 @@ class Wrapper:
     """Its options whose value is shell text."""
     joins: bool = False
     """It joins its operands and gives them to a shell."""
+    flags: str = ""
+    """Options that are known to take no value."""
 
 
-_NPX = Wrapper("-p --package -w --workspace --registry", scripted="-c --call")
+_NPX = Wrapper("-p --package -w --workspace --registry", scripted="-c --call", flags="-y --yes --no-install")
 _UV = Wrapper("--with --from -p --python --project --directory --package --extra --group --env-file --spec")
 _XARGS = "-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars"
 WRAPPERS: dict[str, Wrapper] = {
     **dict.fromkeys(
-        ("command", "builtin", "nohup", "setsid", "noglob", "nocorrect", "busybox", "toybox", "chronic"),
+        ("builtin", "nohup", "setsid", "noglob", "nocorrect", "busybox", "toybox", "chronic"),
         Wrapper(),
     ),
     **dict.fromkeys(("unbuffer", "caffeinate", "coproc", "pkexec", "fakeroot", "valgrind"), Wrapper()),
@@ -38,9 +40,10 @@ WRAPPERS: dict[str, Wrapper] = {
     **dict.fromkeys(("python -m", "python3 -m", "asdf exec"), Wrapper()),
     **dict.fromkeys(("direnv exec", "aws-vault exec", "taskset", "chrt", "chroot"), Wrapper(skips=1)),
     **dict.fromkeys(("mise exec", "mise x", "dotenv"), Wrapper("-e -C")),
-    "env": Wrapper("-u -C -a --unset --chdir --argv0", scripted="-S --split-string"),
+    "env": Wrapper("-u -C -a --unset --chdir --argv0", scripted="-S --split-string", flags="-i"),
+    "command": Wrapper(flags="-p -v -V"),
     "exec": Wrapper("-a"),
-    "time": Wrapper("-f -o --format --output"),
+    "time": Wrapper("-f -o --format --output", flags="-p -v"),
     "timeout": Wrapper("-k -s --kill-after --signal", skips=1),
     "nice": Wrapper("-n --adjustment"),
     "ionice": Wrapper("-c -n --class --classdata"),
@@ -49,7 +52,7 @@ WRAPPERS: dict[str, Wrapper] = {
     "doas": Wrapper("-u -C"),
     "su": Wrapper("-s -g --shell --group", skips=1, scripted="-c --command"),
     "sshpass": Wrapper("-p -f -d -P"),
-    "xargs": Wrapper(_XARGS),
+    "xargs": Wrapper(_XARGS, flags="-0 -r -t --null --no-run-if-empty"),
     "parallel": Wrapper("-j -n -N -I -a --jobs", joins=True),
     "flock": Wrapper("-w -E --timeout", skips=1, scripted="-c --command"),
     "script": Wrapper(skips=1, scripted="-c --command"),
@@ -100,11 +103,17 @@ def wrapped(call: Call) -> Iterator[Call | str]:
         yield "".join(words[at + 1] for at in range(len(words) - 1) if words[at] in ("-c", "--cmd"))
         if "--" in words:
             yield Call(words[words.index("--") + 1 :])
-    elif program in _FIRST_WORDS:
-        for length in (3, 2, 1):
-            if len(words) >= length and (wrapper := WRAPPERS.get(" ".join([program, *words[1:length]]))):
-                yield from _operands(call, wrapper, length)
-                break
+    elif found := wrapper_of(call):
+        yield from _operands(call, *found)
+
+
+def wrapper_of(call: Call) -> tuple[Wrapper, int] | None:
+    """The wrapper that `call` starts with, and how many words name it."""
+    for length in (3, 2, 1) if call.program in _FIRST_WORDS else ():
+        name = " ".join([call.program, *call.words[1:length]])
+        if len(call.words) >= length and name in WRAPPERS:
+            return WRAPPERS[name], length
+    return None
 
 
 def _operands(call: Call, wrapper: Wrapper, at: int) -> Iterator[Call | str]:

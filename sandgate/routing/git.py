@@ -1,0 +1,124 @@
+"""What routing knows of git beyond its table: which repository a command uses, and what that could run."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from sandgate import safefs
+from sandgate.folders import within
+from sandgate.routing import programs
+from sandgate.routing.files import Files, is_secret
+from sandgate.routing.model import Unproven
+from sandgate.routing.options import Arguments
+from sandgate.routing.values import TOKEN, Match
+from sandgate.workspace import locate
+
+_HARMLESS_OPTIONS = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs", "--no-replace-objects")
+_HARMLESS_KEY = re.compile(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=(?:cat)?")
+_REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_EXTERNAL_DIFF")
+_SETTINGS_VARIABLES = "GIT_CONFIG GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_EXEC_PATH XDG_CONFIG_HOME"
+_RUNS_PROGRAM = re.compile(r"--(?:rece|upl|exe|conf|templ)|ext::|file://")
+_BRANCH = re.compile(rb"ref: refs/heads/(\w[\w./+@-]*)\n?")
+
+
+def subcommand(words: Sequence[str], cwd: str) -> tuple[str, Sequence[str]]:
+    """The folder in which git will work, and its words from the subcommand on."""
+    at = 1
+    while at < len(words) and words[at].startswith("-"):
+        option, value = words[at], words[at + 1] if at + 1 < len(words) else ""
+        if option == "-C" and not isinstance(value, Match) and len(cwd) < 4096:
+            cwd = os.path.join(cwd, value)
+        elif option not in _HARMLESS_OPTIONS and not (option == "-c" and _HARMLESS_KEY.fullmatch(value)):
+            raise Unproven(f"git's option {option} can change what it runs")
+        at += 1 if option in _HARMLESS_OPTIONS else 2
+    return cwd, words[at:]
+
+
+def top_level(folder: str) -> str | None:
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def require_trust(files: Files, folder: str) -> None:
+    for name in _REDIRECTING_VARIABLES:
+        if name in files.context.env:
+            raise Unproven(f"${name} changes what git uses")
+    programs.require_own_settings(files, _SETTINGS_VARIABLES, folder)
+    if reason := files.git_distrust(Path(folder)):
+        raise Unproven(reason)
+
+
+def require_unchanged_hooks(files: Files, folder: str, named: str = "") -> None:
+    if hooks := [hook for hook in files.changed_git_hooks(Path(folder)) if hook.endswith(named)]:
+        raise Unproven(f"it would run git hooks that a sandbox changed: {', '.join(hooks)}")
+
+
+def prove_revisions(files: Files, folder: str, operands: Sequence[str]) -> None:
+    """Operands are revisions or paths in the repository. Given others, `git diff` compares any two files."""
+    top = top_level(folder)
+    if top is None or not within(folder, files.workspace):
+        raise Unproven("it is not in a repository of the workspace")
+    if files.context.config.sandbox.hide:
+        files.look(top, folder, below=True)
+    for operand in operands:
+        path = operand.replace(TOKEN, "")
+        if any(is_secret(part.replace("*", "")) for part in path.split(":")):
+            raise Unproven(f"{path} may hold secrets")
+        inside = within(os.path.normpath(os.path.join(folder, path)), top)
+        if not inside or not within(files.look(path, folder), top):
+            raise Unproven(f"{path} is outside the repository")
+
+
+def prove_remote(files: Files, folder: str, arguments: Arguments) -> None:
+    """The remote must be a configured one: git takes any other name for a path, or looks it up in a file."""
+    repository = locate.at(Path(top_level(folder) or folder))
+    places = [Path(folder), repository.root]
+    if repository.common_dir:
+        places += [repository.common_dir / "remotes", repository.common_dir / "branches"]
+    for name in (*arguments.operands[:1], "origin"):
+        endings = ("", ".git", ".bundle")
+        if TOKEN in name or any(os.path.lexists(place / (name + end)) for place in places for end in endings):
+            raise Unproven(f"git may take the remote {name} for a local path")
+    require_unchanged_hooks(files, folder)
+
+
+def current_branch(folder: str) -> str | None:
+    git_dir = locate.at(Path(top_level(folder) or folder)).git_dir
+    match = _BRANCH.fullmatch(_read(git_dir / "HEAD")) if git_dir else None
+    return match[1].decode() if match else None
+
+
+def require_no_surprises(files: Files, words: Sequence[str], cwd: str) -> None:
+    """For git with the user's login: prove that it runs no program that a sandbox chose."""
+    folder, rest = subcommand(words, cwd)
+    folder = files.resolve(folder, cwd)[0]
+    require_unchanged_hooks(files, folder)
+    if rest[:1] != ["clone"]:
+        require_trust(files, folder)
+    if any(_RUNS_PROGRAM.match(word) or not word[:1].replace(TOKEN, "0").isprintable() for word in rest):
+        raise Unproven("its arguments can name a program for git to run")
+    if rest[:1] == ["clone"] and any(word.startswith(("-c", "-u")) for word in rest):
+        raise Unproven("its arguments can name a program for git to run")
+    remote = next((word for word in rest[1:] if not word.startswith("-")), "")
+    is_path = remote.startswith((".", "/")) or os.path.lexists(os.path.join(folder, remote or "origin"))
+    if rest[:1] in (["push"], ["pull"], ["fetch"]) and is_path:
+        raise Unproven(f"{remote} may be a local repository, with hooks of its own")
+    if files.exposed and (folder != files.workspace or _hooks_are_writable(folder)):
+        raise Unproven("the sandboxed part could change the git hooks that it runs")
+
+
+def _hooks_are_writable(folder: str) -> bool:
+    """`.git/hooks` is read-only in a sandbox, but a folder that `core.hooksPath` names may not be."""
+    common = locate.at(Path(folder)).common_dir
+    return common is None or b"hookspath" in _read(common / "config").lower()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return safefs.read(path)
+    except OSError:
+        return b""

@@ -1,0 +1,70 @@
+"""Recognises the commands that cannot do their work in a sandbox."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from sandgate.folders import within
+from sandgate.routing import tables
+from sandgate.routing.model import Context
+from sandgate.routing.tables import Login
+from sandgate.shell.scan import Call
+from sandgate.shell.wrappers import subcommand_starts
+
+_SANDGATE_NEEDS: dict[str | None, str | None] = {"call": None, "host": "runs all of its command unsandboxed"}
+_HELP = ("--help", "--version")
+
+
+def need(call: Call, context: Context, folders: Sequence[str]) -> str | None:
+    """Why `call` must run on the host, completing "it ...". It may start in any of `folders`."""
+    if call.program == "sandgate":
+        return _SANDGATE_NEEDS.get(sandgate_verb(call), "uses Sandgate's own controls")
+    for login in tables.logins().get(call.program, ()):
+        if _applies(login, call):
+            return login.why
+    if call.program == "git" and "worktree" in call.words and _adds_worktree_outside(call, context, folders):
+        return "makes a worktree outside the workspace, where a sandbox cannot write"
+    return None
+
+
+def sandgate_verb(call: Call) -> str | None:
+    if call.program != "sandgate":
+        return None
+    return next((word for word in call.words[1:] if not word.startswith("-")), "")
+
+
+def _applies(login: Login, call: Call) -> bool:
+    words = call.words
+    if words[-1] in _HELP and len(words) <= (2 if login.runs_operands else 4):
+        return False
+    starts = list(subcommand_starts(words) if login.valued is None else _start(words, login.valued.split()))
+    if starts and words[starts[-1]] in login.unless:
+        return False
+    if login.only and not any(
+        words[at] in login.only or " ".join(words[at : at + 2]) in login.only for at in starts
+    ):
+        return False
+    text = " ".join([*call.assignments, call.program, *words[1:]]) if login.when else ""
+    return bool(re.search(login.when, text))
+
+
+def _start(words: Sequence[str], valued: Sequence[str]) -> Iterator[int]:
+    at = 1
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in valued else 1
+    if at < len(words):
+        yield at
+
+
+def _adds_worktree_outside(call: Call, context: Context, folders: Sequence[str]) -> bool:
+    words = call.words
+    at = next(_start(words, ("-C", "-c")), 0)
+    if words[at : at + 2] != ["worktree", "add"]:
+        return False
+    rest = words[at + 1 :]
+    steps = [words[n + 1] for n in range(1, min(at, 16)) if words[n] == "-C"]
+    steps += [rest[n] for n in _start(rest, ("-b", "-B", "--reason"))]
+    steps = [re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: str(context.home), step) for step in steps]
+    if any((step.startswith("$") and not step.startswith("$PWD")) or len(step) > 4096 for step in steps):
+        return True
+    return not all(within(os.path.realpath(os.path.join(f, *steps)), context.workspace) for f in folders[:8])

@@ -1,0 +1,179 @@
+"""Proves that a parsed command only reads, following every folder and variable that it could be using."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sandgate.routing import tools
+from sandgate.routing.files import Files
+from sandgate.routing.model import Unproven
+from sandgate.routing.values import (
+    ANY_TEXT,
+    HARMLESS_SETTING,
+    PIPE,
+    Expander,
+    Expected,
+    Match,
+    State,
+    is_own_variable,
+)
+from sandgate.shell.nodes import Member, Piece, Redirect, Script, pipelines
+
+States = frozenset[State]
+_NUMBER_RANGE = re.compile(r"\d*-\d*")  # zsh reads `<1-5>` as a pattern.
+
+
+class Outcome(NamedTuple):
+    """The states in which the shell may be after a command has succeeded, and after it has failed."""
+
+    passed: States
+    failed: States
+
+    @property
+    def either(self) -> States:
+        return self.passed | self.failed
+
+
+def follow(script: Script, states: States, run: Callable[[Script, States], Outcome]) -> Outcome:
+    """Give `run` each pipeline of `script`, with the states in which it may start."""
+    outcome, operator, nothing = Outcome(states, states), "", States()
+    for pipeline in pipelines(script):
+        if operator == "&&":
+            starts, skipped = outcome.passed, Outcome(nothing, outcome.failed)
+        elif operator == "||":
+            starts, skipped = outcome.failed, Outcome(outcome.passed, nothing)
+        else:
+            starts, skipped = outcome.either, Outcome(nothing, nothing)
+        # Even a command that should be unreachable is judged.
+        passed, failed = run(pipeline, starts or outcome.either)
+        if len(pipeline) > 1 or pipeline[0].negated:
+            passed = failed = passed | failed | starts
+        outcome = Outcome(passed | skipped.passed, failed | skipped.failed) if starts else skipped
+        operator = pipeline[-1].operator
+    return outcome
+
+
+class Prover:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.expander = Expander(files, self._substitute)
+        self._output = ANY_TEXT
+        """What is known of the output of the last simple command."""
+
+    def member(self, member: Member, states: States, *, piped: bool = False) -> Outcome:
+        """Raises Unproven."""
+        if member.operator == "&":
+            raise Unproven("it runs in the background")
+        passed, failed = States(), States()
+        for state in states:
+            self.files.spend(4)
+            for redirect in member.redirects:
+                self.redirect(redirect, state)
+            if member.kind == "simple":
+                outcome = self._simple(member, state, piped and not member.redirects)
+            else:
+                outcome = self._compound(member, state)
+            passed, failed = passed | outcome.passed, failed | outcome.failed
+        # A redirection that fails stops the command from running at all.
+        return Outcome(passed, failed | states if member.redirects else failed)
+
+    def _script(self, script: Script, states: States) -> Outcome:
+        return follow(script, states, self._pipeline)
+
+    def _pipeline(self, pipeline: Script, states: States) -> Outcome:
+        # Only the last member can change the shell's state: zsh runs it in the shell itself.
+        return [self.member(member, states, piped=at > 0) for at, member in enumerate(pipeline)][-1]
+
+    def _compound(self, member: Member, state: State) -> Outcome:
+        states = start = States({state})
+        if member.kind == "for":
+            name = self._variable(member.words[0].source)
+            values = [value for word in member.words[1:] for value in self.expander.fields(word, state)]
+            if any(isinstance(value, Expected) for value in values):
+                raise Unproven("its loop runs over a command's output")
+            for value in values or [""]:
+                entered = States(each.assign(name, str(value)) for each in start)
+                if self._script(member.bodies[0], entered).either != entered:
+                    raise Unproven("its loop changes the folder or a variable")
+            states = States(state.assign(name, str(value)) for value in values[-1:])
+            if not values or any(isinstance(value, Match) for value in values):
+                states = States({state.assign(name, ANY_TEXT)})
+        elif member.kind in ("group", "subshell", "if"):
+            for body in member.bodies:
+                states |= self._script(body, states).either
+        else:
+            raise Unproven("it uses shell syntax that is not examined")
+        self._output = ANY_TEXT
+        return Outcome(start, start) if member.kind == "subshell" else Outcome(states, states)
+
+    def _simple(self, member: Member, state: State, has_input: bool) -> Outcome:
+        if not member.words:
+            return self._assign(member, state)
+        if member.words[0].literal is None:
+            raise Unproven("its program is not named plainly")
+        for name, word in member.assignments:
+            if not HARMLESS_SETTING.fullmatch(f"{name}={word.literal}") or word.literal is None:
+                raise Unproven(f"${name} may change what it does")
+        words = [value for word in member.words for value in self.expander.fields(word, state)]
+        if words[0] == "cd":
+            self._output = ANY_TEXT
+            stays = {state} if isinstance(words[-1], Expected) else set()
+            return Outcome(States({self._enter(words[1:], state), *stays}), States(stays))
+        if words[0] == "[[" and any(word.has_glob for word in member.words[1:-1]):
+            raise Unproven("it is not a plain comparison or file test")
+        self._output = tools.prove(self.files, words, state.cwd, has_input=has_input)
+        return Outcome(States({state}), States({state}))
+
+    def _assign(self, member: Member, state: State) -> Outcome:
+        if member.redirects:
+            raise Unproven("zsh runs a pager for a redirection with no command")
+        for name, word in member.assignments:
+            state = state.assign(self._variable(name), self.expander.whole(word, state))
+        self._output = ANY_TEXT
+        return Outcome(States({state}), States({state}))
+
+    def _variable(self, name: str) -> str:
+        if not is_own_variable(name, self.files.context.env):
+            raise Unproven(f"${name} may change what later commands do")
+        return name
+
+    def _enter(self, arguments: list[str], state: State) -> State:
+        target = arguments[0] if len(arguments) == 1 else "-"
+        searched = self.files.context.env.get("CDPATH") and not target.startswith(("/", "./", "../"))
+        if target[:1] in "-+" or searched or isinstance(target, Match):
+            raise Unproven("the folder that it enters is not known beforehand")
+        real = self.files.look(target, state.cwd)
+        logical = os.path.normpath(os.path.join(state.cwd, target))
+        enterable = os.path.isdir(os.path.join(state.cwd, target)) and os.access(real, os.X_OK)
+        if not enterable or self.files.resolve(logical, "/")[0] != real:
+            raise Unproven(f"{target} is not plainly a folder that it can enter")
+        return state._replace(cwd=logical)
+
+    def redirect(self, redirect: Redirect, state: State) -> None:
+        operator, word = redirect.operator, redirect.word
+        if operator.startswith("<<"):
+            self.expander.whole(word, state)
+        elif operator == "<" and not _NUMBER_RANGE.fullmatch(word.source):
+            for path in self.expander.fields(word, state):
+                if path != PIPE:
+                    self.files.read("./-" if path == "-" else path, state.cwd)
+        elif operator in (">&", "<&") and word.source in ("0", "1", "2", "-"):
+            pass
+        elif word.literal != "/dev/null":
+            raise Unproven(f"it redirects to {word.source}")
+
+    def _substitute(self, piece: Piece, state: State) -> str:
+        script = piece.script or []
+        self._output = ANY_TEXT
+        self._script(script, States({state}))
+        if piece.kind == "process":
+            if piece.text.startswith(">"):
+                raise Unproven("it writes to another command")
+            return PIPE
+        last = script[-1] if script else None
+        only_output = last is not None and all(
+            (r.descriptor, r.operator, r.word.source) == ("2", ">", "/dev/null") or r.operator == "<"
+            for r in last.redirects
+        )
+        return self._output if only_output and len(list(pipelines(script))) == 1 else ANY_TEXT

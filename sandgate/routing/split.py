@@ -1,0 +1,158 @@
+"""Wraps the members of a list or pipeline that do not need the host, where that keeps its meaning."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from sandgate.routing import rewrite
+from sandgate.routing.cd import entered_folder
+from sandgate.routing.findings import Finding
+from sandgate.routing.model import Context, Unproven
+from sandgate.shell.nodes import Member, Script, pipelines
+
+_CHANGES_SHELL = frozenset(
+    {
+        "cd",
+        "pushd",
+        "popd",
+        "export",
+        "unset",
+        "declare",
+        "typeset",
+        "local",
+        "readonly",
+        "let",
+        "read",
+        "set",
+    }
+    | {
+        "mapfile",
+        "readarray",
+        "getopts",
+        "shift",
+        "shopt",
+        "setopt",
+        "unsetopt",
+        "source",
+        ".",
+        "eval",
+        "exec",
+    }
+    | {
+        "exit",
+        "return",
+        "trap",
+        "alias",
+        "unalias",
+        "umask",
+        "ulimit",
+        "hash",
+        "wait",
+        "jobs",
+        "disown",
+        "fg",
+    }
+    | {"builtin", "coproc", "nvm", "deactivate"}
+)
+_SHELLS_STATE = frozenset({"?", "!", "$", "_", "PIPESTATUS", "pipestatus", "OLDPWD"})
+_VARIABLE = re.compile(r"\$\{?#?(\w+|[?!$])")
+_ASSIGNS = re.compile(r"\$\{\w+:?=|\$\(\([^=]{0,200}[^=!<>]=(?!=)|\+\+")
+_PIPES = ("|", "|&")
+
+
+def to_wrap(findings: Sequence[Finding]) -> list[Finding]:
+    """The members that go to the sandbox. Raises Unproven if they cannot do without the others' shell."""
+    wrapped: list[Finding] = []
+    on_host, in_sandbox = set(_SHELLS_STATE), set[str]()
+    shell_changed, before = False, ""
+    for finding in findings:
+        member, mentions = finding.member, _mentions(finding)
+        in_subshell = member.operator in _PIPES or (before in _PIPES and member.kind != "simple")
+        changes, before = not in_subshell and _changes_shell(member), member.operator
+        if finding.need or entered_folder(member) or _is_plain_exit(member):
+            shell_changed |= bool(finding.need and changes and (member.words or member.kind != "simple"))
+            stays, possible = True, True
+        else:
+            stays = changes or shell_changed or bool(mentions & on_host)
+            possible = not (stays and finding.doubt)
+        if not possible or mentions & in_sandbox - _assigned(member):
+            raise Unproven("its parts share a folder, variables or other shell state")
+        (on_host if stays else in_sandbox).update(_assigned(member))
+        wrapped += [] if stays else [finding]
+    return wrapped
+
+
+def _mentions(finding: Finding) -> set[str]:
+    names = set()
+    for member in finding.member.walk():
+        if member.kind == "other":
+            names.update(_VARIABLE.findall(finding.text))
+        for piece in (piece for word in member.all_words() for piece in word.pieces):
+            if piece.kind == "variable":
+                names.add(piece.text)
+            elif piece.kind in ("inert", "opaque"):
+                names.update(_VARIABLE.findall(piece.text))
+    return names
+
+
+def _assigned(member: Member) -> set[str]:
+    names = {member.words[0].source} if member.kind == "for" else set()
+    if not member.words:
+        names.update(name for name, _ in member.assignments)
+    return names.union(*(_assigned(inner) for body in member.bodies for inner in body))
+
+
+def _is_plain_exit(member: Member) -> bool:
+    words = " ".join(word.source for word in member.all_words())
+    return member.kind == "simple" and not member.redirects and bool(re.fullmatch(r"exit(?: \d+)?", words))
+
+
+def _changes_shell(member: Member) -> bool:
+    if member.kind == "subshell":
+        return False
+    if member.kind != "simple":
+        return member.kind == "other" or any(_changes_shell(m) for body in member.bodies for m in body)
+    words = [word.text for word in member.words if word.text not in ("command", "time")]
+    assigns = any(
+        p.kind == "opaque" and _ASSIGNS.search(p.text) for w in member.all_words() for p in w.pieces
+    )
+    return not words or assigns or words[0] in _CHANGES_SHELL or words[:2] == ["printf", "-v"]
+
+
+def rewritten(
+    command: str, findings: Sequence[Finding], wrapped: Sequence[Finding], context: Context
+) -> str | None:
+    """None if nothing goes to the sandbox."""
+    script, edits = [finding.member for finding in findings], []
+    for finding in findings:
+        if target := finding.saves_to:
+            start, end = finding.member.start, finding.member.end
+            read = command[start : target.start] + command[target.end : end]
+            write = rewrite.wrap("cat " + command[target.start : target.end], context)
+            edits.append((start, end, f"(set -o pipefail; {read} | {write})"))
+    for run in _runs(script, {finding.member.start for finding in wrapped}):
+        joined = Member("group", run[0].start, run[-1].end, documents=[d for m in run for d in m.documents])
+        edits.append((joined.start, joined.end, rewrite.wrap(joined.source(command), context)))
+        edits += [(start, end, "") for start, end in joined.documents if start >= joined.end]
+    return rewrite.edit(command, edits) if edits else None
+
+
+def _runs(script: Script, starts: set[int]) -> Iterator[Script]:
+    """Neighbours share one call where grouping them changes nothing: `a | b`, and `a && b` not after `||`."""
+    run: Script = []
+    before, chains = "", False
+    has_documents = any(member.documents for member in script)
+    for pipeline in pipelines(script):
+        whole = all(member.start in starts for member in pipeline) and not pipeline[0].negated
+        for member in pipeline:
+            # A neighbour's here-document may lie between two members, so each then stands alone.
+            joins = not has_documents and (before in _PIPES or (before == "&&" and whole and chains))
+            if run and not (joins and member.start in starts):
+                yield run
+                run = []
+            if member is pipeline[0] and not run:
+                chains = whole and before != "||"
+            if member.start in starts:
+                run.append(member)
+            before = member.operator
+    if run:
+        yield run

@@ -1,0 +1,249 @@
+"""Proves that one program, with its arguments worked out, only reads."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from sandgate.routing import git, languages, options, programs, tables
+from sandgate.routing.files import Files
+from sandgate.routing.model import Unproven
+from sandgate.routing.options import Arguments
+from sandgate.routing.tables import Reader
+from sandgate.routing.values import ANY_TEXT, PIPE, TOKEN, Expected, Match
+
+_SYSTEM_PROGRAM = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew)?/bin/([\w.-]+)")
+_DURATION = re.compile(r"\d+(?:\.\d+)?[smh]?")
+_PLAIN_REVISION = re.compile(r"(?!.*\.\.)\w[\w/.~^@{}-]*|--(?:short(?:=\d+)?|verify|quiet)|-q")
+_REPOSITORY = re.compile(rf"[\w.{TOKEN}-]+/[\w.{TOKEN}-]+|{TOKEN}")
+_GH_TOKENS = (".number", ".nameWithOwner", ".owner.login", ".headRefOid", ".[0].number", ".[0].databaseId")
+_READS_FILE = re.compile(r"fileb?://|(?:template|jsonpath|columns)-?file")
+_START_HELPERS = ("git", "gh", "glab", "kubectl", "helm", "docker", "podman", "aws", "egrep", "fgrep")
+_MUTATION = re.compile(r"mutation|subscription|^query=(?!\s*(?:query\b|\{))")
+
+
+def peel(words: Sequence[str]) -> tuple[list[str], Sequence[str]]:
+    """Take off the wrappers that change nothing about a command, and return them and the rest."""
+    wrappers: list[str] = []
+    while len(words) > 1 and len(wrappers) < 4 and not isinstance(words[1], Match):
+        if words[0] == "timeout" and len(words) > 2 and _DURATION.fullmatch(words[1]):
+            length = 2
+        elif words[0] in ("time", "command", "nice", "env") and words[1][:1] != "-" and "=" not in words[1]:
+            length = 1
+        else:
+            break
+        wrappers.append(words[0])
+        words = words[length:]
+    return wrappers, words
+
+
+def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> str:
+    """Return what is known of the command's output. Raises Unproven."""
+    wrappers, words = peel(words)
+    system = _SYSTEM_PROGRAM.fullmatch(words[0])
+    name = system[1] if system else words[0]
+    if isinstance(words[0], Match) or (name not in _BUILTINS and name not in tables.reader_programs()):
+        raise Unproven(f"`{name}` is not a known read-only tool")
+    for program in [*wrappers, words[0]] if wrappers or system or name not in _BUILTINS else []:
+        programs.require_own(files, program, cwd)
+        if program != "sandgate" and files.view.installed_inside(program):
+            raise Unproven(f"the sandbox has its own `{program}`")
+    if name in _BUILTINS:
+        return _builtin(files, name, list(words[1:]), cwd)
+    if any(ANY_TEXT in word or (TOKEN in word and name not in ("git", "gh")) for word in words):
+        raise Unproven(f"the arguments of `{name}` are not known beforehand")
+    if name in _START_HELPERS:
+        programs.require_own_helpers(files, cwd)
+    if name == "git":
+        return _git(files, words, cwd)
+    tool, name, rest = _find_tool(name, _verb_first(words[1:]) if name == "kubectl" else words[1:])
+    programs.require_own_settings(files, tool.steered_by, cwd)
+    if tool.language == "find":
+        _find(files, tool, rest, cwd)
+        return ANY_TEXT
+    arguments = _arguments(tool, name, rest)
+    files.beyond |= tool.login
+    if name == "sandgate" and arguments.operands and list(rest[1:]) != ["--help"]:
+        raise Unproven("it may change Sandgate's settings or state")
+    if tool.login and any(_READS_FILE.search(word) for word in rest):
+        raise Unproven("an argument may make it read a local file")
+    if name.startswith("gh "):
+        return _gh(files, name, arguments, cwd)
+    _paths(files, tool, arguments, cwd, has_input)
+    return TOKEN if name == "wc" and not arguments.operands and len(arguments.options) == 1 else ANY_TEXT
+
+
+_BUILTINS = frozenset({"echo", "printf", "true", "false", ":", "pwd", "test", "[", "[[", "command", "type"})
+_BUILTINS |= {"which"}
+
+
+def _builtin(files: Files, name: str, words: list[str], cwd: str) -> str:
+    if name in ("test", "[", "[["):
+        closed = name == "test" or words[-1:] == ["]" * len(name)]
+        paths = languages.tested_paths(words if name == "test" else words[:-1])
+        # `[[` evaluates the operands of `-eq` as arithmetic, in which a hash could name a variable.
+        uncertain = any(isinstance(word, Match) or (name == "[[" and TOKEN in word) for word in words)
+        if paths is None or not closed or uncertain:
+            raise Unproven("it is not a plain comparison or file test")
+        for path in paths:
+            files.look(path, cwd)
+    elif name in ("command", "type", "which"):
+        _lookup(files, name, words, cwd)
+    elif name == "printf":
+        if not languages.printf_only_prints(words) or isinstance(words[0], Match):
+            raise Unproven("this form of printf can assign or evaluate")
+    elif name == "pwd" and not words:
+        return cwd
+    return ANY_TEXT
+
+
+def _lookup(files: Files, name: str, words: list[str], cwd: str) -> None:
+    good = {"command": ("-v", "-V"), "type": ("-a", "-t", "-p", "-P"), "which": ("-a",)}[name]
+    has_option = bool(words) and words[0] in good
+    if name == "which":
+        programs.require_own(files, name, cwd)
+    elif name == "command" and not has_option:
+        raise Unproven("this form of `command` runs a program")
+    for program in words[has_option:]:
+        if not re.fullmatch(r"\w[\w.+-]*", program) or files.view.installed_inside(program):
+            raise Unproven(f"the sandbox may find another `{program}`")
+
+
+def _verb_first(words: Sequence[str]) -> Sequence[str]:
+    """Move kubectl's leading choice of namespace and context behind its verb."""
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] in ("-n", "--namespace", "--context"):
+        at += 1 if "=" in words[at] else 2
+    return [*words[at:], *words[:at]] if at < len(words) and "--" not in words else words
+
+
+def _find_tool(program: str, words: Sequence[str]) -> tuple[Reader, str, Sequence[str]]:
+    for length in range(min(3, len(words)), -1, -1):
+        name = " ".join([program, *words[:length]])
+        tool = tables.readers().get(name)
+        if tool and name.count(" ") == length and not any(isinstance(w, Match) for w in words[:length]):
+            return tool, name, words[length:]
+    raise Unproven(f"`{' '.join([program, *words[:1]])}` is not known to only read")
+
+
+def _arguments(tool: Reader, name: str, words: Sequence[str]) -> Arguments:
+    """The checked arguments, with the script or pattern taken out of the operands."""
+    arguments = options.parse(tool, name, words)
+    operands = arguments.operands
+    if tool.script_unless is not None:
+        scripts = arguments.values(tool.script_unless)
+        if operands and not arguments.has(tool.script_unless):
+            scripts = [operands.pop(0)]
+            del arguments.after_operand[:1]
+        only_prints = languages.SCRIPTS.get(tool.language, lambda script: True)
+        if any(isinstance(script, Match) or not only_prints(script) for script in scripts):
+            raise Unproven(f"this `{name}` script may do more than print")
+    if tool.needs and not arguments.has(tool.needs):
+        raise Unproven(f"`{name}` only reads with one of {tool.needs}")
+    too_many = tool.at_most is not None and len(operands) > tool.at_most
+    if too_many or (operands and tool.operands_need and not arguments.has(tool.operands_need)):
+        raise Unproven(f"with these operands `{name}` may write")
+    shaped = (len(word) < 2048 and re.fullmatch(tool.shape, word.replace(TOKEN, "0")) for word in operands)
+    if tool.shape and not all(shaped):
+        raise Unproven(f"with these operands `{name}` may do more than read")
+    return arguments
+
+
+def _paths(files: Files, tool: Reader, arguments: Arguments, cwd: str, has_input: bool) -> None:
+    for path in arguments.files:
+        if path != PIPE:
+            files.read(path, cwd)
+    if tool.operands == "text":
+        return
+    below = tool.recursive if isinstance(tool.recursive, bool) else arguments.has(tool.recursive)
+    names_only = tool.operands == "names" or arguments.has(tool.names_only)
+    paths = [path for path in arguments.operands if path != PIPE]
+    if not arguments.operands and (tool.here_by_default or below):
+        # With a pipe for its input, ripgrep searches that instead of the folder.
+        searches_input = has_input and tool.names == ("rg",) and not names_only and not arguments.files
+        paths = [] if searches_input else ["."]
+    if sys.platform != "linux" or "POSIXLY_CORRECT" in files.context.env:
+        paths += [path for path in arguments.after_operand if path != PIPE]
+    for path in paths:
+        if names_only:
+            files.look(path, cwd, below=below)
+            continue
+        files.read(path, cwd, below=below)
+        if tool.names == ("diff",) and os.path.isdir(os.path.join(cwd, path)):
+            raise Unproven("diff follows the links in a folder")
+
+
+def _find(files: Files, tool: Reader, words: Sequence[str], cwd: str) -> None:
+    count = next((at for at, word in enumerate(words) if word[:1] in "-(!),"), len(words))
+    for path in words[:count] or ["."]:
+        files.look(path, cwd, below=True)
+    expression = iter(words[count:])
+    for word in expression:
+        mark = "" if word in ("(", ")", "!") else tool.takes.get(word)
+        value = next(expression, "") if mark else ""
+        if mark is None or isinstance(word, Match) or isinstance(value, Match):
+            raise Unproven(f"{word} is not a known read-only option of `find`")
+        if mark == "<":
+            files.look(value, cwd)
+
+
+def _git(files: Files, words: Sequence[str], cwd: str) -> str:
+    folder, rest = git.subcommand(words, cwd)
+    tool, name, rest = _find_tool("git", rest)
+    arguments = _arguments(tool, name, rest)
+    folder = files.look(folder, cwd)
+    revisions = arguments.operands + [lines.partition(":")[2] for lines in arguments.values("-L")]
+    git.prove_revisions(files, folder, revisions if tool.operands != "text" else [])
+    git.require_trust(files, folder)
+    if name in ("git status", "git diff", "git describe"):
+        git.require_unchanged_hooks(files, folder, "post-index-change")  # They refresh the index.
+    if tool.operands == "contents":
+        named = all(os.path.lexists(os.path.join(folder, path)) for path in arguments.operands)
+        for path in arguments.operands if named and arguments.operands else ["."]:
+            files.read(path, folder, below=True)
+    if tool.login:
+        files.beyond = True
+        git.prove_remote(files, folder, arguments)
+    match name, list(rest):
+        case "git rev-parse", ["--show-toplevel"]:
+            return Expected(git.top_level(folder) or ANY_TEXT)
+        case ("git branch", ["--show-current"]) | ("git rev-parse", ["--abbrev-ref", "HEAD"]):
+            return Expected(git.current_branch(folder) or ANY_TEXT)
+        case "git rev-parse", _ if all(map(_PLAIN_REVISION.fullmatch, rest)):
+            return TOKEN
+    return TOKEN if name == "git merge-base" else ANY_TEXT
+
+
+def _gh(files: Files, name: str, arguments: Arguments, cwd: str) -> str:
+    filters = arguments.values("-q --jq")
+    if not all(languages.jq_only_prints(text) and TOKEN not in text for text in filters):
+        raise Unproven("its jq filter can read the environment")
+    repositories = arguments.values("-R --repo")
+    if not all(map(_REPOSITORY.fullmatch, repositories)):
+        raise Unproven("it names another server")
+    fields = arguments.values("-f -F --field --raw-field") if name == "gh api" else []
+    if name == "gh api":
+        _gh_api(arguments, fields)
+    names_repository = repositories or name.startswith(("gh api", "gh search", "gh auth"))
+    if not names_repository or (
+        name == "gh api" and any("{" in word for word in arguments.operands + fields)
+    ):
+        # gh runs git to learn the repository.
+        programs.require_own(files, "git", cwd)
+        git.require_trust(files, files.resolve(".", cwd)[0])
+    is_token = name != "gh api" and len(filters) == 1 and filters[0] in _GH_TOKENS
+    return TOKEN if is_token else ANY_TEXT
+
+
+def _gh_api(arguments: Arguments, fields: Sequence[str]) -> None:
+    methods = {method.upper() for method in arguments.values("-X --method")}
+    is_query = arguments.operands == ["graphql"] and not any(map(_MUTATION.search, fields))
+    # With a field and no method, gh sends a POST.
+    if methods - {"GET"} or (
+        fields and not is_query and (not methods or "graphql" in arguments.operands[0:1])
+    ):
+        raise Unproven("it is not a GET request or a GraphQL query")
+    if any("=@" in field for field in fields):
+        raise Unproven("it sends a file")
+    if not all(re.match(r"(?i)accept:|x-github-api-version:", h) for h in arguments.values("-H --header")):
+        raise Unproven("its headers may change the request")

@@ -1,0 +1,151 @@
+"""Works out what a word expands to, the same in bash and zsh, or declines to."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from sandgate.routing.files import Files
+from sandgate.routing.model import Unproven
+from sandgate.shell.nodes import Piece, Word
+
+# Commands with control characters are never proven, so these are free to stand for what is not known.
+ANY_TEXT = "\x00"
+TOKEN = "\x01"
+"""A number, a hash or `owner/name`: never an option, a pattern or a way out of a folder. It may be empty."""
+PIPE = "\x02"
+"""The path that a process substitution gives."""
+
+_UNSPLIT = re.compile(r"[^ \t\n*?\[\\(\x00]+")
+_BRACKETS = re.compile(r"\[[!^]?[\w.-]+\]")
+_SHOWN_VARIABLES = frozenset({"SHELL", "LANG", "TERM", "USER", "LOGNAME"})
+_OWN_NAME = re.compile(
+    r"[a-z][a-z\d_]*|[A-Z]\d?|(?:[A-Z]+_)?(?:FILES?|SHA|BRANCH|COMMIT|NUM|NUMBER|COUNT|PATTERN)|"
+    r"PR|DIR|REPO|OWNER|ID|RUN_ID|PR_ID|NAME|BASE|SRC|ROOT|TARGET|OUT|MSG|BODY|TITLE|TAG|REF"
+)
+_SHELLS_NAME = re.compile(
+    r"(?:cd|f|mail|man|module_)?path|argv|(?:pipe)?status|psvar|watch|fignore|signals|hist\w*|prompt|options|"
+    r"commands|(?:dis_)?(?:functions\w*|[gs]?aliases|builtins|reswords|patchars)|parameters|modules|dirstack|"
+    r"(?:named|user|job)dirs|job(?:texts|states)|func\w+|usergroups|mapfile|term(?:cap|info)|widgets|keymaps|"
+    r"auto_resume|\w+_(?:proxy|functions)|(?:zsh|zle|npm)_\w+|(?:GIT|GH|AWS|SSL|LD|BASH|ZSH|PIP|UV|NODE)_\w+"
+)
+HARMLESS_SETTING = re.compile(
+    r"(?:LC_[A-Z]+|LANG|LANGUAGE)=[\w.@-]*|TZ=[\w+-]*(?:/[\w+-]+)*|(?:GIT_|GH_)?PAGER=(?:cat)?|"
+    r"(?:NO_COLOR|FORCE_COLOR|CLICOLOR|CLICOLOR_FORCE|COLUMNS|CI|GIT_OPTIONAL_LOCKS|GIT_TERMINAL_PROMPT)=\w*"
+)
+
+
+class Match(str):
+    """An argument whose position is not certain: one of a pattern's results, or one that may vanish."""
+
+
+class Expected(str):
+    """A command's known output. Should the command fail, the output is empty instead."""
+
+
+class State(NamedTuple):
+    """What the shell carries from one command to the next."""
+
+    cwd: str
+    variables: tuple[tuple[str, str], ...] = ()
+
+    def assign(self, name: str, value: str) -> "State":
+        return self._replace(variables=tuple((dict(self.variables) | {name: value}).items()))
+
+
+def is_own_variable(name: str, env: Mapping[str, str]) -> bool:
+    """Whether setting `name` means nothing to the shell or to the programs that it starts."""
+    return bool(_OWN_NAME.fullmatch(name)) and not _SHELLS_NAME.fullmatch(name) and name not in env
+
+
+def _could_mislead(least: str, text: str, cwd: str) -> bool:
+    becomes_option = least.startswith("-") and not (least.endswith("=") and text.startswith(least))
+    return becomes_option or "../" in least or os.path.lexists(os.path.join(cwd, least.replace(ANY_TEXT, "")))
+
+
+class Expander:
+    def __init__(self, files: Files, substitute: Callable[[Piece, State], str]) -> None:
+        self._files, self._substitute, self._context = files, substitute, files.context
+
+    def fields(self, word: Word, state: State) -> list[str]:
+        """The arguments that `word` becomes."""
+        if word.has_braces:
+            raise Unproven("it uses brace expansion")
+        parts = self._parts(word, state)
+        for piece, (value, _) in zip(word.pieces, parts, strict=True):
+            if piece.kind != "text" and not piece.quoted and not _UNSPLIT.fullmatch(value):
+                raise Unproven("an unquoted expansion could become any arguments")
+        text = "".join(value for value, _ in parts)
+        is_expected = any(isinstance(value, Expected) for value, _ in parts)
+        least = "".join(value for value, _ in parts if not isinstance(value, Expected))
+        if is_expected and least and (word.has_glob or _could_mislead(least, text, state.cwd)):
+            raise Unproven(f"{word.source} would become {least} if its command failed")
+        if word.has_glob:
+            return self._glob(parts, text, state)
+        if not least.strip(TOKEN) and not any(piece.quoted for piece in word.pieces):
+            return [Match(text)]
+        return [Expected(text) if is_expected else text]
+
+    def whole(self, word: Word, state: State) -> str:
+        """The value of `word` where it is neither split nor matched, as in an assignment."""
+        values = [value for value, _ in self._parts(word, state) if value]
+        if len(values) == 1:
+            return values[0]
+        return ANY_TEXT if any(isinstance(value, Expected) for value in values) else "".join(values)
+
+    def _parts(self, word: Word, state: State) -> list[tuple[str, bool]]:
+        """Each piece's value, and whether pattern characters count in it."""
+        parts = [(self._value(p, state), p.kind == "text" and not p.quoted) for p in word.pieces]
+        self._files.spend(1 + sum(len(value) for value, _ in parts) // 1024)
+        bare = word.bare
+        if "=~" in bare or ":~" in bare or (bare.startswith("=") and bare.strip("=")):
+            raise Unproven(f"shells expand {word.source} differently")
+        if bare.startswith("~"):
+            if bare != "~" and not bare.startswith("~/"):
+                raise Unproven(f"{word.source} is another user's folder")
+            parts[0] = (self._home() + parts[0][0][1:], True)
+        return parts
+
+    def _home(self) -> str:
+        home = self._context.env.get("HOME", str(self._context.home))
+        if glob.escape(home) != home:
+            raise Unproven("the home folder's name holds pattern characters")
+        return home
+
+    def _value(self, piece: Piece, state: State) -> str:
+        if piece.kind == "text":
+            return piece.text
+        if piece.script is not None:
+            return self._substitute(piece, state)
+        if piece.kind != "variable":
+            raise Unproven("it uses an expansion that is not a plain variable")
+        known = {"PWD": state.cwd, "HOME": self._home(), "?": TOKEN, **dict(state.variables)}
+        if piece.text in known:
+            return known[piece.text]
+        if piece.text in _SHOWN_VARIABLES and piece.quoted:
+            return ANY_TEXT
+        raise Unproven(f"${piece.text} may differ inside the sandbox")
+
+    def _glob(self, parts: list[tuple[str, bool]], text: str, state: State) -> list[str]:
+        if not text.isprintable() or len(text) > 1024:
+            raise Unproven("its pattern is not known beforehand")
+        pattern, exact = "", True
+        for value, active in parts:
+            if active:
+                # A range depends on the locale, so take it to match any character.
+                value, ranges = _BRACKETS.subn("?", value)
+                exact &= not ranges
+            if active and ("[" in value or "**" in pattern[-1:] + value):
+                raise Unproven(f"shells match {text} differently")
+            pattern += value if active else glob.escape(value)
+        segments = [
+            (plain, False) if segment == glob.escape(plain) else (segment, True)
+            for segment, plain in zip(pattern.split("/"), text.split("/"), strict=True)
+        ]
+        matches = self._files.glob(segments, state.cwd)
+        if not all(match.isprintable() for match in matches):
+            raise Unproven("its pattern matches a name with control characters")
+        if not matches or (len(matches) == 1 and exact and not matches[0].endswith(".")):
+            return matches or [text]
+        return [Match(match) for match in (matches if exact and "/." not in "/" + text else [*matches, text])]
