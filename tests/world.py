@@ -9,6 +9,7 @@ from pathlib import Path
 from sandgate import client
 from sandgate.folders import Folders
 from sandgate.installer import launchers
+from tests import payloads
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = Path(os.environ.get("SANDGATE_TEST_TOOLS", CHECKOUT / ".test-tools"))
@@ -83,6 +84,24 @@ class World:
     def sh(self, command, *arguments, **options):
         """Run a shell command in the kept-alive sandbox."""
         return self.exec("--keep-alive", *arguments, "-c", command, **options)
+
+    def hook(self, command, agent="claude", *, cwd=None, env=None, **fields):
+        """The hook's answer to a shell call, as a `payloads.Reply`. `fields` go to `payloads.shell_call`."""
+        payload = payloads.shell_call(agent, command, cwd or self.project, **fields)
+        return payloads.Reply(command, self.send(payload, agent, cwd=cwd, env=env))
+
+    def send(self, payload, *arguments, **options):
+        """Give the hook any payload."""
+        return self.run(self.folders.hook, *(arguments or ["claude"]), input=json.dumps(payload), **options)
+
+    def through_hook(self, command, agent="claude", *, cwd=None, env=None, input="", **fields):
+        """Run a command as an agent would whose user says yes to every prompt."""
+        reply = self.hook(command, agent, cwd=cwd, env=env, **fields)
+        assert reply.permission != "deny", reply.reason
+        # From a file, since the answer may be longer than one argument can be.
+        script = self.write(self.root / f"call-{os.urandom(4).hex()}.sh", reply.command)
+        shell = (self.env | (env or {}))["SHELL"]
+        return self.run(shell, script, cwd=cwd, env=env, input=input)
 
     def sandgate(self, *arguments, **options):
         return self.run(self.folders.commands / "sandgate", *arguments, **options)

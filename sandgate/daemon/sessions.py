@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from sandgate import safefs
@@ -54,15 +54,7 @@ class Sessions:
             session.end()
             self._drop(session)
 
-    def for_agent(
-        self,
-        agent: str,
-        name: str,
-        project: Path,
-        cwd: Path,
-        env: Mapping[str, str],
-        extra_folders: Sequence[Path] = (),
-    ) -> Session:
+    def for_agent(self, agent: str, name: str, project: Path, cwd: Path, env: Mapping[str, str]) -> Session:
         """The session for an agent's conversation `name`. It starts no sandbox.
 
         The first call fixes the workspace from `project`. Where that cannot be one, `cwd` decides each time.
@@ -79,9 +71,6 @@ class Sessions:
                 session = found or self._create(
                     records.new_id(key), agent, name, workspace, env, None, damaged
                 )
-            if session.record.extra_folders != (extra := list(map(str, extra_folders))):
-                session.record.extra_folders = extra
-                session.save()
             return session
 
     def routed(self, session_id: str, cwd: Path, env: Mapping[str, str]) -> Session:

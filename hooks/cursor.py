@@ -1,0 +1,43 @@
+"""Cursor, as its documentation describes it. It does not enforce an `ask` from this hook."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sandgate.hooks import claude, settings
+from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, take, take_folder
+from sandgate.hooks.settings import Source
+
+REWRITE_APPROVES = True
+_EVENTS: Mapping[str, Kind] = {"sessionStart": "start", "sessionEnd": "end", "preToolUse": "shell"}
+
+
+def read(payload: Json, caller: Caller) -> Event:
+    roots = [caller.cwd / root for root in settings.strings(take(payload, "workspace_roots", list, []))]
+    project = (
+        roots[0] if roots else caller.folder("CURSOR_PROJECT_DIR", take_folder(payload, "cwd", caller.cwd))
+    )
+    event = claude.read_common(payload, replace(caller, cwd=project), ("Shell",), events=_EVENTS)
+    return replace(
+        event,
+        conversation=take(payload, "conversation_id", str, event.conversation),
+        project=project,
+        cwd=take_folder(event.tool_input, "working_directory", event.cwd),
+        extra_folders=tuple(roots[1:]),
+        follows_cd=True,
+    )
+
+
+def answer(event: Event, answer: Answer) -> Json | None:
+    if answer.permission == "deny":
+        return {"permission": "deny", "user_message": answer.reason, "agent_message": answer.reason}
+    if answer.command is not None:
+        return {"permission": "allow", "updated_input": event.tool_input | {"command": answer.command}}
+    return {"permission": "allow"} if answer.permission else {}
+
+
+def greet(text: str) -> Json | None:
+    return {"additional_context": text}
+
+
+def sources(event: Event, caller: Caller) -> list[Source]:
+    return []
