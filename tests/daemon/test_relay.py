@@ -1,0 +1,41 @@
+"""The relay against a guest that lies."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+from sandgate import wire
+from sandgate.daemon import relay
+from sandgate.daemon.command import Command
+
+
+def relayed(said):
+    (ours, guest), (theirs, caller) = socket.socketpair(), socket.socketpair()
+    with ours, guest, theirs, caller:
+        guest.sendall(said)
+        command, client = Command("true", ["true"], Path("/"), 0, None), wire.Channel(theirs)
+        relay.run(command, client, wire.Channel(ours))
+        return command.outcome, bytes(client.outbox)
+
+
+def test_an_honest_guest_gets_its_bytes_and_status_through():
+    outcome, passed = relayed(wire.frame(wire.STDOUT, b"out") + wire.frame(wire.EXIT, b"3"))
+    assert (outcome.state, outcome.status, passed) == ("completed", 3, wire.frame(wire.STDOUT, b"out"))
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        wire.frame(wire.EXIT, b"-1"),
+        wire.frame(wire.EXIT, b"256"),
+        wire.frame(wire.EXIT, b"$(x)"),
+        wire.frame(wire.RESULT, b"{}"),
+        wire.frame(wire.TERMINAL),
+        wire.frame(wire.REQUEST, b"x"),
+        wire.STDOUT + b"\xff\xff\xff\xff",
+    ],
+)
+def test_anything_else_ends_the_command_as_lost(lie):
+    outcome, passed = relayed(lie + wire.frame(wire.EXIT, b"0"))
+    assert (outcome.state, outcome.status, passed) == ("lost", 125, b"")

@@ -1,0 +1,43 @@
+import pytest
+
+from sandgate import secrets
+from sandgate.backends.local import settings
+
+
+def test_names():
+    secret = "GH_TOKEN AWS_SECRET_ACCESS_KEY PGPASSWORD MYSQL_PWD SSH_AUTH_SOCK apiKey OPENAI_KEY DB_PASS BW_SESSION"
+    plain = (
+        "PATH PWD GIT_AUTHOR_NAME KEYBOARD MONKEY TOKENIZERS_PARALLELISM MAX_OUTPUT_TOKENS XDG_SESSION_TYPE"
+    )
+    assert [name for name in f"{secret} {plain}".split() if secrets.secret_name(name)] == secret.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("API_TOKEN=dummy make", "API_TOKEN=*** make"),
+        ("tool --password 'a b' --name x", "tool --password *** --name x"),
+        ('curl -H "Authorization: Bearer dummy" x', 'curl -H "Authorization: Bearer ***" x'),
+        ("curl -u me:dummy x", "curl -u me:*** x"),
+        ("git clone https://me:dummy@example.invalid/r", "git clone https://***@example.invalid/r"),
+        ("mysql -uroot -pdummy db", "mysql -uroot -p*** db"),
+        ("echo ghp_" + "d" * 36, "echo ***"),
+        ('echo \'{"password": "dummy"}\'', "echo '{\"password\": ***}'"),
+        ("TOKEN=$TOKEN git clone ssh://git@example.invalid/r; mkdir -p x", None),
+    ],
+)
+def test_masking(text, masked):
+    assert secrets.mask(text) == (masked or text)
+
+
+@pytest.mark.parametrize(
+    ("kept", "dropped"),
+    [
+        ("@scope:registry=https://example.invalid/\r\n", "//example.invalid:8/a/:_password=dummy\r\n"),
+        ("[registries.mine]\n", 'token = "dummy"\n'),
+        ("npmScopes:\n", '  npmAuthIdent: "me:dummy"\n'),
+        ("<settings>", "<servers><server><password>dummy</password></server></servers>"),
+    ],
+)
+def test_settings_lose_their_secrets_alone(kept, dropped):
+    assert settings.scrub((kept + dropped).encode()) == kept.encode()
