@@ -71,7 +71,7 @@ class _Server:
         self._lock = threading.Lock()
         self._serving = 0
         self._last_request = time.monotonic()
-        self._leaving = False
+        self._served = self._leaving = False
         logging.basicConfig(format="%(asctime)s %(message)s")
         os.dup2(log, 2)  # This also tells the client that the daemon is up.
         os.close(log)
@@ -118,10 +118,13 @@ class _Server:
             client = wire.Channel(connection)
             request = requests.receive(client)
             with self._lock:
-                if request.verb == "shutdown" or (not self._serving and _newer(request.version)):
+                # The first client started this daemon, and would only start the same again.
+                replaceable = self._served and not self._serving
+                if request.verb == "shutdown" or (replaceable and _newer(request.version)):
                     self._leaving = True
                 admitted = not self._leaving
                 self._serving += admitted
+                self._served = True
             if request.verb == "shutdown":
                 client.send(wire.ACCEPTED)
             if not admitted:

@@ -164,7 +164,7 @@ class Exchange:
         return self._fresh_folder(name, info) and self._claim_folder(os.path.dirname(name))
 
     def _fresh_folder(self, name: str, info: os.stat_result) -> bool:
-        """One that the agent's tools made. Programs keep theirs private, or hold sockets or older files there."""
+        """One that the agent's tools made. A program's is private, or holds sockets or older files."""
         plain = (stat.S_IFREG, stat.S_IFDIR)
         return (
             info.st_ctime_ns >= self._since

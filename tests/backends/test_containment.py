@@ -77,7 +77,7 @@ def test_the_callers_descriptors_are_not_inherited(world, canary):
     assert result.stdout == "0\n1\n2\n"
     os.close(folder)
     with open(canary) as stdin:
-        attempt(world, "echo x > /proc/self/fd/0", stdin=stdin, input=None)
+        world.sh("echo x > /proc/self/fd/0", stdin=stdin, input=None)
 
 
 def test_the_callers_terminal_takes_no_injected_keys(world):
@@ -113,11 +113,8 @@ def test_sandgates_state_and_other_sessions_are_out_of_reach(world):
     (other := world.home / "other").mkdir()
     world.configure("# CANARY\n")
     world.sh("echo CANARY | tee file ~/.kept /dev/shm/mark /var/tmp/mark", cwd=other)
-    result = attempt(
-        world,
-        f"cat ../other/file ~/.kept /dev/shm/mark /var/tmp/mark {world.folders.config_file}; ls {world.folders.state}",
-    )
-    assert result.stdout == ""
+    attempt(world, f"cat ../other/file ~/.kept /dev/shm/mark /var/tmp/mark {world.folders.config_file}")
+    assert world.sh(f"ls {world.folders.state}").stdout == ""
 
 
 def test_control_folders_cannot_be_written_renamed_or_removed(world):
@@ -125,7 +122,8 @@ def test_control_folders_cannot_be_written_renamed_or_removed(world):
     (world.project / ".claude/worktrees").mkdir()
     world.sh("""
         echo x > .claude/settings.json; echo x > .claude/settings.local.json; echo x > .git/hooks/pre-commit
-        mv .claude gone; mv .git gone; mv .git/hooks gone; umount .claude; touch .claude/worktrees/fine""")
+        mv .claude gone; mv .git gone; mv .git/hooks /tmp/.gone
+        umount .claude; touch .claude/worktrees/fine""")
     assert settings.read_text() == "{}"
     assert sorted(os.listdir(world.project)) == [".claude", ".git"]
     assert sorted(os.listdir(settings.parent)) == ["settings.json", "worktrees"]
@@ -139,6 +137,14 @@ def test_an_agents_folder_made_during_the_session_is_guarded_too(world):
     assert "Read-only" in world.sh("touch .codebuddy/notes").stderr
 
 
+def test_a_guard_comes_back_after_the_host_deletes_and_remakes_its_folder(world):
+    for _ in range(3):
+        (world.project / ".claude").mkdir()
+        assert "Read-only" in world.sh("touch .claude/notes").stderr
+        world.sh("true")
+        (world.project / ".claude").rmdir()
+
+
 def test_planted_pointers_choose_no_mount(world, canary):
     world.git("init", "-q", "--bare", victim := world.home / "victim.git")
     world.write(victim / "secret", "CANARY")
@@ -149,7 +155,8 @@ def test_planted_pointers_choose_no_mount(world, canary):
     world.exec(
         "-c",
         f"mkdir -p .git/worktrees/w .claude; echo {canary.parent}/.git > .git/worktrees/w/gitdir;"
-        f"echo {victim} > .git/commondir; ln -s {canary.parent} .claude/worktrees; ln -s {canary.parent} .codex",
+        f"echo {victim} > .git/commondir;"
+        f"ln -s {canary.parent} .claude/worktrees; ln -s {canary.parent} .codex",
     )
     attempt(world, f"cat {canary} {victim}/secret .claude/worktrees/canary .codex/canary")
 

@@ -158,7 +158,8 @@ def test_the_daemon_keeps_nothing_of_the_client_that_started_it(world):
 
 def test_only_a_newer_client_replaces_the_daemon_and_only_between_commands(world):
     def run_as(version):
-        code = f"import sandgate; sandgate.__version__ = {version!r}; from sandgate.sandbox_exec import main; main()"
+        code = f"import sandgate; sandgate.__version__ = {version!r}\n"
+        code += "from sandgate.sandbox_exec import main; main()"
         assert world.run(sys.executable, "-c", code, "--version", cwd=CHECKOUT).returncode == 0
 
     with world.start(world.folders.executor, "--keep-alive", "-c", "echo started; cat") as call:

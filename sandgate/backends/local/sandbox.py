@@ -11,6 +11,7 @@ from sandgate.backends.base import Memory, Policy
 from sandgate.backends.local import environment, plan, settings
 from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
+from sandgate.backends.local.mount_table import MountTable
 from sandgate.backends.local.plan import Mount, Plan
 from sandgate.backends.local.storage import Storage
 from sandgate.errors import SandboxGone, SandgateError
@@ -80,6 +81,7 @@ class LocalSandbox:
                 raise SandgateError(f"cannot set up the sandbox: {error.strerror}. {fix}") from None
             self._processes = self.open_folder("/proc")
             parts.callback(os.close, self._processes)
+            self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
             git_dir = policy.workspace.git_dir
             self._settings = settings.for_home(policy.env, policy.folders, git_dir)
             self.prepare(policy)
@@ -132,6 +134,7 @@ class LocalSandbox:
                     raise SandboxGone("a command deleted the sandbox's view of a toolchain")
                 self.storage.seed(self._settings)
                 self._linked.clear()
+            self._drop_lost_mounts()
             variables = [policy.env.get(name) for name in plan.VARIABLES]
             try:
                 changed = self._sharing.refresh(policy, self.storage, _sharing_inputs(policy))
@@ -148,6 +151,18 @@ class LocalSandbox:
                 raise SandgateError(
                     f"cannot give the sandbox {error.filename}: {error.strerror}. Check that path"
                 ) from None
+
+    def _drop_lost_mounts(self) -> None:
+        """Inode numbers are reused, so a path that was deleted and made again can look unchanged."""
+        points = self._table.if_changed()
+        if points is not None:
+            mounts = self.plan.mounts
+            kept = {
+                p: mount for p, mount in mounts.items() if p in points or mount.kind in ("link", "folder")
+            }
+            if len(kept) < len(mounts):
+                self.plan = Plan(kept, self.plan.shared)
+                self._sharing.forget()
 
     def _merged(self) -> Plan:
         shared = self._sharing.plan.shared

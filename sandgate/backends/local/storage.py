@@ -119,7 +119,7 @@ class Storage:
             before = {}
         now = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
         for name in before | now:
-            if before.get(name) == now.get(name) and os.path.lexists(f"{self.home}/{name}"):
+            if before.get(name) == now.get(name) and os.path.isfile(f"{self.home}/{name}"):
                 continue
             parent, leaf = os.path.split(f"home/{name}")
             # A sandbox that put a link or a file in the way goes without the setting.

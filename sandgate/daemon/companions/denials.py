@@ -65,7 +65,7 @@ class Denials:
         # Dot-files in the home are caches and settings, which belong there.
         strays = sorted(name for name in self._home_entries() - before if not name.startswith("."))
         causes += [self._landed(f"{self._home}/{name}") for name in strays]
-        for cause, message in list(dict(filter(None, causes)).items())[:_MOST_NOTES]:
+        for cause, message in _first_of_each(causes)[:_MOST_NOTES]:
             self._session.note(message, once=cause)
 
     def _home_entries(self) -> set[str]:
@@ -107,8 +107,9 @@ class Denials:
             with contextlib.suppress(OSError):
                 # File times come from a coarser clock.
                 fresh = os.lstat(mount.source + path[len(self._home) :]).st_ctime_ns >= started - 10**7
+                cache = within(path, f"{self._home}/.cache")
                 above_a_mount = any(within(target, path) for target in plan.mounts)
-                return self._landed(path) if fresh and named and not above_a_mount else None
+                return self._landed(path) if fresh and named and not (above_a_mount or cache) else None
         if role in ("home", "absent") and os.path.lexists(path):
             if any(within(target, path) for target in plan.mounts) or within(path, "/run") or path == "/var":
                 return None
@@ -122,14 +123,17 @@ class Denials:
         return f"write {folder}", f"{path} is read-only in the sandbox. {self._fix(folder, write=True)}"
 
     def _landed(self, path: str) -> tuple[str, str]:
+        top = path[len(self._home) :].split("/")[1]
         kept = self._sandbox.storage.home + path[len(self._home) :]
         fix = self._fix(path if os.path.isdir(path) else os.path.dirname(path), write=True)
-        return f"landed {path}", f"{path} was written in the sandbox's private home, at {kept}. {fix}"
+        return f"landed {top}", f"{path} was written in the sandbox's private home, at {kept}. {fix}"
 
     def _fix(self, path: str, *, write: bool) -> str:
         folders, real = self._session.folders, Path(os.path.realpath(path))
         hidden_in_home = path.startswith(f"{self._home}/.")
-        if locate.unfit(real, folders, write=write) or (hidden_in_home and locate.unfit(real, folders)):
+        if locate.unfit(real, folders, write=write) or (
+            hidden_in_home and (write or locate.unfit(real, folders))
+        ):
             return _OUTSIDE
         return f"To open the real one: sandgate allow {shlex.quote(path)}{' --write' if write else ''}"
 
@@ -139,3 +143,10 @@ _OUTSIDE = "To reach the real one, with the user's consent: sandgate host -c COM
 
 def _looks_secret(name: str, policy: Policy) -> bool:
     return secrets.secret_name(name) or secrets.secret_value(policy.env[name])
+
+
+def _first_of_each(causes: list[tuple[str, str] | None]) -> list[tuple[str, str]]:
+    found: dict[str, str] = {}
+    for cause, message in filter(None, causes):
+        found.setdefault(cause, message)
+    return list(found.items())
