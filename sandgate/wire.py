@@ -25,6 +25,16 @@ SIGNAL = b"s"  # its name without SIG, as numbers differ between systems
 RESIZE = b"z"  # "ROWS COLUMNS"
 CLOSED = b"c"  # STDOUT or STDERR: nobody reads that stream any more
 EXIT = b"x"  # the status in decimal
+FIGURE = b"f"  # a PNG image from the kernel
+NOTE = b"n"  # a line from the guest, shown as one of Sandgate's own
+# Kernel to guest
+IDLE = b"I"
+# On the channel for the host's services: see guest/line.py and guest/streams.py
+LINE = b"L"  # in place of START, and in answer
+STREAM_OPEN = b"("
+STREAM_DATA = b"d"  # empty at the end
+STREAM_TAKEN = b"k"  # how many bytes were passed on
+STREAM_BROKEN = b")"
 
 CHUNK = 1 << 16
 MAX_FRAME = 16 << 20

@@ -13,6 +13,7 @@ _GRACE_SECONDS = 2.0
 _ANSWER_SECONDS = 10.0
 """From SIGKILL to giving up on the guest."""
 _MOST_BUFFERED = 4 << 20
+_MOST_NOTES = 30
 _FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
 
 
@@ -97,13 +98,17 @@ class _Relay:
             outcome.state = "timed_out" if self._timed_out else "completed" if self._client else "abandoned"
             self._finished = True
             return
+        if kind == wire.NOTE:
+            if len(self._command.notes) < _MOST_NOTES:
+                self._command.notes.append(payload[:_SAMPLE].decode(errors="replace"))
+            return
         if kind in (wire.STDOUT, wire.STDERR):
             room = _SAMPLE - len(outcome.head)
             outcome.head += payload[:room]
             outcome.tail = (outcome.tail + payload[room:][-_SAMPLE:])[-_SAMPLE:]
             for tap in self._command.taps:
                 tap(kind, payload)
-        elif kind != wire.WANT_STDIN or payload:
+        elif kind != wire.FIGURE and (kind != wire.WANT_STDIN or payload):
             raise ValueError("not a frame that a guest sends")
         if self._client is not None:
             self._client.queue(kind, payload)

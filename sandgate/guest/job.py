@@ -5,6 +5,11 @@ START holds `argv`, `cwd`, `env` and `umask`, and optionally:
   terminal  all three streams are a new terminal
   sweep     leave nothing running afterwards
   script    {name, text as Latin-1, index}: a temporary file, whose path replaces `argv[index]`
+  own       arguments for guest/inside.py, which runs in place of `argv`
+  kernel    code for the Python kernel, which runs it in place of `argv`
+  spool     {name, beyond}: also keep long output in files
+
+A channel that gets LINE instead runs no command: see line.py.
 """
 
 from __future__ import annotations
@@ -20,12 +25,15 @@ import socket
 import struct
 import termios
 import time
-from typing import Any, Callable  # noqa: UP035
+from typing import TYPE_CHECKING, Any
 
 from sandgate import wire
-from sandgate.guest import process
+from sandgate.guest import process, spool
+from sandgate.guest.kernel_host import KERNEL, Call
+from sandgate.guest.process import Watch
 
-Watch = tuple[int, int, Callable[[int], object]]
+if TYPE_CHECKING:
+    from sandgate.guest.line import Line
 
 _STRAGGLER_SECONDS = 0.05
 """How long output is still passed on after the exit, for the likes of `cmd > >(tee log)`."""
@@ -46,14 +54,17 @@ class Job:
         self._signalled = False
         self._reported = False
         self._scratch: str | None = None
+        self._call: Call | None = None
+        self._line: Line | None = None
+        self._spool: spool.Spool | None = None
 
     @property
     def done(self) -> bool:
-        return self._channel is None and self.pid is None and not self._outputs
+        return self._channel is None and self.pid is None and self._call is None and not self._outputs
 
     def watches(self) -> list[Watch]:
         channel = self._channel
-        found: list[Watch] = []
+        found = self._line.watches() if self._line else []
         if channel is not None:
             events = select.POLLIN | (select.POLLOUT if channel.outbox else 0)
             found.append((channel.fileno(), events, self._on_channel))
@@ -71,7 +82,10 @@ class Job:
             process.kill_all(self.pid)
         elif self._signalled:
             process.kill_session(self.pid)
-        self.pid, self._status = None, status
+        self._ended(status)
+
+    def _ended(self, status: int) -> None:
+        self.pid, self._call, self._status = None, None, status
         self.deadline = time.monotonic() + _STRAGGLER_SECONDS
 
     def advance(self) -> None:
@@ -116,11 +130,19 @@ class Job:
         if self._channel is not None:
             self._channel.sock.close()
             self._channel = None
+        if self._line is not None:
+            self._line.close()
         self._signal("KILL")
 
     def _obey(self, kind: bytes, payload: bytes) -> None:
-        if kind == wire.START and not self._spec:
+        if self._line is not None:
+            self._line.streams.receive(kind, payload)
+        elif kind == wire.START and not self._spec:
             self._start(json.loads(payload))
+        elif kind == wire.LINE and not self._spec:
+            from sandgate.guest.line import Line
+
+            self._line = Line(json.loads(payload), self._send)
         elif kind == wire.STDIN:
             self._input += payload
             if not payload:
@@ -139,7 +161,16 @@ class Job:
         try:
             if "script" in spec:
                 self._scratch = process.place_script(spec)
-            self.pid, self._stdin, self._outputs = process.spawn(spec)
+            if "spool" in spec:
+                self._spool = spool.Spool(**spec["spool"])
+            if "own" in spec:
+                spec["argv"] = [*process.own_command(), *spec["own"]]
+            if "kernel" in spec:
+                self._stdin, self._outputs, theirs = process.streams(spec)
+                self._call = Call(spec, theirs, self._send, self._ended)
+                KERNEL.submit(self._call)
+            else:
+                self.pid, self._stdin, self._outputs = process.spawn(spec)
         except process.NotStarted as error:
             self._send(wire.STDERR, os.fsencode(f"sandgate: {error}\n"))
             self._status = error.status
@@ -148,7 +179,9 @@ class Job:
             self._send(wire.WANT_STDIN)
 
     def _signal(self, name: str) -> None:
-        if self.pid is not None:
+        if self._call is not None:
+            KERNEL.signal(self._call, signal.Signals["SIG" + name])
+        elif self.pid is not None:
             self._signalled |= name in _ENDING
             process.kill_session(self.pid, signal.Signals["SIG" + name])
 
@@ -163,6 +196,8 @@ class Job:
             data = b""  # This is how a terminal ends.
         if data:
             self._send(self._outputs[fd], data)
+            if self._spool is not None and not self._reported:
+                self._spool.add(self._outputs[fd], data)
         else:
             self._close_output(fd)
         return bool(data)

@@ -10,7 +10,9 @@ import socket
 import time
 from typing import Callable  # noqa: UP035
 
-from sandgate.guest.job import Job, Watch
+from sandgate.guest.job import Job
+from sandgate.guest.kernel_host import KERNEL
+from sandgate.guest.process import Watch
 
 
 def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> None:
@@ -25,13 +27,17 @@ def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> Non
         os.read(wakeup, 4096)
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if os.WIFSTOPPED(ended[1]):
+                    continue  # The idle kernel, which the guest traces.
                 code = os.waitstatus_to_exitcode(ended[1])
+                if KERNEL.pid == ended[0]:
+                    KERNEL.exited(code if code >= 0 else 128 - code)
                 for job in jobs:
                     if job.pid == ended[0]:
                         job.exited(code if code >= 0 else 128 - code)
 
     while True:
-        watches: list[Watch] = [(wakeup, select.POLLIN, reap)]
+        watches: list[Watch] = [*KERNEL.watches(), (wakeup, select.POLLIN, reap)]
         for job in jobs:
             watches += job.watches()
         poller = select.poll()

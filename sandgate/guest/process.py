@@ -8,10 +8,16 @@ import os
 import select
 import shutil
 import signal
-from typing import Any
+import sys
+from typing import Any, Callable  # noqa: UP035
 
-from sandgate import wire
+from sandgate import bootstrap, wire
 
+Watch = tuple[int, int, Callable[[int], object]]
+
+LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(wire.__file__)))
+LINE_NAME = f"sandgate-{os.urandom(8).hex()}"
+"""Where this guest takes calls for the host."""
 _DEFAULT_SIGNALS = set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}
 
 
@@ -23,46 +29,68 @@ class NotStarted(Exception):
 
 def spawn(spec: dict[str, Any]) -> tuple[int, int, dict[int, bytes]]:
     """Start the command in a session of its own. Returns its pid, its stdin, and its outputs by kind."""
+    stdin, outputs, theirs = streams(spec)
+    try:
+        return start(spec, theirs), stdin, outputs
+    except NotStarted:
+        for fd in (stdin, *outputs):
+            os.close(fd)
+        raise
+    finally:
+        for fd in theirs:
+            os.close(fd)
+
+
+def streams(spec: dict[str, Any]) -> tuple[int, dict[int, bytes], list[int]]:
+    """The guest's end of a command's stdin, its ends of the outputs by kind, and the command's three."""
+    ours: list[int] = []
+    theirs: list[int] = []
+    try:
+        if spec.get("terminal"):
+            master, slave = os.openpty()
+            ours.append(master)
+            theirs.append(slave)
+            ours.append(os.dup(master))
+        else:
+            for stream in range(2 if spec.get("merged") else 3):
+                reader, writer = os.pipe()
+                ours.append(reader if stream else writer)
+                theirs.append(writer if stream else reader)
+        while len(theirs) < 3:
+            theirs.append(os.dup(theirs[-1]))
+    except OSError as error:
+        for fd in ours + theirs:
+            os.close(fd)
+        raise NotStarted(f"{spec['argv'][0]}: {error.strerror}", 125) from None
+    for fd in ours:
+        os.set_blocking(fd, False)
+    return ours[0], dict(zip(ours[1:], (wire.STDOUT, wire.STDERR))), theirs  # noqa: B905
+
+
+def start(spec: dict[str, Any], fds: list[int]) -> int:
+    """Start `argv` with `fds` as its descriptors from 0 on."""
     try:
         os.chdir(spec["cwd"])
     except OSError as error:
         raise NotStarted(f"cannot enter {spec['cwd']} in the sandbox: {error.strerror}", 125) from None
-    ours: list[int] = []
-    theirs: list[int] = []
     try:
         os.umask(spec["umask"])
-        actions = _terminal(ours, theirs) if spec.get("terminal") else _pipes(spec, ours, theirs)
-        pid = _execute(spec["argv"], spec["env"], actions)
+        actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
+        if spec.get("terminal"):
+            # Opening it by name, as a session leader, makes it the controlling terminal.
+            actions[0] = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(fds[0]), os.O_RDWR, 0)
+        return _execute(spec["argv"], spec["env"], actions)
     except OSError as error:
-        for fd in ours:
-            os.close(fd)
         status = {errno.ENOENT: 127, errno.EACCES: 126}.get(error.errno or 0, 125)
         cause = "command not found" if status == 127 else error.strerror
         raise NotStarted(f"{spec['argv'][0]}: {cause}", status) from None
     finally:
         os.chdir("/")
-        for fd in theirs:
-            os.close(fd)
-    for fd in ours:
-        os.set_blocking(fd, False)
-    return pid, ours[0], dict(zip(ours[1:], (wire.STDOUT, wire.STDERR)))  # noqa: B905
 
 
-def _pipes(spec: dict[str, Any], ours: list[int], theirs: list[int]) -> list[tuple[Any, ...]]:
-    for stream in range(2 if spec.get("merged") else 3):
-        reader, writer = os.pipe()
-        ours.append(reader if stream else writer)
-        theirs.append(writer if stream else reader)
-    return [(os.POSIX_SPAWN_DUP2, fd, stream) for stream, fd in enumerate([*theirs[:2], theirs[-1]])]
-
-
-def _terminal(ours: list[int], theirs: list[int]) -> list[tuple[Any, ...]]:
-    master, slave = os.openpty()
-    ours += [master, os.dup(master)]
-    theirs.append(slave)
-    # Opening it by name, as a session leader, makes it the controlling terminal.
-    opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(slave), os.O_RDWR, 0)
-    return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+def own_command() -> list[str]:
+    """What `sandgate` is inside the sandbox."""
+    return [*bootstrap.command(sys.executable, LIBRARY, "sandgate.guest.inside"), "sandgate"]
 
 
 def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]]) -> int:

@@ -1,0 +1,91 @@
+"""The guest's end of the line to the host's services: it listens, and passes each connection on.
+
+The daemon's LINE frame holds `ports`, one for each registry, 0 for any. The answer holds the ports that were
+given, and the path of a `sandgate` command. Nothing is decided here: the daemon checks every request.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import select
+import shlex
+import socket
+import struct
+from typing import Any, Callable  # noqa: UP035
+
+from sandgate import wire
+from sandgate.guest import process
+from sandgate.guest.streams import Streams
+
+RELAY_ADDRESS = "127.83.71.1"
+"""Not the usual loopback address, whose ports are published on the host."""
+MOST_STREAMS = 64
+
+
+class Line:
+    current: Line | None = None
+
+    def __init__(self, spec: dict[str, Any], send: Callable[[bytes, bytes], None]) -> None:
+        if Line.current is not None:
+            Line.current.close()  # Its daemon is gone.
+        Line.current = self
+        self.streams = Streams(send)
+        self._send, self._count = send, 0
+        self._listeners: dict[bytes, socket.socket] = {}
+        try:
+            self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
+            ports = [self._relay(b"%d" % index, port) for index, port in enumerate(spec["ports"])]
+            answer = {"ports": ports, "command": spec["command"] or _write_command()}
+        except OSError as error:
+            answer = {"error": str(error)}
+        send(wire.LINE, json.dumps(answer).encode())
+
+    def close(self) -> None:
+        self.streams.close()
+        while self._listeners:
+            self._listeners.popitem()[1].close()
+
+    def watches(self) -> list[process.Watch]:
+        found = self.streams.watches()
+        if len(self.streams) < MOST_STREAMS:
+            for service, listener in self._listeners.items():
+                found.append((listener.fileno(), select.POLLIN, functools.partial(self._accept, service)))
+        return found
+
+    def _relay(self, service: bytes, port: int) -> int:
+        try:
+            self._listen(service, socket.AF_INET, (RELAY_ADDRESS, port))
+        except OSError:
+            self._listen(service, socket.AF_INET, (RELAY_ADDRESS, 0))
+        return int(self._listeners[service].getsockname()[1])
+
+    def _listen(self, service: bytes, family: int, address: str | tuple[str, int]) -> None:
+        self._listeners[service] = socket.create_server(address, family=family)
+        self._listeners[service].setblocking(False)
+
+    def _accept(self, service: bytes, _: int) -> None:
+        with contextlib.suppress(OSError, KeyError):
+            sock = self._listeners[service].accept()[0]
+            if sock.family == socket.AF_UNIX and _peer_uid(sock) not in (0, os.geteuid()):
+                sock.close()
+                return
+            self._count += 1
+            number = (self._count % (1 << 32)).to_bytes(4, "big")
+            self.streams.add(number, sock)
+            self._send(wire.STREAM_OPEN, number + service)
+
+
+def _peer_uid(sock: socket.socket) -> int:
+    return int(struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+
+
+def _write_command() -> str:
+    path = f"/tmp/.{process.LINE_NAME}/sandgate"
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with open(path, "w") as file:
+        file.write(f'#!/bin/sh\nexec {shlex.join(process.own_command())} "$@"\n')
+    os.chmod(path, 0o700)
+    return path
