@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("calls",)
+SUITES = ("calls", "peers")
 
 
 def main() -> int:

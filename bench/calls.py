@@ -1,19 +1,27 @@
 """What one shell call costs, against a bare interpreter's start."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bench import harness
-from bench.harness import Figure
+from bench.harness import Figure, Machine
 from sandgate import client
 
 
 def measure() -> Iterator[Figure]:
     with harness.machine() as machine:
-        warm = harness.medians(
-            {"floor": lambda: machine.run(*harness.FLOOR), "true": lambda: machine.sandboxed("true")}, 200
+        (machine.project / "README.md").write_text("text\n")
+        routed = machine.rewritten(":")
+        yield from _against_floor(
+            machine,
+            200,
+            {
+                "hook, a harmless command": (1.3, lambda: machine.hook("grep -n text README.md | head -5")),
+                "hook, git status": (1.3, lambda: machine.hook("git status")),
+                "hook, a risky command": (1.3, lambda: machine.hook("npm install && npm test")),
+                "warm sandbox_exec of true, undo on": (1.5, lambda: machine.sandboxed("true")),
+                "hook and warm execution, undo on": (2.6, lambda: (machine.hook(":"), machine.run(*routed))),
+            },
         )
-        yield Figure("the floor: python -I -S -c pass", warm["floor"], "ms")
-        yield Figure("warm sandbox_exec of true", warm["true"] / warm["floor"], "x floor", 1.5)
         cold = harness.medians(
             {
                 "stop": lambda: client.shut_down(machine.env),
@@ -22,6 +30,17 @@ def measure() -> Iterator[Figure]:
             },
             15,
         )
+        ratio = cold["true"] / cold["floor"]
         yield Figure(
-            "cold sandbox_exec, with the daemon's start", cold["true"] / cold["floor"], "x floor", 40
+            "cold sandbox_exec, with the daemon's start", ratio, "x floor", 40, f"{cold['true']:.0f} ms"
         )
+
+
+def _against_floor(
+    machine: Machine, rounds: int, cases: dict[str, tuple[float, Callable[[], object]]]
+) -> Iterator[Figure]:
+    timed = {name: case for name, (_, case) in cases.items()}
+    taken = harness.medians({"floor": lambda: machine.run(*harness.FLOOR), **timed}, rounds)
+    yield Figure("the floor: python -I -S -c pass", taken["floor"], "ms")
+    for name, (target, _) in cases.items():
+        yield Figure(name, taken[name] / taken["floor"], "x floor", target, f"{taken[name]:.1f} ms")

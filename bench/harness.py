@@ -1,7 +1,9 @@
 """A throwaway installation to measure, and interleaved timing."""
 
 import contextlib
+import json
 import os
+import shlex
 import statistics
 import subprocess
 import tempfile
@@ -42,10 +44,22 @@ class Machine:
     def sandboxed(self, command: str) -> bytes:
         return self.run(self.folders.executor, "--keep-alive", "-c", command)
 
+    def payload(self, command: str) -> bytes:
+        """What Claude Code sends a hook before it runs `command`."""
+        call = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": command}}
+        return json.dumps(call | {"session_id": "bench", "cwd": str(self.project)}).encode()
+
+    def hook(self, command: str) -> bytes:
+        return self.run(self.folders.hook, "claude", stdin=self.payload(command))
+
+    def rewritten(self, command: str) -> list[str]:
+        """The call that the hook makes of a risky command."""
+        return shlex.split(json.loads(self.hook(command))["hookSpecificOutput"]["updatedInput"]["command"])
+
 
 @contextlib.contextmanager
-def machine() -> Iterator[Machine]:
-    with tempfile.TemporaryDirectory(prefix="sandgate-bench-") as root:
+def machine(parent: str | None = None) -> Iterator[Machine]:
+    with tempfile.TemporaryDirectory(prefix="sandgate-bench-", dir=parent) as root:
         home = Path(root).resolve()
         local = home / ".local"
         where = Folders(home, home / ".config/sandgate", local / "state/sandgate", local / "share/sandgate")
