@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from sandgate.errors import SandgateError
 
@@ -78,18 +79,37 @@ def write(
     owner: tuple[int, int] | None = None,
 ) -> None:
     """Replace `name` in the folder `holder` in one step. A link of that name is replaced, not followed."""
+    with replacing(name, holder, mode=mode, sync=sync, owner=owner) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(
+    name: str,
+    holder: int,
+    *,
+    mode: int = 0o600,
+    sync: bool = True,
+    owner: tuple[int, int] | None = None,
+    overwrite: bool = True,
+) -> Iterator[BinaryIO]:
+    """`write` for a stream: the file takes its name when the block ends. FileExistsError if it may not."""
     draft = f".{os.urandom(8).hex()}.draft"
     fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=holder)
     try:
         with open(fd, "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             if owner is not None:
                 os.fchown(fd, *owner)
             os.fchmod(fd, mode)
             if sync:
                 os.fsync(fd)
-        os.replace(draft, name, src_dir_fd=holder, dst_dir_fd=holder)
+        if overwrite:
+            os.replace(draft, name, src_dir_fd=holder, dst_dir_fd=holder)
+        else:
+            os.link(draft, name, src_dir_fd=holder, dst_dir_fd=holder, follow_symlinks=False)
+            os.unlink(draft, dir_fd=holder)
     except BaseException:
         os.unlink(draft, dir_fd=holder)
         raise

@@ -1,0 +1,139 @@
+"""Looks at control files, following no link unseen, and remembers what would have to change to matter."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from sandgate import safefs
+from sandgate.workspace import writable
+from sandgate.workspace.control import names
+
+Kind = Literal["key", "step", "file", "link", "pointer", "remote", "hook", "notice"]
+"""`key` is a config entry, `step` a line of a rebase, `link` whatever leads git to other files, and `pointer`
+a `.git` file: those, and `file`, are put aside. `remote` and `hook` cost git its trust. `notice` is told."""
+Stamp = tuple[int, int, int, int] | None
+
+UNREADABLE = "(not a readable file)"
+_LARGEST = 4 << 20
+
+
+class Place(NamedTuple):
+    """`git`: a git folder. `checkout`: a folder with a `.git`. `top`: where agents and Sandgate read their
+    settings. `below`: another folder with such settings. `user`: the home, for git's global config."""
+
+    kind: Literal["git", "checkout", "top", "below", "user"]
+    path: str
+
+
+class Item(NamedTuple):
+    kind: Kind
+    path: str
+    name: str
+    value: str
+
+
+def stamp(path: str) -> Stamp:
+    try:
+        info = os.lstat(path)
+    except (OSError, ValueError):
+        return None
+    return info.st_ctime_ns, info.st_mode, info.st_ino, info.st_size
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class Survey:
+    def __init__(self, exposed: Callable[[str], bool]) -> None:
+        self.exposed = exposed
+        """Whether any sandbox could ever write a path. No other is an item."""
+        self.items: dict[Item, None] = {}
+        """In the order that git would come to them."""
+        self.contents: dict[str, bytes] = {}
+        self.configs: list[str] = []
+        self.related: list[Place] = []
+        self.stamps: dict[str, Stamp] = {}
+        """Each was taken before the look that it stands for."""
+        self._seen: dict[str, Stamp] = {}
+
+    def add(self, kind: Kind, path: str, name: str, value: str) -> None:
+        if self.exposed(path):
+            self.items[Item(kind, path, name, value)] = None
+
+    def mode(self, path: str) -> int:
+        """0 if it is missing. Then its folder is watched instead, which takes fewer looks in all."""
+        if path not in self._seen:
+            parent = os.path.dirname(path)
+            found = stamp(path) if parent == path or self._mode_unwatched(parent) else None
+            self._seen[path] = found
+        if (found := self._seen[path]) is not None:
+            self.stamps.setdefault(path, found)
+            return found[1]
+        if self.exposed(parent := os.path.dirname(path)):
+            self.mode(parent)
+        else:
+            self.stamps[path] = None  # The likes of the home folder change too often.
+        return 0
+
+    def follow(self, path: str, kind: Kind) -> str:
+        """The real path. Each link on the way is an item."""
+        if "\0" in path:
+            return os.devnull
+        real, links = writable.resolve(path)
+        for link, target in links:
+            self.mode(link)
+            self.add("link" if kind in ("key", "step", "file") else kind, link, "", f"-> {target}")
+        return real
+
+    def read(self, path: str) -> bytes | None:
+        """`path` is free of links."""
+        try:
+            return safefs.read(path, limit=_LARGEST) if self.mode(path) else None
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO):
+                raise  # That says nothing about the file.
+            return None
+
+    def content(self, path: str, kind: Kind) -> bytes | None:
+        """Read a file whose lines are judged. One that cannot be read is itself an item."""
+        data = self.read(path)
+        if data is None and self.mode(path) and os.path.lexists(path):
+            self.add(kind, path, "", UNREADABLE)
+        return data
+
+    def file(self, path: str, kind: Kind, depth: int = 0) -> None:
+        """Make an item of the file, or of each file down to `depth` if it is a folder."""
+        if not self.mode(path):
+            return
+        real, name = self.follow(path, kind), os.path.basename(path)
+        if real != path and kind == "file" and "/hooks/" in path:
+            kind = "hook"  # The script behind a hook's link is an ordinary file of the project.
+        if not self.exposed(real) or not (mode := self.mode(real)):
+            return
+        if stat.S_ISDIR(mode) and (depth or kind != "file"):
+            for child in self.listing(real) if depth else ():
+                if not names.INERT.fullmatch(child):
+                    self.file(f"{real}/{child}", kind, depth - 1)
+        elif (data := self.read(real)) is not None:
+            self.contents[real] = data
+            self.add(kind, real, name, digest(data))
+        elif os.path.lexists(real):
+            self.add(kind, real, name, f"{UNREADABLE} {self.stamps[real]}")
+
+    def listing(self, path: str) -> list[str]:
+        try:
+            return sorted(os.listdir(path)) if self.mode(path) else []
+        except PermissionError:
+            return list(names.GIT_HOOKS)  # Git needs no listing to find a hook.
+        except OSError:
+            return []
+
+    def _mode_unwatched(self, path: str) -> int:
+        if path not in self._seen:
+            self._seen[path] = stamp(path)
+        found = self._seen[path]
+        return found[1] if found else 0
