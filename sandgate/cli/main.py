@@ -15,6 +15,7 @@ _COMMANDS = {
     "status": "sandgate.cli.status:status",
     "sessions": "sandgate.cli.sessions:sessions",
     "stop": "sandgate.cli.sessions:stop",
+    "verify": "sandgate.cli.verify:verify",
 }
 
 

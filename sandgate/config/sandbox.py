@@ -5,7 +5,7 @@ import typing
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sandgate.config.schema import always, setting
+from sandgate.config.schema import always, setting, smaller
 
 BackendName = Literal["local"]
 BACKEND_NAMES: tuple[str, ...] = typing.get_args(BackendName)
@@ -22,6 +22,8 @@ class Sandbox:
     """Workspace files that cannot be read inside, as gitignore patterns."""
     pass_env: tuple[str, ...] = ()
     """Variables that go in although they look secret."""
+    copy_mb: int = field(default=2048, metadata=setting(tightens=smaller, at_least=1))
+    """The largest workspace that `--copy` copies, and the most that one `--get` brings back."""
     pip_index: str = ""
 
     def __post_init__(self) -> None:

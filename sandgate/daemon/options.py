@@ -2,6 +2,7 @@
 
 import math
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import click
@@ -30,6 +31,15 @@ class Options:
     env: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
+    copy: bool = False
+    keep_sandbox: bool = False
+    result_file: str | None = None
+    get: tuple[str, ...] = ()
+
+    @property
+    def programs(self) -> list[str]:
+        """The names given with `--only`."""
+        return [name.strip() for names in self.only for name in names.split(",")]
 
     @property
     def kept(self) -> bool:
@@ -66,6 +76,10 @@ class Answered(Exception):
 @click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass a secret one.")
 @click.option("--pip", multiple=True, metavar="REQUIREMENT", help="Install a Python package first.")
 @click.option("--only", multiple=True, metavar="PROGRAM[,PROGRAM...]", help="Refuse any other program.")
+@click.option("--copy", is_flag=True, help="Work on a throwaway copy of the workspace.")
+@click.option("--keep-sandbox", is_flag=True, help="Keep that copy, and say where it is.")
+@click.option("--get", multiple=True, metavar="PATH", help="Bring a file back from a copy or a remote.")
+@click.option("--result-file", metavar="PATH", help="Write a receipt, with PATH.stdout and PATH.stderr.")
 @click.option("--version", is_flag=True, help="Show the version.")
 @click.option("-h", "--help", is_flag=True, help="Show this help.")
 @click.argument("argv", nargs=-1, metavar="-- ARGV...)")
@@ -95,6 +109,28 @@ def parse(arguments: list[str]) -> Options:
     return _checked(Options(**values))
 
 
+def result_file(arguments: list[str]) -> str | None:
+    """Where the receipt goes, read from arguments that `parse` rejected."""
+    if arguments[:1] == ["--routed"]:
+        return None
+    context = definition.make_context(
+        "sandbox_exec", list(arguments), resilient_parsing=True, ignore_unknown_options=True
+    )
+    path = context.params.get("result_file")
+    return path if isinstance(path, str) else None
+
+
+def variables(options: Options, env: Mapping[str, str]) -> dict[str, str]:
+    """What `--env` asks for, given the caller's environment."""
+    found = {}
+    for variable in options.env:
+        name, given, value = variable.partition("=")
+        if not given and name not in env:
+            raise SandgateError(f"--env {name}: that variable is not set. Export it, or write {name}=VALUE")
+        found[name] = value if given else env[name]
+    return found
+
+
 def _checked(options: Options) -> Options:
     if options.commands > 1 or not (options.commands or options.reset):
         raise SandgateError("give one of -c, --code, --file, --shell or -- ARGV. See `sandbox_exec --help`")
@@ -106,4 +142,18 @@ def _checked(options: Options) -> Options:
         raise SandgateError("--session takes a name of 1 to 100 printable characters")
     if any(not variable.partition("=")[0] for variable in options.env):
         raise SandgateError("--env takes NAME or NAME=VALUE, and the name is missing")
+    if any(name.split() != [name] or "/" in name for name in options.programs):
+        raise SandgateError("--only takes bare program names with commas between them, such as ls,cat")
+    if options.copy and (options.kept or options.reset):
+        raise SandgateError("--copy is for one command. Leave out --keep-alive, --session and --reset")
+    if options.keep_sandbox and not options.copy:
+        raise SandgateError(
+            "--keep-sandbox keeps the copy that --copy makes. Add --copy, or use --keep-alive"
+        )
+    if "" in (options.result_file, *options.get):
+        raise SandgateError("--result-file and --get take a path, and it is empty")
+    if (options.result_file or options.get) and not options.commands:
+        raise SandgateError("--result-file and --get need a command. Add -c COMMAND")
+    if options.result_file and options.shell:
+        raise SandgateError("a terminal merges the streams that --result-file keeps apart. Use -c COMMAND")
     return options

@@ -1,0 +1,79 @@
+"""Chooses a command's session, policy and starting folder from its options."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sandgate.backends.base import Policy
+from sandgate.daemon.command import Command
+from sandgate.daemon.options import Options
+from sandgate.daemon.request import Request
+from sandgate.daemon.session import Session
+from sandgate.daemon.sessions import Sessions
+from sandgate.errors import SandgateError
+from sandgate.folders import within
+from sandgate.text import printable
+from sandgate.workspace import locate
+from sandgate.workspace.locate import Workspace
+
+
+def _workspace(sessions: Sessions, request: Request, options: Options) -> Workspace | None:
+    folders = sessions.folders.for_caller(request.env)
+    if options.workspace is None:
+        return locate.find(request.cwd, folders)
+    root = Path(os.path.realpath(request.cwd / options.workspace))
+    cause = locate.unfit(root, folders) if options.workspace and root.is_dir() else "it is not a folder"
+    if cause:
+        raise SandgateError(f"--workspace {printable(options.workspace)}: {cause}. Name a project's folder")
+    return locate.at(root)
+
+
+def _kept(sessions: Sessions, request: Request, options: Options) -> Session:
+    workspace = _workspace(sessions, request, options)
+    return sessions.named(options.session or "default", workspace, request.env, options.backend)
+
+
+@contextlib.contextmanager
+def session(sessions: Sessions, request: Request, options: Options) -> Iterator[Session]:
+    if options.routed is not None:
+        yield sessions.routed(options.routed, request.cwd, request.env)
+    elif options.kept or (options.shell and not options.copy):
+        yield _kept(sessions, request, options)
+    else:
+        with sessions.passing(
+            _workspace(sessions, request, options), request.env, options.backend
+        ) as passing:
+            yield passing
+
+
+def reset(sessions: Sessions, request: Request, options: Options) -> None:
+    kept = _kept(sessions, request, options)
+    sessions.forget(kept)
+    if kept.record.backend == "local":
+        from sandgate.backends.local import storage
+
+        storage.forget_layers(kept.folders, kept.workspace)
+
+
+def policy(session: Session, request: Request, options: Options) -> Policy:
+    usual = session.policy(request.env)
+    if options.network is None:
+        return usual
+    network = replace(usual.config.network, mode=options.network)
+    return replace(usual, config=replace(usual.config, network=network))
+
+
+def place(command: Command, sessions: Sessions, session: Session, options: Options) -> None:
+    """Choose where it starts. It is never moved into a real workspace unasked: `rm *` is relative."""
+    root = session.workspace.root
+    if sessions.is_scratch(session):
+        session.note(
+            f"{command.cwd} cannot be a workspace, so commands run in the empty folder {root}. "
+            "Change to a project's folder first",
+            once="scratch",
+        )
+        command.cwd = root
+    elif options.workspace is not None and not within(command.cwd, root):
+        command.cwd = root
