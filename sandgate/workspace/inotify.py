@@ -1,0 +1,67 @@
+"""Linux's file-change events, which the standard library does not wrap."""
+
+import ctypes
+import errno
+import functools
+import os
+import struct
+import sys
+from collections.abc import Iterator
+
+MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
+UNMOUNT, OVERFLOW, IGNORED, IS_FOLDER = 0x2000, 0x4000, 0x8000, 0x40000000
+
+# A write through mmap raises no MODIFY, only CLOSE_WRITE once the mapping ends.
+_WANTED = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE
+_HEADER = struct.Struct("iIII")
+# NFS, SMB (three kinds), FUSE, 9p, Ceph, AFS (two), VirtualBox and Lustre: another machine may write there.
+_SHARED_FILE_SYSTEMS = frozenset(
+    {0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546, 0x01021997, 0x00C36400, 0x5346414F, 0x6B414653}
+    | {0x786F4256, 0x0BD00BD0}
+)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class Inotify:
+    def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise OSError(errno.ENOSYS, "this system has no inotify")
+        self.fd = _checked(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._statfs = (ctypes.c_ulong * 32)()
+
+    def add(self, folder: int) -> int:
+        """Watch an open folder. Raises OSError if its events would be missing or incomplete."""
+        _checked(_libc().fstatfs(folder, self._statfs))
+        if self._statfs[0] & 0xFFFFFFFF in _SHARED_FILE_SYSTEMS:
+            raise OSError(errno.ENOTSUP, "a network file system")
+        return _checked(_libc().inotify_add_watch(self.fd, b"/proc/self/fd/%d" % folder, _WANTED))
+
+    def remove(self, watch: int) -> None:
+        _libc().inotify_rm_watch(self.fd, watch)
+
+    def read(self) -> Iterator[tuple[int, int, bytes]]:
+        """Watch, mask and name of each event that was queued by now."""
+        size = 1 << 16
+        # Enough for a full queue; a writer that never pauses must not keep the reader here.
+        for _ in range(128):
+            try:
+                data = os.read(self.fd, size)
+            except BlockingIOError:
+                return
+            position, end = 0, len(data)
+            while position < end:
+                watch, mask, _, length = _HEADER.unpack_from(data, position)
+                position += _HEADER.size + length
+                yield watch, mask, data[position - length : position].rstrip(b"\0")
+            if end < size // 2:
+                return

@@ -1,0 +1,93 @@
+"""The cheap way into a workspace's log: lines appended to a file, which the store takes in later."""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sandgate import safefs, secrets
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+from sandgate.workspace.locate import Workspace
+
+FILE = "journal-1.jsonl"
+_MOST_TEXT = 4000
+_MOST_BYTES = 8 << 20
+_KEPT_LINES = 500
+
+
+def location(folders: Folders, root: Path) -> Path:
+    """The folder that holds the history of the workspace at `root`."""
+    return folders.state / "history" / Workspace(root).key
+
+
+def log_verdict(folders: Folders, workspace: Workspace, session_id: str, verdict: str, command: str) -> None:
+    """List in `sandgate log` a command that got `host`, `ask` or `deny`. It masks secrets, and never raises.
+
+    A command that runs in the sandbox is logged when it runs.
+    """
+    line = opening("verdict", session_id, command) | {"verdict": verdict, "state": "routed"}
+    with (
+        contextlib.suppress(OSError, SandgateError),
+        safefs.PrivateFolder(location(folders, workspace.root)) as held,
+    ):
+        if append(held, line) > _MOST_BYTES:
+            # No sandboxed command has run here for thousands of verdicts: only the latest are kept.
+            with taken(held) as lines:
+                kept = lines[-_KEPT_LINES:] + [
+                    old for old in lines[:-_KEPT_LINES] if old.get("kind") != "verdict"
+                ]
+            for old in sorted(kept, key=lambda one: one.get("started") or one["ended"]):
+                append(held, old)
+
+
+def opening(kind: str, session_id: str, command: str) -> dict[str, Any]:
+    """The line that begins a record. Later lines name it by its token."""
+    # Cut after masking, since half a secret is no longer recognised.
+    text = secrets.mask(command[: 4 * _MOST_TEXT])
+    return {
+        "token": os.urandom(8).hex(),
+        "kind": kind,
+        "session": session_id[:12],
+        "command": text if len(text) <= _MOST_TEXT else text[:_MOST_TEXT] + "...",
+        "verdict": "sandbox" if kind == "command" else "",
+        "state": "running",
+        "started": time.time(),
+    }
+
+
+def append(folder: safefs.PrivateFolder, line: dict[str, Any]) -> int:
+    """Returns the file's size. The line is not synced: it must outlive the daemon, not the machine."""
+    # The leading line end closes a line that a full disk cut short.
+    data = b"\n" + json.dumps(line).encode()
+    with _locked(folder) as fd:
+        while data:
+            data = data[os.write(fd, data) :]
+        return os.lseek(fd, 0, os.SEEK_CUR)
+
+
+@contextlib.contextmanager
+def taken(folder: safefs.PrivateFolder) -> Iterator[list[dict[str, Any]]]:
+    """Every whole line. They are removed if the block succeeds."""
+    with _locked(folder) as fd:
+        data, lines = os.pread(fd, os.fstat(fd).st_size, 0), []
+        for text in data.split(b"\n"):
+            with contextlib.suppress(ValueError):
+                lines.append(json.loads(text))
+        yield lines
+        if data:
+            os.ftruncate(fd, 0)
+
+
+@contextlib.contextmanager
+def _locked(folder: safefs.PrivateFolder) -> Iterator[int]:
+    fd = folder.open(FILE, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield fd
+    finally:
+        os.close(fd)

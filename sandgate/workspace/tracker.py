@@ -1,0 +1,330 @@
+"""Keeps a snapshot of a folder tree up to date, at a cost that follows what changed.
+
+    tracker = Tracker(root, Coverage(skip=("node_modules",)))
+    for path, (before, after) in tracker.refresh().items(): ...    # The first call reports every path.
+    tracker.entries["src/main.py"].content
+
+Each consumer makes its own, and uses it from one thread at a time; they share the tree's watcher.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from sandgate import safefs
+from sandgate.workspace import access, snapshot, watch
+from sandgate.workspace.snapshot import Change, Coverage, Entry
+from sandgate.workspace.watch import join
+
+_MOST_LINKED = 64
+_VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
+_LOCKED = (errno.EACCES, errno.EPERM)
+
+
+class Tracker:
+    def __init__(
+        self,
+        root: Path,
+        coverage: Coverage,
+        *,
+        entries: Iterable[tuple[str, Entry]] = (),
+        read: Callable[[int, int], tuple[bytes, int]] = snapshot.digest,
+        unlock: bool = False,
+    ) -> None:
+        """`entries` is an earlier snapshot to go on from. `read` stands in for `snapshot.digest`.
+
+        With `unlock`, what the user owns but may not read is made readable for a moment.
+        """
+        self.root, self.coverage = root, coverage
+        self.entries: dict[str, Entry] = {}
+        """By path from the root, which is "". Sockets, FIFOs and devices have none."""
+        self.bytes = 0
+        self.overfull = False
+        """The last refresh met one of the coverage's limits, and ignored the new paths beyond it."""
+        self.restamped: set[str] = set()
+        """What the last refresh read again and found the same."""
+        self.postponed: list[str] = []
+        """New files that the last refresh left for `catch_up`."""
+        self._read, self._unlock = read, unlock
+        self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
+        self._children: defaultdict[str, set[str]] = defaultdict(set)
+        self._before: dict[str, Entry | None] = {}
+        self._doubted = watch.Dirty(set(), set())
+        self._written: set[str] = set()
+        self._linked: set[str] = set()
+        self._shared_inodes: set[int] = set()
+        for path, entry in entries:
+            self._put(path, entry)
+        self._before.clear()
+        self._feed = watch.follow(root)
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def doubt(self, paths: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
+        """Have the next refresh read `paths` again and walk `trees`, whatever the events say."""
+        self._doubted.paths.update(paths)
+        self._doubted.trees.update(trees)
+
+    def below(self, folder: str) -> Iterator[str]:
+        """Every known path under `folder`, parents first."""
+        pending = [folder]
+        while pending:
+            children = self._children.get(pending.pop(), ())
+            yield from children
+            pending += children
+
+    def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
+        """What has changed since the last refresh. After an OSError, the next one still reports it all.
+
+        If there are more than `postpone_over` new files, they are only listed, in `postponed`.
+        """
+        paths, trees = self._feed.drain()
+        paths |= self._doubted.paths
+        trees |= self._doubted.trees
+        # A write through another of a file's names raises no event for this one.
+        linked = self._linked if len(self._linked) <= _MOST_LINKED else set()
+        self.restamped = set()
+        if not (paths or trees or linked or self.postponed or self.overfull):
+            return {}
+        if self.overfull:
+            trees.add("")
+        self._doubted = watch.Dirty(paths | set(self.postponed), trees)
+        self._written, self.postponed, self.overfull = set(self._doubted.paths), [], False
+        self._scan(self._written | linked, trees)
+        if postpone_over is None or len(self.postponed) <= postpone_over:
+            self._read_postponed()
+        self._doubted = watch.Dirty(set(), set())
+        return self._changes()
+
+    def catch_up(self) -> dict[str, Change]:
+        """Read the files in `postponed`."""
+        self.restamped = set()
+        self._read_postponed()
+        return self._changes()
+
+    def _changes(self) -> dict[str, Change]:
+        before, self._before = self._before, {}
+        changes = {path: Change(old, self.entries.get(path)) for path, old in before.items()}
+        self.restamped = {path for path, change in changes.items() if snapshot.same(*change)}
+        return {path: change for path, change in changes.items() if path not in self.restamped}
+
+    def _read_postponed(self) -> None:
+        for folder, names in _by_folder(self.postponed).items():
+            with self._enter(folder) as fd:
+                if fd is not None:
+                    for name in names:
+                        self._read_file(join(folder, name), name, fd)
+        self.postponed = []
+        self._follow_links()
+
+    def _follow_links(self) -> None:
+        inodes, self._shared_inodes = self._shared_inodes, set()
+        if inodes:
+            others = [path for path, entry in self.entries.items() if entry.inode in inodes]
+            self._scan({path for path in others if path not in self._before}, set())
+            self._shared_inodes.clear()
+
+    def _scan(self, paths: set[str], trees: set[str]) -> None:
+        if "" in trees or "" not in self.entries:
+            self._walk("")
+            return
+        if "" in paths:
+            self._walk("", deep=False)
+        walked: set[str] = set()
+        for folder, names in sorted(_by_folder(paths | trees).items()):
+            holder = self.entries.get(folder)
+            if holder is None or holder.kind in ("file", "link", "large") or folder in walked:
+                continue  # It is gone, lies in a folder that is left out, or has just been walked.
+            if holder.kind != "folder":
+                walked |= self._walk(folder)
+                continue
+            found = []
+            with self._enter(folder) as fd:
+                if fd is not None:
+                    found = [join(folder, name) for name in names if self._look(join(folder, name), name, fd)]
+            for path in found:
+                known = self.entries.get(path)
+                walked |= self._walk(path, deep=path in trees or known is None or known.kind != "folder")
+
+    def _walk(self, top: str, *, deep: bool = True) -> set[str]:
+        """Returns the folders that it listed."""
+        pending, listed = [top], set()
+        while pending:
+            folder = pending.pop()
+            old, mode = self.entries.get(folder), self._mode_of(folder)
+            with self._enter(folder) as fd:
+                if mode is None or (old is None and self._full(0)):
+                    self._drop(folder)
+                elif fd is None:
+                    self._put(folder, Entry("unreadable", mode))
+                elif not deep:
+                    self._put(folder, Entry("folder", mode))
+                else:
+                    listing = {entry.name: entry for entry in os.scandir(fd)}
+                    listed.add(folder)
+                    covered = self._all_git or (old is not None and old.kind == "folder")
+                    if not covered and self.coverage.leaves_out(folder, listing):
+                        self._put(folder, Entry("left out", mode, int(bool(listing))))
+                    else:
+                        self._put(folder, Entry("folder", mode))
+                        pending += self._compare(folder, fd, listing)
+        return listed
+
+    def _compare(self, folder: str, fd: int, listing: dict[str, os.DirEntry[str]]) -> list[str]:
+        """Bring one folder's entries up to date, and return the folders in it."""
+        paths = {join(folder, name): entry for name, entry in listing.items()}
+        for path in self._children.get(folder, set()) - paths.keys():
+            self._drop(path)
+        folders = []
+        for path, entry in paths.items():
+            if (
+                path not in self.entries
+                and not self.coverage.ignores
+                and entry.is_file(follow_symlinks=False)
+            ):
+                self.postponed.append(path)
+            elif self._look(path, entry.name, fd):
+                folders.append(path)
+        return folders
+
+    def _look(self, path: str, name: str, holder: int) -> bool:
+        """Bring one path up to date, unless it is a folder: then return True."""
+        old, ignores = self.entries.get(path), self.coverage.ignores
+        try:
+            info = os.stat(name, dir_fd=holder, follow_symlinks=False)
+            target = os.readlink(name, dir_fd=holder) if stat.S_ISLNK(info.st_mode) else None
+        except OSError as error:
+            if error.errno not in (*_VANISHED, *_LOCKED, errno.EINVAL):
+                raise
+            self._drop(path)
+            return False
+        if ignores and ignores(path + "/" if stat.S_ISDIR(info.st_mode) else path):
+            self._drop(path)
+        elif stat.S_ISDIR(info.st_mode):
+            return True
+        elif target is not None:
+            if old is not None or not self._full(0):
+                self._put(path, Entry("link", 0o777, 0, os.fsencode(target)))
+        elif not stat.S_ISREG(info.st_mode):
+            self._drop(path)
+        elif old is None:
+            self.postponed.append(path)
+        elif path in self._written or not old.stamp or old.stamp != snapshot.stamp_of(info):
+            self._written.discard(path)
+            self._read_file(path, name, holder)
+        elif info.st_nlink > 1:
+            self._note_link(path)
+        return False
+
+    def _read_file(self, path: str, name: str, holder: int) -> None:
+        try:
+            fd = access.open_file(name, holder, unlock=self._unlock)
+        except OSError as error:
+            if error.errno in _LOCKED:
+                return self._put(path, Entry("unreadable", 0))
+            if error.errno in _VANISHED:
+                return self._drop(path)
+            raise
+        try:
+            info, cap = os.fstat(fd), self.coverage.max_file_bytes
+            mode, size, stamp = info.st_mode & 0o7777, info.st_size, snapshot.stamp_of(info)
+            if not stat.S_ISREG(info.st_mode):
+                return self._drop(path)  # It was swapped just now, which raised an event of its own.
+            if cap and size > cap and not self._all_git and not snapshot.in_git(path):
+                entry = Entry("large", mode, size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
+            elif path not in self.entries and self._full(size):
+                return None
+            else:
+                content, size = self._read(fd, size)
+                entry = Entry("file", mode, size, content, info.st_ino, stamp)
+        finally:
+            os.close(fd)
+        self._put(path, entry)
+        if info.st_nlink > 1:
+            self._shared_inodes.add(info.st_ino)
+            self._note_link(path)
+        return None
+
+    def _note_link(self, path: str) -> None:
+        if not self._all_git and not snapshot.in_git(
+            path
+        ):  # A local clone links objects, which never change.
+            self._linked.add(path)
+
+    def _full(self, size: int) -> bool:
+        limits = self.coverage
+        full = 0 < limits.max_paths <= len(self.entries) or 0 < limits.max_bytes < self.bytes + size
+        self.overfull |= full
+        return full
+
+    def _put(self, path: str, entry: Entry) -> None:
+        old = self.entries.get(path)
+        if old == entry:
+            return
+        if old is None:
+            if path:
+                self._children[path.rpartition("/")[0]].add(path)
+        else:
+            self._forget(path, old)
+            if entry.kind != "folder":
+                for child in list(self._children.get(path, ())):
+                    self._drop(child)
+        self._before.setdefault(path, old)
+        self.entries[path] = entry
+        self.bytes += entry.size if entry.kind == "file" else 0
+
+    def _drop(self, top: str) -> None:
+        if top in self.entries:
+            for path in [top, *self.below(top)]:
+                self._before.setdefault(path, self.entries[path])
+                self._forget(path, self.entries.pop(path))
+                self._children.pop(path, None)
+            self._children.get(top.rpartition("/")[0], set()).discard(top)
+
+    def _forget(self, path: str, entry: Entry) -> None:
+        self.bytes -= entry.size if entry.kind == "file" else 0
+        self._linked.discard(path)
+
+    def _mode_of(self, folder: str) -> int | None:
+        """Asked of its parent, since entering a folder may lend it permissions."""
+        parent, _, name = folder.rpartition("/")
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if not folder:
+                info = os.lstat(self.root)
+            else:
+                with self._enter(parent) as holder:
+                    if holder is None:
+                        return None
+                    info = os.stat(name, dir_fd=holder, follow_symlinks=False)
+            return info.st_mode & 0o7777 if stat.S_ISDIR(info.st_mode) else None
+        return None
+
+    @contextlib.contextmanager
+    def _enter(self, folder: str) -> Iterator[int | None]:
+        """None if it is gone or cannot be read."""
+        with contextlib.ExitStack() as stack:
+            try:
+                if self._unlock:
+                    fd = stack.enter_context(
+                        access.folder(folder, stack.enter_context(access.top(self.root)))
+                    )
+                else:
+                    fd = stack.enter_context(safefs.folder(f"{self.root}/{folder}"))
+            except OSError as error:
+                if error.errno not in (*_VANISHED, *_LOCKED):
+                    raise
+                fd = None
+            yield fd
+
+
+def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for path in filter(None, paths):
+        folder, _, name = path.rpartition("/")
+        groups[folder].append(name)
+    return groups
