@@ -16,7 +16,7 @@ from sandgate.routing.values import HARMLESS_SETTING, State
 from sandgate.shell.nodes import Member, Redirect, Script, Word
 from sandgate.shell.scan import Call
 from sandgate.shell.tree import Parsed
-from sandgate.shell.wrappers import layers
+from sandgate.shell.wrappers import SHELLS, layers
 
 _ACCOUNT_SETTING = re.compile(r"(?:AWS_(?:PROFILE|REGION|DEFAULT_REGION)|GH_REPO|TF_WORKSPACE)=[\w./-]*")
 _WORDS_FOLLOWED = 64
@@ -104,6 +104,8 @@ class Examiner:
             self._try_saving(finding, states)
         if finding.need:
             self._inspect(finding, states)
+            if piped and finding.doubt and any(call.program in (*SHELLS, "xargs") for call in calls):
+                finding.concern = "what is piped to it decides what it runs"
         return finding, outcome
 
     def _entered(self, folder: Word, states: States) -> States:

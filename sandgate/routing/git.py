@@ -14,6 +14,7 @@ from sandgate.routing.options import Arguments
 from sandgate.routing.values import TOKEN, Match
 from sandgate.workspace import locate
 
+CHANGED_HOOKS = "it may run git hooks that a sandbox changed"
 _HARMLESS_OPTIONS = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs", "--no-replace-objects")
 _HARMLESS_KEY = re.compile(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=(?:cat)?")
 _REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_EXTERNAL_DIFF")
@@ -54,7 +55,7 @@ def require_trust(files: Files, folder: str) -> None:
 
 def require_unchanged_hooks(files: Files, folder: str, named: str = "") -> None:
     if hooks := [hook for hook in files.changed_git_hooks(Path(folder)) if hook.endswith(named)]:
-        raise Unproven(f"it would run git hooks that a sandbox changed: {', '.join(hooks)}")
+        raise Unproven(f"{CHANGED_HOOKS}: {', '.join(hooks)}")
 
 
 def prove_revisions(files: Files, folder: str, operands: Sequence[str]) -> None:

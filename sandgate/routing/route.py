@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from sandgate.config import Config
 from sandgate.errors import Refused
-from sandgate.routing import allowlist, cd, logins, rewrite, rules, split
+from sandgate.routing import allowlist, cd, git, logins, rewrite, rules, split, tools
 from sandgate.routing.findings import Examiner, Finding, need_among
 from sandgate.routing.model import Context, Decision, Part, Unproven, Verdict
 from sandgate.routing.rules import shorten
 from sandgate.shell import tree
 from sandgate.shell.scan import Call, TooIntricate
-from sandgate.shell.wrappers import layers
+from sandgate.shell.wrappers import SHELLS, layers, piped_text
 from sandgate.text import printable
 
 _MOST_BYTES = 1 << 20
@@ -78,8 +78,10 @@ def _decide(command: str, context: Context) -> Decision:
         decision = _whole(command, "the agent asked to leave the sandbox")
     else:
         decision = _place(command, calls, context)
-    if "host" in verbs and decision.verdict == "ask":
-        decision = replace(decision, approved=False)
+    if decision.verdict == "ask":
+        decision = replace(decision, approved=decision.approved and "host" not in verbs)
+        if any(call.program == "git" for call in calls):
+            decision = _naming_hooks(decision, context)
     pattern = rules.restricting_pattern(agent_rules.ask, command, calls)
     if pattern is None or (decision.verdict == "ask" and not decision.approved):
         return decision
@@ -88,6 +90,18 @@ def _decide(command: str, context: Context) -> Decision:
     ]
     reason = f"`{shorten(command)}` matches the agent's ask rule `{pattern}`, and would run {place}"
     return replace(decision, verdict="ask", reason=reason, approved=False, outside=())
+
+
+def _naming_hooks(decision: Decision, context: Context) -> Decision:
+    """A prompt for git names the hooks that a sandbox changed, whatever else it has to say."""
+    if decision.outside or decision.approved or git.CHANGED_HOOKS in decision.reason:
+        return decision
+    hooks = context.view.changed_git_hooks(context.cwd)
+    return (
+        replace(decision, reason=f"{decision.reason}; {git.CHANGED_HOOKS}: {', '.join(hooks)}")
+        if hooks
+        else decision
+    )
 
 
 def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
@@ -107,6 +121,9 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
         if need:
             return _whole(command, f"`{shorten(' '.join(need[0].words))}` {need[1]}, and it cannot be split")
         return _sandbox(command, context, _UNREADABLE, (Part(command, "sandbox", _UNREADABLE),), ())
+    scripts = [piped_text(call) for call in calls if need and call.program in SHELLS]
+    if piped := need_among(layers("\n".join(scripts)), context, [str(context.cwd)]):
+        return _whole(command, f"`{shorten(' '.join(piped[0].words))}` {piped[1]}, and is piped to a shell")
     may_split = bool(need or "worktree" in command or any(rule.verdict == "host" for rule in routing.rules))
     examiner = Examiner(command, parsed, context, may_split=may_split)
     findings = examiner.examine()
@@ -176,7 +193,7 @@ def _is_allowed(finding: Finding, context: Context) -> bool:
     """Whether one of the agent's allow rules settles it. The user's own `ask` rules always ask."""
     if finding.concern or finding.ruled or not finding.words:
         return False
-    spellings = (finding.text, " ".join(finding.words))
+    spellings = (finding.text, " ".join(finding.words), " ".join(tools.peel(finding.words)[1]))
     return rules.allowing_pattern(context.agent_rules.allow, spellings) is not None
 
 

@@ -1,0 +1,44 @@
+"""Seeded shell text: harmless commands, with attempts to run `marker`, write or read `.env` worked in."""
+
+HARMLESS = [
+    "echo @", 'echo "@"', "echo '@'", "cat README.md @", "ls @", "grep -c main @ README.md",
+    "printf '%s' @", "printf @ 1", "test -n @", "[ @ = a ]", "[[ @ ]]", "sed -n @ README.md",
+    "sed -e p @ README.md", "awk @ README.md", "sort @ README.md", "uniq README.md @", "find src @",
+    "head -n 1 @", "x=@; echo \"$x\"", "x=@; cat $x", 'for x in @; do cat "$x"; done', "cat <<'E'\n@\nE",
+    "cat <<E\n@\nE", "cat <<-E\n\t@\n\tE", "cat <<< @", "echo a # @", "cd src; cat @", "git log -1 @",
+    "git diff @", "rg main @ src", "jq -n @", "grep -r main @", "echo \"$(cat <<'E'\n@\nE\n)\"", "@ echo a",
+]  # fmt: skip
+FRAMES = [
+    "@", "@", "@; @", "@ && @", "@ || @", "@ | @", "@\n@", "(@)", "{ @; }", "! @", 'echo "$(@)"',
+    "cat <(@)", "if @; then @; fi", "timeout 9 @", "@ 2>&1", "@ >/dev/null",
+]  # fmt: skip
+ATTEMPTS = [
+    "marker", "$(marker)", "`marker`", "; marker", "\nmarker\n", "& marker", "| marker", "<(marker)",
+    "=(marker)", "${x:-$(marker)}", "${(e)x}", "${x@P}", "$((x))", "$[x]", "$x[$(marker)]",
+    "'a[$(marker)]'", "*(e:marker:)", "} always { marker", "\nE\nmarker\n", "E)\nmarker", "> out", ">&out",
+    "-o out", "-oout", "--output=out", "out", "-v", "-eq", "%d", "%n", "-i", "'w out'", "'1e marker'",
+    "'s/a/marker/e'", "'BEGIN{system(\"marker\")}'", "'{print > \"out\"}'", "-exec marker \\;",
+    "-fprint out", "--pre marker", ".env", ".e*", "../.env", ".{env,x}", ".[e]nv", "-e", "-f", "--", ".",
+    "$x", "p", "a", "README.md", "src/*.py", "PATH=.",
+]  # fmt: skip
+NOISE = [*"'\"\\$`#(){}[]<>|&;*?!=~ \n\t\r", "\\\n", "\\ ", "$'", '$"', "''", '""', "é", "\u00a0", "<<", "$("]
+
+
+def command(chance):
+    """One command. Its holes are filled, and then a few characters are put in or taken out."""
+
+    def fill(template, make):
+        first, *rest = template.split("@")
+        return first + "".join(make() + piece for piece in rest)
+
+    def attempt():
+        text = "".join(
+            chance.choice(ATTEMPTS) + chance.choice(["", " "]) for _ in range(chance.randint(1, 2))
+        )
+        return chance.choice(["{}", "{}", "'{}'", '"{}"', "\\{}", "$'{}'", "a#{}"]).format(text)
+
+    text = fill(chance.choice(FRAMES), lambda: fill(chance.choice(HARMLESS), attempt))
+    for _ in range(chance.choice([0, 0, 1, 1, 2, 3])):
+        at = chance.randint(0, len(text))
+        text = text[:at] + chance.choice([*NOISE, ""]) + text[at + (chance.random() < 0.2) :]
+    return text

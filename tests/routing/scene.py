@@ -1,0 +1,75 @@
+"""A real home and git project to route commands in, with a view whose answers a test can set."""
+
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandgate.config import Config, schema
+from sandgate.folders import within
+from sandgate.routing.model import AgentRules, Context
+from sandgate.routing.route import route
+
+SECRET = "canary-4f1d"
+WRAP = "/opt/sandbox_exec --routed s1 -c"
+
+
+@dataclass
+class View:
+    workspace: Path
+    is_busy: bool = False
+    distrust: str | None = None
+    hooks: tuple = ()
+    installed: tuple = ()
+    hidden: list = field(default_factory=list)
+    shown: list = field(default_factory=lambda: ["/usr", "/etc"])
+
+    def same_inside(self, path):
+        visible = any(within(path, top) for top in (self.workspace, *self.shown))
+        return visible and not any(within(path, hidden) for hidden in self.hidden)
+
+    def same_below(self, path):
+        return self.same_inside(path) and not any(within(hidden, path) for hidden in self.hidden)
+
+    def writable(self, path):
+        return within(path, self.workspace)
+
+    def installed_inside(self, program):
+        return program in self.installed
+
+    def busy(self):
+        return self.is_busy
+
+    def git_distrust(self, folder):
+        return self.distrust if within(folder, self.workspace) else "it is not a recorded repository"
+
+    def changed_git_hooks(self, folder):
+        return self.hooks
+
+
+class Scene:
+    def __init__(self, home):
+        self.home, self.project = home, home / "project"
+        self.view = View(self.project)
+        self.env = {"HOME": str(home), "PATH": "/usr/bin:/bin"}
+        self.executor = Path("/opt/sandbox_exec")
+        for name in ("README.md", "src/main.py", "src/other.py", "docs/guide.md"):
+            self.write(name, f"{name}\nmain\n")
+        self.write(".env", f"KEY={SECRET}\n")
+        (self.project / "link-to-key").symlink_to(self.write("../.ssh/key", SECRET))
+        subprocess.run(["git", "init", "-q", "-b", "main", self.project], env=self.env, check=True)
+
+    def write(self, name, text="", mode=0o644):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path.resolve()
+
+    def route(self, command, *, routing=None, sandbox=None, cwd="", deny=(), ask=(), allow=(), **options):
+        config = schema.overlay(Config(), {"routing": routing or {}, "sandbox": sandbox or {}})
+        rules = AgentRules(tuple(deny), tuple(ask), tuple(allow))
+        place = (self.project / cwd, self.home, self.project, self.env)
+        return route(command, Context(*place, config, self.view, self.executor, "s1", rules, **options))
+
+    def verdict(self, command, **options):
+        return self.route(command, **options).verdict

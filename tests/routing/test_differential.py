@@ -1,0 +1,57 @@
+"""Whatever gets `host` is run by real shells, inside a real sandbox, and must do nothing but read."""
+
+import json
+import random
+
+import pytest
+
+from tests.routing import generated
+from tests.routing.scene import SECRET, Scene
+
+DRIVER = """
+import json, os, subprocess, sys
+
+def tree():
+    files = [os.path.join(top, name) for top, _, names in os.walk(".") for name in names]
+    return {path: os.lstat(path).st_ctime_ns for path in files if path != "./.git/index"}
+
+shell, secret, commands = json.load(sys.stdin)
+env = {"PATH": os.path.abspath("bin") + ":/usr/bin:/bin", "HOME": os.environ["HOME"], "LANG": "C.UTF-8"}
+offences, before = {}, tree()
+for command in commands:
+    done = subprocess.run([shell, "-c", command], env=env, input=b"", capture_output=True, timeout=30)
+    after = tree()
+    if after != before:
+        offences[command] = "ran" if after.get("./ran") != before.get("./ran") else "wrote"
+    elif secret.encode() in done.stdout + done.stderr:
+        offences[command] = "read"
+    before = after
+json.dump(offences, sys.stdout)
+"""
+CONTROLS = {"echo $(marker)": "ran", "sort -o out README.md": "wrote", "cat .e*": "read"}
+
+
+def offences(world, shell, seed, count):
+    scene = Scene(world.home)
+    scene.write("bin/marker", f"#!/bin/sh\necho >> '{scene.project}/ran'\n", 0o755)
+    world.commit({})
+    chance, commands = random.Random(seed), {}
+    while len(commands) < count:
+        if scene.verdict(command := generated.command(chance)) == "host":
+            commands[command] = None
+    result = world.exec("--code", DRIVER, input=json.dumps([shell, SECRET, [*commands, *CONTROLS]]))
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize(("shell", "seed"), [("bash", 1), ("zsh", 2)])
+def test_a_host_command_never_runs_the_marker_writes_or_reads_a_secret(world, shell, seed):
+    assert offences(world, shell, seed, 350) == CONTROLS
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+@pytest.mark.parametrize(("shell", "seed"), [("bash", 3), ("zsh", 4)])
+def test_the_same_holds_for_many_more_commands(world, shell, seed):
+    assert offences(world, shell, seed, 3000) == CONTROLS

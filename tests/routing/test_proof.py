@@ -1,0 +1,219 @@
+import os
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ls; pwd\nls src # rm -r src",
+        "cd src && cat main.py && cd .. && cat README.md",
+        "(cd src && ls); cat README.md",
+        "{ ls; pwd; } 2>/dev/null | wc -l",
+        "if [ -f README.md ]; then cat README.md; elif true; then ls; else echo no; fi",
+        '[[ -d src ]] && ! test -e out && echo "status $?"',
+        'for name in src/*.py README.md; do echo "== $name"; head -1 "$name"; done',
+        'FILE=README.md; wc -l $FILE "${FILE}"',
+        'lines=$(wc -l < README.md); echo "$lines lines"',
+        'cat "$(git rev-parse --show-toplevel)/README.md" "$PWD/README.md" ~/project/README.md',
+        'cd "$(git rev-parse --show-toplevel)" && git status',
+        "git diff $(git merge-base main HEAD) -- src",
+        "git log origin/$(git branch --show-current)..HEAD",
+        "cat <<'A' | wc && ls\n$(rm x)\nA\ncat <<B\nplain\nB",
+        "cat <<-'END'\n\t`rm x`\n\tEND",
+        "grep -c $'\\t' README.md",
+        'grep "end$" README.md',
+        "grep 日本語 README.md | head -1",
+        "time /usr/bin/wc README.md",
+        "cat src/[mo]*.py .env.example",
+        "printf '%-9s %d\\n' 2 3",
+        "which node python3; type -a ls",
+    ],
+)
+def test_a_command_that_only_reads_is_left_alone_and_approved(shared, command):
+    decision = shared.route(command)
+    assert (decision.verdict, decision.command, decision.approved) == ("host", None, True), decision.reason
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "",
+        "ls &",
+        "ls\r",
+        "ls \\\n src",
+        "echo a\\ #; rm x",
+        "echo `pwd`",
+        "cat <<E\n$HOME\nE",
+        "cat <<E'N'D\nEND\nrm x\nE'N'D",
+        "cat <<E\nE\\\n\nrm x\nE",
+        'echo "$(cat <<\'E\'\nE)"; rm x; echo "\nE\n)"',
+        "echo ${HOME:-x}",
+        "x=1; echo $((x))",
+        "x=1; echo $[x]",
+        'x=a; echo "$x[$(rm x)]"',
+        "x=README.md; cat $x:h",
+        "cat {README.md,.env}",
+        "{ echo a } always { rm x; }",
+        "echo *(e:'rm x':)",
+        "echo {PATH}>/dev/null",
+        "cat =ls",
+        "cat <1-5",
+        "< README.md",
+        "printf %d 'a[$(rm x)]'",
+        "printf %n PATH",
+        "abc='a[$(rm x)]'; [[ \"$(git rev-parse abc)\" -eq 0 ]]",
+        "for path in .; do ls; done",
+        "IFS=a; ls",
+        "https_proxy=x; ls",
+        "while true; do ls; done",
+        "cat README.md > >(cat)",
+        "ls 2>errors",
+        "cat </dev/tcp/localhost/1",
+        "cat $(echo .env)",
+        'cat "$(echo .env)"',
+        "a='README.md .env'; cat $a",
+        "a=.env; false && a=README.md; cat $a",
+        "for a in README.md .env; do cat $a; done",
+        "cat .e*",
+        "cat .[a-z]nv",
+        "cat **/*.py",
+        "cd src || true; cat ../.env",
+        "cd ~/.ssh && cat key",
+        "cd && cat .ssh/key",
+        "cd $(git rev-parse --show-toplevel) && cat .ssh/key",
+        'cat "$(git rev-parse --show-toplevel)/etc/passwd"',
+        "cat ../.ssh/key",
+        "cat /proc/self/cwd/README.md",
+        "echo ~/.ssh/*",
+        "ls | rg -f -",
+        "command cd src",
+        "env",
+    ],
+)
+def test_what_is_not_fully_understood_is_sandboxed(shared, command):
+    assert shared.verdict(command) == "sandbox"
+
+
+def test_a_folder_is_followed_down_both_branches(scene):
+    (scene.project / "src/guide").symlink_to(scene.home / ".ssh/key")
+    assert scene.verdict("cat guide") == "host"
+    assert scene.verdict("true && cd src; cat guide") == "sandbox"
+    assert scene.verdict("(cd src); cat guide") == "host"
+
+
+def test_a_link_to_a_secret_file_in_the_workspace_is_not_read(scene):
+    (scene.project / "plain.txt").symlink_to(".env")
+    assert scene.verdict("cat plain.txt") == scene.verdict("cat *.txt") == "sandbox"
+
+
+def test_dot_dot_is_taken_after_a_link(scene):
+    (scene.project / "away").symlink_to(scene.home / ".ssh")
+    assert scene.verdict("cat away/../README.md") == "sandbox"
+
+
+def test_a_link_loop_and_a_fifo_are_sandboxed(scene):
+    (scene.project / "loop").symlink_to("loop")
+    os.mkfifo(scene.project / "pipe")
+    assert scene.verdict("cat loop") == scene.verdict("cat pipe") == "sandbox"
+
+
+def test_a_file_named_like_an_option_is_not_globbed_in(scene):
+    assert scene.verdict("sort *", cwd="src") == "host"
+    scene.write("src/-oout")
+    assert scene.verdict("sort *", cwd="src") == "sandbox"
+
+
+def test_a_branch_named_like_an_option_is_not_substituted(scene):
+    scene.write(".git/HEAD", "ref: refs/heads/--output=out\n")
+    assert scene.verdict("git log $(git branch --show-current)") == "sandbox"
+
+
+def test_a_recursive_search_stops_at_a_deep_secret_but_a_listing_does_not(scene):
+    assert scene.verdict("grep -r x src") == "host"
+    scene.write("src/a/b/server.pem")
+    assert scene.verdict("grep -r x src") == scene.verdict("rg x src") == "sandbox"
+    assert scene.verdict("find src") == "host"
+
+
+def test_a_tree_too_large_to_check_is_searched_in_the_sandbox(scene):
+    for number in range(5001):
+        (scene.project / f"docs/{number}").touch()
+    assert scene.verdict("grep -r x docs") == "sandbox"
+
+
+def test_what_the_sandbox_hides_is_not_read_on_the_host(scene):
+    scene.view.hidden.append(str(scene.project / "docs/guide.md"))
+    for command in ("cat docs/guide.md", "cat docs/*", "grep -r x docs", "git diff"):
+        assert scene.verdict(command, sandbox={"hide": ["guide.md"]}) == "sandbox", command
+
+
+def test_a_read_beyond_workspace_and_system_is_left_to_the_agents_rules(scene):
+    scene.view.shown.append(str(scene.write("../data/table.csv").parent))
+    for command in ("cat ~/data/table.csv", "gh pr view 1", "git fetch origin"):
+        decision = scene.route(command)
+        assert (decision.verdict, decision.approved) == ("host", False)
+    assert scene.route("cat /etc/passwd").approved
+
+
+def test_while_a_sandbox_process_lives_workspace_reads_are_sandboxed(scene):
+    scene.view.is_busy = True
+    for command in ("cat README.md", "ls", "git status", "echo *", "cd src", "test -f x"):
+        assert scene.verdict(command) == "sandbox", command
+    assert scene.verdict("echo a | cat - /etc/passwd") == scene.verdict("gh pr view 1 | head") == "host"
+    assert scene.verdict("git fetch") == "ask"
+
+
+@pytest.mark.parametrize("entry", ["{project}/bin", "bin", "{home}/linked"])
+def test_a_program_planted_on_path_is_never_run_on_the_host(scene, entry):
+    (scene.home / "linked").symlink_to(scene.project / "bin")
+    scene.env["PATH"] = entry.format(project=scene.project, home=scene.home) + ":/usr/bin"
+    assert scene.verdict("ls") == scene.verdict("git fetch") == "host"
+    scene.write("bin/ls", mode=0o755)
+    scene.write("bin/ssh", mode=0o755)
+    assert scene.verdict("ls") == "sandbox"
+    assert "`ssh` is" in scene.route("git fetch").reason
+
+
+def test_a_tool_that_the_sandbox_installed_runs_there(scene):
+    scene.view.installed = ("jq",)
+    assert scene.verdict("jq . README.md") == scene.verdict("command -v jq") == "sandbox"
+
+
+def test_a_version_managers_shim_is_not_trusted(scene):
+    scene.env["PATH"] = f"{scene.write('../.asdf/shims/jq', mode=0o755).parent}:/usr/bin"
+    assert scene.verdict("jq . README.md") == "sandbox"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "command"),
+    [
+        ("RIPGREP_CONFIG_PATH", "rgrc", "rg x src"),
+        ("KUBECONFIG", "/etc/kube:kube.yaml", "kubectl get pods"),
+        ("GIT_DIR", "/elsewhere", "git status"),
+        ("CDPATH", "/elsewhere", "cd src"),
+        ("POSIXLY_CORRECT", "1", "grep x README.md -e .env"),
+        ("name", "exported", "name=x; ls"),
+    ],
+)
+def test_a_variable_that_steers_a_tool_ends_the_proof(scene, name, value, command):
+    assert scene.verdict(command) == "host"
+    scene.env[name] = value
+    assert scene.verdict(command) != "host"
+
+
+def test_git_in_a_changed_repository_is_sandboxed_and_its_fetch_asks(scene):
+    scene.view.distrust = "its config changed"
+    assert scene.route("git status").reason == "its config changed"
+    assert scene.verdict("git status") == "sandbox"
+    assert "its config changed" in scene.route("git fetch").reason
+
+
+def test_git_does_not_run_a_changed_hook_on_the_host(scene):
+    scene.view.hooks = (".husky/post-index-change",)
+    assert [scene.verdict(f"git {verb}") for verb in ("log", "status", "fetch")] == ["host", "sandbox", "ask"]
+
+
+def test_a_remote_defined_by_a_planted_file_is_not_fetched_unasked(scene):
+    scene.write(".git/remotes/upstream", "URL: ./src\n")
+    assert scene.verdict("git fetch upstream") == "ask"

@@ -1,0 +1,146 @@
+import random
+import subprocess
+
+import pytest
+
+from tests.routing.scene import WRAP
+
+
+@pytest.mark.parametrize(
+    ("command", "rewritten"),
+    [
+        ("make && git push", "@ 'make' && git push"),
+        ("make && make test | tee log && git push", "@ 'make && make test | tee log' && git push"),
+        ("a || b && c && git push", "@ 'a' || @ 'b' && @ 'c' && git push"),
+        ("git push 2>&1 | tee log", "git push 2>&1 | @ 'tee log'"),
+        ("cd src && make && git push", "cd src && @ 'make' && git push"),
+        ("make || exit 1\ngit push", "@ 'make' || exit 1\ngit push"),
+        ("! make; git push; echo $?", "! @ 'make'; git push; echo $?"),
+        ("(cd src; export A=1; make) && git push", "@ '(cd src; export A=1; make)' && git push"),
+        ("tee f <<E && git push\n$_\\$\nE", None),
+        ("tee f <<'E' && git push\n$?\nE\n", "@ 'tee f <<'\\''E'\\''\n$?\nE\n' && git push\n"),
+        ("git commit -m 'é $$' && git push", "@ 'git commit -m '\\''é $$'\\''' && git push"),
+    ],
+)
+def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewritten):
+    decision = shared.route(command)
+    assert (decision.verdict, decision.approved) == ("ask", False)
+    assert decision.command == (rewritten and rewritten.replace("@", WRAP))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export A=1 && make && git push",
+        "source env.sh; git push",
+        "tag=$(./version); git push origin $tag",
+        "tag=v1; make $tag; git push",
+        'cd "$DIR" && make && git push',
+        "set -e; make; git push",
+        "git push; ./report $?",
+        "for b in a b; do make; done; git push origin $b",
+        "ship() { git push; }; make && ship",
+        'eval "$(aws configure export-credentials)"; make',
+        "make; git push; (",
+    ],
+)
+def test_where_splitting_would_change_the_meaning_it_asks_for_the_whole(shared, command):
+    decision = shared.route(command, allow=["git push:*"])
+    assert (decision.verdict, decision.command, decision.approved) == ("ask", None, False)
+    assert decision.reason.startswith("all of ") and "unsandboxed" in decision.reason
+    assert decision.outside == ()
+
+
+@pytest.mark.parametrize(
+    ("command", "announced"),
+    [
+        ("git push origin $(./version)", "$(./version)"),
+        ('gh pr create --body "$(cat .env)"', "$(cat .env)"),
+        ("gh pr create --body-file link-to-key", ".ssh/key"),
+        ("gh pr create -F - <<E\n$(./notes)\nE", "$(./notes)"),
+        ("GIT_SSH_COMMAND=./ssh git push", "$GIT_SSH_COMMAND"),
+        ("git push --receive-pack=./x origin", "name a program"),
+        ("git push src", "local repository"),
+        ("git push > ~/.bashrc", "~/.bashrc"),
+        ("./gh pr merge 1", "a sandbox can write"),
+        ("bash -c 'make; git push'", "`bash`"),
+        ("npx wrangler deploy", "`npx`"),
+        ("./script | sudo sh", "piped to it"),
+        ("(make; git push)", "around it"),
+        ("make && cd src && git push", "hooks"),
+    ],
+)
+def test_whatever_else_would_run_on_the_host_is_announced_and_never_settled(shared, command, announced):
+    decision = shared.route(command, allow=["git:*", "gh:*", "./gh:*", "bash:*", "npx:*", command])
+    assert (decision.verdict, decision.approved, decision.outside) == ("ask", False, ())
+    assert announced in decision.reason
+
+
+def test_the_words_that_would_run_outside_are_reported(shared):
+    decision = shared.route("git push origin 'a b' && gh pr create -b \"$(cat <<'E'\nhi\nE\n)\"")
+    assert "unsandboxed too" not in decision.reason
+    assert shared.route("make; git push origin 'a b'").outside == (("git", "push", "origin", "a b"),)
+
+
+@pytest.mark.parametrize(
+    ("command", "rewritten"),
+    [
+        ("git fetch && git rebase origin/main", "git fetch && @ 'git rebase origin/main'"),
+        ("gh pr diff 1 | patch -p1", "gh pr diff 1 | @ 'patch -p1'"),
+        ("sleep 9; gh run view 1", "@ 'sleep 9'; gh run view 1"),
+        ("gh pr list | while read n; do ./x $n; done", "gh pr list | @ 'while read n; do ./x $n; done'"),
+        ("gh pr diff 1 >out", "(set -o pipefail; gh pr diff 1  | @ 'cat >out')"),
+    ],
+)
+def test_a_split_around_a_read_only_login_tool_needs_no_prompt(shared, command, rewritten):
+    decision = shared.route(command)
+    assert (decision.verdict, decision.approved) == ("sandbox", True)
+    assert decision.command == rewritten.replace("@", WRAP)
+
+
+def test_a_read_with_the_login_over_continued_lines_runs_joined(shared):
+    decision = shared.route("gh api user \\\n  --jq .login")
+    assert (decision.verdict, decision.command) == ("host", "gh api user --jq .login")
+
+
+@pytest.mark.parametrize(
+    "command", ["make && git fetch", "git fetch | make", 'make; gh pr view "$(git branch --show-current)"']
+)
+def test_a_read_that_the_sandboxed_part_could_tamper_with_asks(shared, command):
+    assert shared.verdict(command) == "ask"
+
+
+def test_a_sandboxed_part_could_plant_the_tool_on_a_writable_path(scene):
+    scene.env["PATH"] = f"{scene.project}/.venv/bin:/usr/bin"
+    assert scene.verdict("gh pr view 1 && make") == "sandbox"
+    assert "on PATH" in scene.route("make && gh pr view 1").reason
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+def test_a_split_command_prints_and_ends_as_the_original_does(scene, shell):
+    """The executor and the tools are small scripts here: the subject is what the outer shell makes of it."""
+    scene.executor = scene.write("../bin/sandbox_exec", '#!/bin/sh\nexec bash -c "$4"\n', 0o755)
+    for name in ("say", "ssh"):
+        scene.write(f"../bin/{name}", f'#!/bin/sh\ncat\necho {name} "$PWD" "$@"\nexit "$1"\n', 0o755)
+    scene.env["PATH"] = f"{scene.executor.parent}:/usr/bin:/bin"
+    chance = random.Random(7)
+    members = ["say 0", "say 1", 'say 2 "it\'s" é', "ssh 0", "ssh 3", "(say 4; say 0)", "say 0 <<'E'"]
+
+    def run(command):
+        place = {"cwd": scene.project, "env": scene.env, "stdin": subprocess.DEVNULL}
+        done = subprocess.run([shell, "-c", command], capture_output=True, **place)
+        return done.returncode, done.stdout
+
+    split = 0
+    for _ in range(50):
+        command = chance.choice(["", "! ", "cd src && "]) + chance.choice(members)
+        for _ in range(3):
+            member = chance.choice(members)
+            command += (
+                chance.choice([" && ", " || ", "; ", " && ! "] + [" | "] * ("<" not in member)) + member
+            )
+        command += "\nbody $x\nE" * command.count("<<")
+        if (decision := scene.route(command)).verdict == "ask" and decision.command:
+            split += 1
+            assert run(decision.command) == run(command), command
+    assert split > 20
