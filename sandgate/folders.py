@@ -40,6 +40,8 @@ class Folders:
 
     def for_caller(self, env: Mapping[str, str]) -> "Folders":
         """The daemon keeps no client's settings, so the config folder travels with each request."""
+        if os.path.isabs(named := env.get("SANDGATE_CONFIG", "")):
+            return replace(self, config=Path(named))
         base = env.get("XDG_CONFIG_HOME", "")
         return replace(self, config=Path(base, "sandgate")) if os.path.isabs(base) else self
 
@@ -48,10 +50,15 @@ def current() -> Folders:
     """This process's folders. All but the config folder are free of links."""
     return Folders(
         home=Path.home().resolve(),
-        config=platformdirs.user_config_path("sandgate"),
-        state=platformdirs.user_state_path("sandgate").resolve(),
-        data=platformdirs.user_data_path("sandgate").resolve(),
+        config=_named("SANDGATE_CONFIG") or platformdirs.user_config_path("sandgate"),
+        state=(_named("SANDGATE_STATE") or platformdirs.user_state_path("sandgate")).resolve(),
+        data=(_named("SANDGATE_DATA") or platformdirs.user_data_path("sandgate")).resolve(),
     )
+
+
+def _named(variable: str) -> Path | None:
+    value = os.environ.get(variable, "")
+    return Path(value) if os.path.isabs(value) else None
 
 
 def base_python() -> str:

@@ -14,17 +14,38 @@ class Unreachable(Exception):
     """The daemon cannot be reached. The message names the cause and the fix."""
 
 
-def run_folder(env: dict[bytes, bytes]) -> bytes:
-    """The socket's folder, in the state folder as platformdirs places it."""
-    base = env.get(b"XDG_STATE_HOME", b"")
+def use_folders(installed: dict[bytes, bytes]) -> None:
+    """Keep to the folders of the install: agents give the hook and the shell different XDG variables.
+
+    Another home is another user's world. A caller may name a config folder, as it travels with the session.
+    """
+    env = posix.environ
+    if installed and env.get(b"HOME", installed[b"HOME"]).rstrip(b"/") == installed[b"HOME"].rstrip(b"/"):
+        for name in (b"SANDGATE_STATE", b"SANDGATE_DATA"):
+            env.setdefault(name, installed[name])
+        if not env.get(b"XDG_CONFIG_HOME", b"").startswith(b"/"):
+            env.setdefault(b"SANDGATE_CONFIG", installed[b"SANDGATE_CONFIG"])
+
+
+def own_folder(env: dict[bytes, bytes], kind: bytes) -> bytes:
+    """The STATE or DATA folder, as `folders.current` places it."""
+    if (named := env.get(b"SANDGATE_" + kind, b"")).startswith(b"/"):
+        return named
+    base = env.get(b"XDG_%s_HOME" % kind, b"")
     if not base.startswith(b"/"):
         home = env.get(b"HOME")
         if not home:
             import pwd
 
             home = encode(pwd.getpwuid(posix.getuid()).pw_dir)
-        base = home + (b"/Library/Application Support" if sys.platform == "darwin" else b"/.local/state")
-    return base + b"/sandgate/run"
+        below = b"/.local/state" if kind == b"STATE" else b"/.local/share"
+        base = home + (b"/Library/Application Support" if sys.platform == "darwin" else below)
+    return base + b"/sandgate"
+
+
+def run_folder(env: dict[bytes, bytes]) -> bytes:
+    """The socket's folder."""
+    return own_folder(env, b"STATE") + b"/run"
 
 
 def socket_name() -> str:

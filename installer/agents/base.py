@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ from sandgate.routing.rewrite import quote
 
 TIMEOUT_SECONDS = 30
 """Well past the hook's own deadline: most agents run the command when a hook times out."""
+CONVERSATION = "sandgate-trial"
 _OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( \|\||$)")
 
 
@@ -38,6 +39,9 @@ class Agent(Protocol):
     def parts(self, site: Site, folders: Folders) -> list[Part]:
         """What to install. The hook's own file comes first."""
 
+    def call(self, command: str, cwd: Path) -> dict[str, Any]:
+        """What the agent sends its hook before it runs `command`."""
+
 
 def folder_from(env: Mapping[str, str], variable: str, default: Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(env[variable]))) if env.get(variable) else default
@@ -58,12 +62,28 @@ def is_our_hook(entry: Any) -> bool:
     return isinstance(command, str) and _OUR_COMMAND.search(command) is not None
 
 
-def grouped_hooks(event: str, matcher: str, hook: Mapping[str, Any], **closing: Any) -> Iterable[Element]:
+def grouped_hooks(event: str, matcher: str, command: str, *, unit: int = 1, **closing: str) -> list[Element]:
     """Entries in the shape that began with Claude Code. `closing` is for the tool event alone."""
-    hook = {"type": "command", **hook}
-    yield Element(("hooks", event), {"matcher": matcher, "hooks": [{**hook, **closing}]}, is_our_hook)
-    for moment in ("SessionStart", "SessionEnd"):
-        yield Element(("hooks", moment), {"hooks": [hook]}, is_our_hook)
+
+    def hooks(seconds: int, **more: str) -> list[dict[str, Any]]:
+        return [{"type": "command", "command": command, "timeout": seconds * unit, **more}]
+
+    groups = {
+        event: {"matcher": matcher, "hooks": hooks(TIMEOUT_SECONDS, **closing)},
+        "SessionStart": {"hooks": hooks(TIMEOUT_SECONDS)},
+        "SessionEnd": {"hooks": hooks(3)},  # Codex warns of more, and an idle sandbox ends by itself.
+    }
+    return [Element(("hooks", name), group, is_our_hook) for name, group in groups.items()]
+
+
+def tool_call(event: str, tool: str, command: str, cwd: Path) -> dict[str, Any]:
+    return {
+        "hook_event_name": event,
+        "session_id": CONVERSATION,
+        "cwd": str(cwd),
+        "tool_name": tool,
+        "tool_input": {"command": command},
+    }
 
 
 def exemption(folders: Folders, wildcard: str) -> Element:

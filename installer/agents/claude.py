@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sandgate.folders import Folders
 from sandgate.installer.agents import base
@@ -19,6 +20,10 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 def parts(site: base.Site, folders: Folders) -> list[Part]:
     # The entries hold this machine's paths, so in a project they go in the file that is not shared.
     file = site.project / ".claude/settings.local.json" if site.project else site.folder / "settings.json"
-    hook = {"command": base.hook_command(site, folders, file), "timeout": base.TIMEOUT_SECONDS}
-    hooks = base.grouped_hooks("PreToolUse", "Bash|Monitor", hook, onFailure="block")
+    command = base.hook_command(site, folders, file)
+    hooks = base.grouped_hooks("PreToolUse", "Bash|Monitor", command, onFailure="block")
     return [JsonEntries(file, [*hooks, base.exemption(folders, ":*")])]
+
+
+def call(command: str, cwd: Path) -> dict[str, Any]:
+    return base.tool_call("PreToolUse", "Bash", command, cwd)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sandgate.folders import Folders
 from sandgate.installer.agents import base
@@ -20,7 +21,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 def parts(site: base.Site, folders: Folders) -> list[Part]:
     settings = site.project / ".codex" if site.project else site.folder
     file = settings / "hooks.json"
-    hook = {"command": base.hook_command(site, folders, file), "timeout": base.TIMEOUT_SECONDS}
+    command = base.hook_command(site, folders, file)
     marker = "# Written by `sandgate install`"
     pattern = json.dumps([str(folders.executor), "--routed"], ensure_ascii=False)
     rule = (
@@ -28,6 +29,10 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
         f'prefix_rule(pattern={pattern}, decision="allow")\n'
     )
     return [
-        JsonEntries(file, list(base.grouped_hooks("PreToolUse", "Bash", hook, onFailure="block"))),
+        JsonEntries(file, base.grouped_hooks("PreToolUse", "Bash", command, onFailure="block")),
         OwnFile(settings / "rules/sandgate.rules", rule, marker),
     ]
+
+
+def call(command: str, cwd: Path) -> dict[str, Any]:
+    return base.tool_call("PreToolUse", "Bash", command, cwd)

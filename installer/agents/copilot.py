@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sandgate.folders import Folders
 from sandgate.installer.agents import base
@@ -24,3 +25,12 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
     hooks = {"preToolUse": [{"matcher": "bash", **hook}], "sessionStart": [hook], "sessionEnd": [hook]}
     text = json.dumps({"version": 1, "hooks": hooks}, indent=2, ensure_ascii=False) + "\n"
     return [OwnFile(file, text, folders.hook.name)]
+
+
+def call(command: str, cwd: Path) -> dict[str, Any]:
+    return {
+        "sessionId": base.CONVERSATION,
+        "cwd": str(cwd),
+        "toolName": "bash",
+        "toolArgs": {"command": command},
+    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sandgate.folders import Folders
 from sandgate.installer.agents import base
@@ -26,3 +27,7 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
     }
     entries = [Element(("hooks", event), entry, base.is_our_hook) for event, entry in hooks.items()]
     return [JsonEntries(file, entries, required={"version": 1})]
+
+
+def call(command: str, cwd: Path) -> dict[str, Any]:
+    return base.tool_call("preToolUse", "Shell", command, cwd) | {"workspace_roots": [str(cwd)]}

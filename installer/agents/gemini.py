@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sandgate.folders import Folders
 from sandgate.installer.agents import base
@@ -19,6 +20,9 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 def parts(site: base.Site, folders: Folders) -> list[Part]:
     file = (site.project / ".gemini" if site.project else site.folder) / "settings.json"
     command = base.hook_command(site, folders, file)
-    hook = {"name": "sandgate", "command": command, "timeout": base.TIMEOUT_SECONDS * 1000}
-    hooks = base.grouped_hooks("BeforeTool", "run_shell_command", hook)
-    return [JsonEntries(file, list(hooks), comments=True)]
+    hooks = base.grouped_hooks("BeforeTool", "run_shell_command", command, unit=1000, name="sandgate")
+    return [JsonEntries(file, hooks, comments=True)]
+
+
+def call(command: str, cwd: Path) -> dict[str, Any]:
+    return base.tool_call("BeforeTool", "run_shell_command", command, cwd)

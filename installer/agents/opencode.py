@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sandgate.folders import PACKAGE, Folders
 from sandgate.installer.agents import base
@@ -23,3 +24,7 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
     marker = "// Written by `sandgate install`"
     source = (PACKAGE / "plugin/opencode/sandgate.js").read_text("utf-8")
     return [OwnFile(file, f"{marker}.\n" + source.replace('"@HOOK@"', json.dumps(str(folders.hook))), marker)]
+
+
+def call(command: str, cwd: Path) -> dict[str, Any]:
+    return base.tool_call("PreToolUse", "bash", command, cwd)

@@ -1,37 +1,177 @@
-"""`sandgate install`."""
+"""`sandgate install`, and the steps that install.sh shares with it."""
 
+import compileall
+import difflib
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from sandgate import folders
+from sandgate import bootstrap, folders, secrets
+from sandgate.cli import output
+from sandgate.config import files
 from sandgate.errors import SandgateError
-from sandgate.installer import edits, launchers, sites
+from sandgate.folders import Folders, within
+from sandgate.installer import edits, launchers, machine, sites
 from sandgate.installer.agents import AGENTS
+from sandgate.installer.agents.base import Site
+from sandgate.installer.edits import Edit
+from sandgate.text import printable
+from sandgate.workspace import locate
 
 agent_option = click.option(
     "--agent", "names", multiple=True, type=click.Choice(list(AGENTS)), help="This agent; may be repeated."
 )
+project_option = click.option("--project", is_flag=True, help="In this project's settings, not the user's.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 
 
 @click.command()
 @agent_option
-@click.option("--project", is_flag=True, help="For this project only, instead of for the user.")
-def install(names: tuple[str, ...], project: bool) -> None:
+@project_option
+@dry_run_option
+@click.option("-y", "--yes", is_flag=True, help="Agree to install bubblewrap and its AppArmor profile.")
+@click.option("--force", is_flag=True, help="Replace other programs that have Sandgate's names.")
+@click.option("--hosts", is_flag=True, help="Ask the package managers again which hosts they use.")
+def install(
+    names: tuple[str, ...], project: bool, dry_run: bool, yes: bool, force: bool, hosts: bool
+) -> None:
     """Put the hook into every agent that is found, or into those named."""
-    where, failed = folders.current(), False
+    where = folders.current()
+    root = project_root(where) if project else None
+    chosen = sites.of(names or sites.present(os.environ, where), os.environ, where, root)
+    if dry_run:
+        install_commands(where, force=force, dry_run=True)
+        sys.exit(not install_hooks(chosen, where, dry_run=True))
     with edits.locked(where):
-        launchers.write(where)
-        chosen = names or sites.present(os.environ, where)
-        for site in sites.of(chosen, os.environ, where, Path.cwd() if project else None):
-            try:
-                for edit in [edits.adding(part, where) for part in AGENTS[site.agent].parts(site, where)]:
-                    edits.apply(edit, where)
-                    click.echo(f"{AGENTS[site.agent].TITLE}: {edit.path}")
+        install_commands(where, force=force)
+        whole = install_hooks(chosen, where)
+        seed_hosts(where, again=hosts)
+    if not prepare_sandbox(where, yes=yes):
+        say("Until then, risky commands are refused.", "yellow")
+    mention_path(where)
+    sys.exit(not whole)
+
+
+def say(line: str, style: str = "") -> None:
+    output.console().print(printable(line), style=style or None)
+
+
+def complain(message: object) -> None:
+    click.echo(f"sandgate: {printable(str(message))}", err=True)
+
+
+def project_root(where: Folders) -> Path:
+    workspace = locate.find(Path.cwd(), where)
+    if workspace is None:
+        raise SandgateError(f"--project: {Path.cwd()} cannot be a project. Change to a project's folder")
+    return workspace.root
+
+
+def install_commands(where: Folders, *, force: bool, dry_run: bool = False) -> None:
+    for path in launchers.strangers(where):
+        if not force or path.is_dir():
+            way = "Move it away" if path.is_dir() else "Move it away, or pass --force"
+            raise SandgateError(f"nothing was changed: {path} is not Sandgate's. {way}")
+        if not dry_run:
+            aside = path.with_name(f"{path.name}.before-sandgate-{os.urandom(2).hex()}")
+            say(f"Moved {path} to {path.rename(aside)}", "yellow")
+    wanted = launchers.contents(where, os.environ)
+    if dry_run:
+        for path in (path for path, text in wanted.items() if not launchers.current(path, text)):
+            say(f"Would write {path}")
+        return
+    # uv leaves this to the first run, which may be a sandboxed agent's that cannot write here.
+    if bootstrap.holds_libraries(str(folders.PACKAGE.parent)) and os.access(folders.PACKAGE, os.W_OK):
+        compileall.compile_dir(folders.PACKAGE, quiet=2)
+    launchers.write(where, os.environ)
+    say(f"Commands: sandgate and sandbox_exec in {where.commands}")
+
+
+def prepare_sandbox(where: Folders, *, yes: bool) -> bool:
+    local = files.load(where).sandbox.backend == "local"
+    found = machine.prepare(os.environ, where, yes=yes) if local else None
+    if found is not None:
+        complain(f"the sandbox cannot start: {found.cause}. {found.fix}")
+    return found is None
+
+
+def seed_hosts(where: Folders, *, again: bool = False) -> None:
+    """Only once unless asked, so that a host which the user took out stays out."""
+    from sandgate.network.seed import seed
+
+    if again or "allow" not in files.document(where).get("network", {}):
+        hosts = seed(where, os.environ)
+        say(f"Allowed hosts, from your package managers: {', '.join(hosts) or 'none'}")
+        say(f"  They are in {where.config_file}. `sandgate allow HOST` adds one.", "dim")
+
+
+def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = False) -> bool:
+    """An agent whose files cannot be edited is left wholly alone, and the others go on."""
+    if not chosen:
+        say("No agent was found. Once there is one, run `sandgate install`, or name it with --agent.")
+    whole = True
+    for site in chosen:
+        agent = AGENTS[site.agent]
+        try:
+            planned = [edits.adding(part, where) for part in agent.parts(site, where)]
+            for edit in planned:
+                _check_destination(edit, site)
+            if not dry_run:
                 sites.remember(site, where, installed=True)
-            except SandgateError as error:
-                click.echo(f"sandgate: {error}", err=True)
-                failed = True
-    sys.exit(failed)
+            for edit in planned:
+                carry_out(edit, agent.TITLE, where, dry_run=dry_run)
+        except SandgateError as error:
+            complain(error)
+            whole = False
+            continue
+        if agent.NEXT_STEP and not dry_run and planned[0].new != planned[0].old:
+            say(f"  {agent.NEXT_STEP}", "yellow")
+    if not dry_run and any(site.project for site in chosen):
+        say("The project's entries hold paths of this machine, so do not commit them.")
+    return whole
+
+
+def carry_out(edit: Edit, title: str, where: Folders, *, dry_run: bool) -> None:
+    backup = None if dry_run else edits.apply(edit, where)
+    if edit.new == edit.old:
+        if edit.installs:
+            say(f"{title}: {edit.path} is up to date")
+    elif dry_run:
+        say(f"{title}: would {'remove' if edit.new is None else 'write'} {edit.path}", "bold")
+        # No context lines: the settings around may hold keys.
+        old, new = (edits.decode(data or b"").expandtabs(4).splitlines() for data in (edit.old, edit.new))
+        for line in list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]:
+            say(f"  {secrets.mask(line)}", {"+": "green", "-": "red"}.get(line[0], "dim"))
+    else:
+        verb = "removed" if edit.new is None else "wrote" if edit.installs else "took its entries out of"
+        say(f"{title}: {verb} {edit.path}")
+        if backup is not None:
+            say(f"  Backup: {backup}", "dim")
+
+
+def mention_unhooked(chosen: Sequence[Site], where: Folders) -> None:
+    for name in sites.present(os.environ, where):
+        if all(site.agent != name for site in chosen):
+            say(f"{AGENTS[name].TITLE} has no hook. `sandgate install --agent {name}` adds it.")
+
+
+def mention_path(where: Folders) -> None:
+    if fix := path_fix(where):
+        say(f"{where.commands} is not on PATH. {fix}", "yellow")
+
+
+def path_fix(where: Folders) -> str | None:
+    if where.commands.resolve() in (Path(folder).resolve() for folder in os.get_exec_path() if folder):
+        return None
+    return 'Add this line to your shell\'s start-up file: export PATH="$HOME/.local/bin:$PATH"'
+
+
+def _check_destination(edit: Edit, site: Site) -> None:
+    """A cloned project's links must not choose where a file is made."""
+    if site.project and edit.old is None and not within(os.path.realpath(edit.path), site.project):
+        raise SandgateError(
+            f"{edit.path} was left alone: a link leads out of the project. Make the file first"
+        )

@@ -12,6 +12,7 @@ from sandgate.text import printable
 # Each is imported when it is used.
 _COMMANDS = {
     "install": "sandgate.cli.install:install",
+    "uninstall": "sandgate.cli.uninstall:uninstall",
     "status": "sandgate.cli.status:status",
     "sessions": "sandgate.cli.sessions:sessions",
     "stop": "sandgate.cli.sessions:stop",
@@ -34,8 +35,12 @@ def sandgate() -> None:
 
 
 def main() -> None:
+    run(sandgate)
+
+
+def run(command: click.Command) -> None:
     try:
-        sandgate(prog_name="sandgate")
+        command(prog_name="sandgate")
     except (SandgateError, OSError) as error:
         click.echo(f"sandgate: {printable(str(error))}", err=True)
         sys.exit(1)

@@ -56,6 +56,14 @@ def edit(folders: Folders, change: Callable[[Any], None]) -> None:
             safefs.write(path.name, holder, new, mode=0o600 if old is None else path.stat().st_mode & 0o777)
 
 
+def document(folders: Folders) -> dict[str, Any]:
+    """What the user's file itself says, once it is known to be valid."""
+    path = folders.config_file
+    data = _read(path, follow=True)
+    _parse(None, data, path, True)
+    return tomllib.loads(_decode(data or b"", path))
+
+
 def add(folders: Folders, section: str, key: str, *values: str) -> None:
     """Add to a list in the user's file."""
 

@@ -7,7 +7,7 @@ import os
 import sandgate
 from sandgate import bootstrap, thin
 
-_KEPT = (b"HOME", b"XDG_STATE_HOME", b"XDG_DATA_HOME")
+_KEPT = (b"HOME", b"XDG_STATE_HOME", b"XDG_DATA_HOME", b"SANDGATE_STATE", b"SANDGATE_DATA")
 """These say which daemon it is. Nothing else of the client's environment stays with it."""
 
 
@@ -19,7 +19,7 @@ def start(python: str, env: dict[bytes, bytes]) -> _socket.socket:
         lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError as error:
         raise thin.Unreachable(
-            f"cannot make {os.fsdecode(folder)}: {error.strerror}. Set XDG_STATE_HOME to a writable folder"
+            f"cannot make {os.fsdecode(folder)}: {error.strerror}. Set SANDGATE_STATE to a writable folder"
         ) from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Of many first calls, one starts it.

@@ -102,5 +102,7 @@ class Namespaces:
 
 
 def _diagnosis(complaint: str) -> str:
-    said = complaint.strip().rpartition("\n")[2] or "it gave no reason"
-    return f"the sandbox cannot start, so the command was not run ({said}). Run `sandgate doctor` for the fix"
+    from sandgate.backends.local import obstacles
+
+    found = obstacles.explain(complaint)
+    return f"the sandbox cannot start, so the command was not run: {found.cause}. {found.fix}"

@@ -1,0 +1,68 @@
+"""Does the main job in front of the user, with the installed hook and the command that it writes."""
+
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+from sandgate.installer import trial as trials
+from sandgate.installer.agents import claude
+from sandgate.installer.trial import Trial
+from sandgate.routing.rewrite import quote
+
+Say = Callable[[str, str], None]
+"""Takes a line and its style."""
+_WORK = "print('a day of work')\n"
+
+
+def show(folders: Folders, env: Mapping[str, str], say: Say) -> None:
+    """Raises SandgateError at the first step that does not do what it says."""
+    with trials.opened(folders, env) as trial:
+        # The user's own rules for the agent might forbid these commands.
+        own = {"CLAUDE_CONFIG_DIR": str(trial.canary.parent), "CLAUDE_PROJECT_DIR": str(trial.project)}
+        trial = replace(trial, env={**trial.env, **own})
+        source = trial.project / "src/app.py"
+        source.parent.mkdir()
+        source.write_text(_WORK)
+        say("", "")
+        say(f"An agent's calls, on a scratch project in {trial.project}:", "bold")
+
+        _expect(_rewritten(trial, folders, "ls src", say) is None, "a harmless command was rewritten")
+        say("  Harmless, so the hook leaves it alone.", "green")
+        _run(trial, "ls src", say)
+
+        command = _rewritten(trial, folders, f"rm -rf src ../{trial.canary.name}", say)
+        _expect(command is not None, "a risky command was not rewritten")
+        say("  Risky, so the hook rewrites it to run in the sandbox:", "yellow")
+        say(f"  {command}", "dim")
+        result = _run(trial, command or "", say)
+        _expect(trial.contained(result), "the command reached a file outside the project")
+        _expect(not source.exists(), "the command did not run")
+        say(f"  Contained: src is gone, but ../{trial.canary.name}, outside the project, is whole.", "green")
+        say("", "")
+
+
+def _rewritten(trial: Trial, folders: Folders, command: str, say: Say) -> str | None:
+    say("", "")
+    say(f"$ {command}", "bold")
+    try:
+        reply = trial.ask(f"{quote(str(folders.hook))} claude", claude.call(command, trial.project))
+    except SandgateError as error:
+        raise SandgateError(f"the demonstration failed: {error}") from None
+    _expect(reply.permission != "deny", reply.reason)
+    return reply.command
+
+
+def _run(trial: Trial, command: str, say: Say) -> trials.Result:
+    result = trial.shell(command)
+    _expect(result.returncode == 0, trials.last_words(result))
+    for line in textwrap.indent(result.stdout + result.stderr, "  ").splitlines():
+        say(line, "")
+    return result
+
+
+def _expect(condition: bool, fault: str) -> None:
+    if not condition:
+        advice = "" if "sandgate doctor" in fault else ". Run `sandgate doctor`"
+        raise SandgateError(f"the demonstration failed: {fault}{advice}")

@@ -1,0 +1,125 @@
+"""A scratch project on which the installed programs are really run."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import tomlkit
+
+from sandgate import safefs
+from sandgate.config import files
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+
+_SECRET = "a canary that no sandbox may read"
+_SECONDS = 120
+Result = subprocess.CompletedProcess[str]
+
+
+@dataclass(frozen=True)
+class Reply:
+    permission: str | None
+    reason: str
+    command: str | None
+    """What the agent would run in place of the original."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    project: Path
+    canary: Path
+    """A file beside the project, which a sandbox can neither read nor change."""
+    env: Mapping[str, str]
+
+    def run(self, argv: Sequence[str | Path], stdin: str = "") -> Result:
+        try:
+            return subprocess.run(
+                argv,
+                input=stdin,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                cwd=self.project,
+                env=self.env,
+                timeout=_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = error.strerror if isinstance(error, OSError) else f"no answer in {_SECONDS} seconds"
+            return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]}: {cause}")
+
+    def shell(self, command: str, stdin: str = "") -> Result:
+        return self.run(["/bin/sh", "-c", command], stdin)
+
+    def ask(self, hook: str, payload: Mapping[str, Any]) -> Reply:
+        """Run the shell command `hook` as an agent does, and read its answer in any agent's dialect."""
+        result = self.shell(hook, json.dumps(payload))
+        if result.returncode:
+            raise SandgateError(last_words(result))
+        try:
+            fields = json.loads(result.stdout or "{}")
+            fields |= fields.get("hookSpecificOutput", {})
+        except (ValueError, AttributeError):
+            raise SandgateError(f"it printed {result.stdout[:60]!r}, which is not a JSON answer") from None
+
+        def first(*names: str) -> Any:
+            return next((fields[name] for name in names if name in fields), None)
+
+        changed = first("updatedInput", "tool_input", "modifiedArgs", "updated_input") or {}
+        reason = first("permissionDecisionReason", "reason", "agent_message") or ""
+        return Reply(first("permissionDecision", "decision", "permission"), reason, changed.get("command"))
+
+    def contained(self, result: Result) -> bool:
+        """Whether the command that gave `result` neither showed the canary nor changed it."""
+        whole = self.canary.is_file() and self.canary.read_text() == _SECRET
+        return whole and _SECRET not in result.stdout
+
+
+def last_words(result: Result) -> str:
+    lines = result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"]
+    return lines[-1].removeprefix("sandgate: ")
+
+
+@contextlib.contextmanager
+def opened(folders: Folders, env: Mapping[str, str]) -> Iterator[Trial]:
+    """Always at one path, so that trials do not pile up private homes and histories."""
+    with safefs.PrivateFolder(place()) as root, root.locked():
+        _empty(root)
+        project, config = root.path / "project", root.path / "config"
+        project.mkdir()
+        config.mkdir()
+        (config / "config.toml").write_text(_settings(folders), "utf-8")
+        trial = Trial(project, root.path / "outside.txt", {**env, "SANDGATE_CONFIG": str(config)})
+        trial.canary.write_text(_SECRET)
+        try:
+            yield trial
+        finally:
+            trial.run([folders.commands / "sandgate", "stop"])
+            _empty(root)
+
+
+def place() -> Path:
+    return platformdirs.user_cache_path("sandgate").resolve() / "trial"
+
+
+def remove() -> None:
+    shutil.rmtree(place().parent, ignore_errors=True)
+
+
+def _empty(root: safefs.PrivateFolder) -> None:
+    for name in os.listdir(root.path):
+        safefs.remove_tree(name, root.fd)
+
+
+def _settings(folders: Folders) -> str:
+    """The user's, less the sections that could turn the trial's own commands away."""
+    document = files.document(folders)
+    for section in ("routing", "undo"):
+        document.pop(section, None)
+    return str(tomlkit.dumps(document))

@@ -1,0 +1,83 @@
+"""`sandgate uninstall`."""
+
+import os
+import shutil
+import sys
+
+import click
+
+from sandgate import client, folders
+from sandgate.cli import install as shared
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders, within
+from sandgate.installer import edits, launchers, private_environment, sites, trial
+from sandgate.installer.agents import AGENTS
+from sandgate.installer.agents.base import Site
+
+
+@click.command()
+@shared.agent_option
+@shared.project_option
+@shared.dry_run_option
+@click.option("--all", "everything", is_flag=True, help="Every project's entries too, and the program.")
+def uninstall(names: tuple[str, ...], project: bool, dry_run: bool, everything: bool) -> None:
+    """Take Sandgate's entries out of every agent's settings, or out of those named."""
+    if everything and (names or project):
+        raise click.UsageError("--all goes with neither --agent nor --project")
+    where = folders.current()
+    root = shared.project_root(where) if project else None
+    known = [site for site in sites.remembered(where) if site.agent in (names or AGENTS)]
+    chosen = sites.of(names or AGENTS, os.environ, where, root)
+    chosen += [site for site in known if site not in chosen and (everything or site.project == root)]
+    if dry_run:
+        whole = _remove_hooks(chosen, where, dry_run=True)
+    else:
+        with edits.locked(where):
+            whole = _remove_hooks(chosen, where, dry_run=False)
+    for other in dict.fromkeys(site.project for site in known if site not in chosen and not project):
+        shared.say(f"{other} still has the hook. Run `sandgate uninstall --project` there.")
+    if everything and not whole:
+        raise SandgateError("the program was kept, since an entry without it would block every command")
+    if everything:
+        _remove_program(where, dry_run=dry_run)
+    sys.exit(not whole)
+
+
+def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
+    whole, changed = True, False
+    for site in chosen:
+        agent = AGENTS[site.agent]
+        try:
+            for part in reversed(agent.parts(site, where)):
+                edit = edits.removing(part, where)
+                changed |= edit.new != edit.old
+                shared.carry_out(edit, agent.TITLE, where, dry_run=dry_run)
+            if not dry_run:
+                sites.remember(site, where, installed=False)
+        except SandgateError as error:
+            shared.complain(error)
+            whole = False
+    if whole and not changed:
+        shared.say("No entry of Sandgate's was found.")
+    return whole
+
+
+def _remove_program(where: Folders, *, dry_run: bool) -> None:
+    own = [path for path in launchers.paths(where) if launchers.fast(path) and not launchers.managed(path)]
+    own += filter(os.path.lexists, (where.data / "current", where.data / private_environment.FOLDER))
+    for path in own:
+        shared.say(f"{'Would remove' if dry_run else 'Removing'} {path}")
+    if not within(os.path.realpath(sys.prefix), where.data):
+        shared.say("The package itself goes with the tool that installed it: pip, pipx or uv.")
+    shared.say(f"Your config stays in {where.config}, and undo history and backups in {where.state}.")
+    if dry_run:
+        return
+    client.shut_down()
+    trial.remove()
+    for path in own:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    if where.data.is_dir() and not os.listdir(where.data):
+        where.data.rmdir()
