@@ -11,7 +11,7 @@ from sandgate.routing.model import Context, Decision, Part, Unproven, Verdict
 from sandgate.routing.rules import shorten
 from sandgate.shell import tree
 from sandgate.shell.scan import Call, TooIntricate
-from sandgate.shell.wrappers import SHELLS, layers, piped_text
+from sandgate.shell.wrappers import SHELLS, layers
 from sandgate.text import printable
 
 _MOST_BYTES = 1 << 20
@@ -121,7 +121,7 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
         if need:
             return _whole(command, f"`{shorten(' '.join(need[0].words))}` {need[1]}, and it cannot be split")
         return _sandbox(command, context, _UNREADABLE, (Part(command, "sandbox", _UNREADABLE),), ())
-    scripts = [piped_text(call) for call in calls if need and call.program in SHELLS]
+    scripts = [call.feeder.prints for call in calls if need and call.feeder and call.program in SHELLS]
     if piped := need_among(layers("\n".join(scripts)), context, [str(context.cwd)]):
         return _whole(command, f"`{shorten(' '.join(piped[0].words))}` {piped[1]}, and is piped to a shell")
     may_split = bool(need or "worktree" in command or any(rule.verdict == "host" for rule in routing.rules))

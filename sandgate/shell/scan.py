@@ -60,6 +60,13 @@ class Call:
     def program(self) -> str:
         return self.words[0].rpartition("/")[2] if self.words else ""
 
+    @property
+    def prints(self) -> str:
+        """What it plainly writes: the operands of `echo`, or its own input."""
+        if self.program in ("echo", "printf"):
+            return " ".join(word for word in self.words[1:] if word not in ("-e", "-n"))
+        return self.stdin
+
 
 @dataclass(slots=True)
 class _Level:
@@ -76,14 +83,14 @@ class _Level:
 
 
 def scan(text: str, budget: Budget | None = None) -> list[Call]:
+    """The commands in `text`, without repeats."""
     budget = budget or Budget(len(text))
-    calls: list[Call] = []
-    pending = [(text, False)]
-    while pending:
-        text, is_document = pending.pop()
+    scanner = _Scanner(text)
+    while scanner.pending:
+        text, is_document = scanner.pending.pop()
         budget.spend(len(text))
-        _Scanner(text, is_document, calls, pending).run()
-    return calls
+        scanner.run(text, is_document)
+    return scanner.calls
 
 
 def _unescape(match: re.Match[str]) -> str:
@@ -93,15 +100,17 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 class _Scanner:
-    def __init__(self, text: str, is_document: bool, calls: list[Call], pending: list[tuple[str, bool]]):
-        self.text, self.is_document, self.calls, self.pending = text, is_document, calls, pending
-        self.position = 0
+    def __init__(self, text: str) -> None:
+        self.pending = [(text, False)]
+        """Texts still to read, each with whether it is the body of a here-document."""
+        self.calls: list[Call] = []
+        self.seen: set[tuple[str, ...]] = set()
+
+    def run(self, text: str, is_document: bool) -> None:
+        self.text, self.is_document, self.position = text, is_document, 0
         self.level = _Level(in_quotes=is_document)
         self.outer: list[_Level] = []
         self.documents: list[tuple[Call, str, str, bool]] = []
-
-    def run(self) -> None:
-        text = self.text
         while match := (_QUOTED if self.level.in_quotes else _CODE).match(text, self.position):
             self.position = match.end()
             kind = match.lastgroup or ""
@@ -200,8 +209,12 @@ class _Scanner:
         level = self.level
         call, level.redirect = level.call, ""
         if call.words or call.assignments or call.files:
-            self.calls.append(call)
             level.call = Call()
+            fed = self.documents or call.stdin or (call.feeder and call.feeder.prints)
+            key = (*call.assignments, "\0", *call.words, "\0", *call.files)
+            if fed or key not in self.seen:
+                self.seen.add(key)
+                self.calls.append(call)
         return call
 
     def _line_end(self, start: int) -> int:

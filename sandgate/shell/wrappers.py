@@ -165,16 +165,7 @@ def _shell_text(call: Call) -> str:
             skip = word in ("--rcfile", "--init-file") or (word[-1] in "oO" and not word.startswith("--"))
         elif runs_text:
             return word
-    return call.stdin or piped_text(call)
-
-
-def piped_text(call: Call) -> str:
-    """What the command before `call` in a pipeline plainly prints."""
-    if call.feeder is None:
-        return ""
-    if call.feeder.program in ("echo", "printf"):
-        return " ".join(word for word in call.feeder.words[1:] if word not in ("-e", "-n"))
-    return call.feeder.stdin
+    return call.stdin or (call.feeder.prints if call.feeder else "")
 
 
 def _find_actions(words: Sequence[str]) -> Iterator[Call]:
