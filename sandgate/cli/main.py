@@ -16,6 +16,7 @@ _COMMANDS = {
     "status": "sandgate.cli.status:status",
     "sessions": "sandgate.cli.sessions:sessions",
     "stop": "sandgate.cli.sessions:stop",
+    "call": "sandgate.cli.call:call",
     "verify": "sandgate.cli.verify:verify",
 }
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from sandgate.config.host import Host
 from sandgate.config.limits import Limits
+from sandgate.config.mcp import Mcp
 from sandgate.config.network import Network
 from sandgate.config.remote import Remote
 from sandgate.config.routing import Routing
@@ -20,3 +22,5 @@ class Config:
     limits: Limits = field(default_factory=Limits)
     undo: Undo = field(default_factory=Undo)
     remote: Remote = field(default_factory=Remote)
+    host: Host = field(default_factory=Host)
+    mcp: Mcp = field(default_factory=Mcp)

@@ -38,6 +38,8 @@ class Command:
     outcome: Outcome = field(default_factory=Outcome)
     changed: list[str] | None = None
     """The workspace paths that changed while it ran, if undo recorded them."""
+    undo_id: int | None = None
+    """What takes those changes back, if there were any."""
     notes: list[str] = field(default_factory=list)
     """Shown after its output."""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandgate import wire
-from sandgate.daemon import admission, placement, programs, relay
+from sandgate.daemon import admission, extras, placement, programs, relay
 from sandgate.daemon import options as option_parser
 from sandgate.daemon.command import Command
 from sandgate.daemon.options import Options
@@ -50,8 +50,9 @@ def _serve(
     programs.check_requirements(options.pip)
     if options.shell and "t" not in request.flags:
         raise SandgateError("--shell needs a terminal. Use -c COMMAND in a script")
+    asked = extras.of(request)
     if options.reset:
-        placement.reset(sessions, request, options)
+        placement.reset(sessions, request, options, keep_budget=asked.keep_budget)
         if not options.commands:
             return 0
     with contextlib.ExitStack() as stack:
@@ -63,6 +64,7 @@ def _serve(
             command.progress = functools.partial(_progress, client)
         stack.callback(_tell, client, session, command)
         placement.place(command, sessions, session, options)
+        asked.apply(command, options.argv)
         if recorder:
             recorder.prepared(command)
         admission.check(command, options, request)
@@ -72,7 +74,10 @@ def _serve(
             source = stack.enter_context(throwaway.copy(command.policy, options.keep_sandbox, command.notes))
             command.policy = replace(command.policy, source=source)
             stack.callback(session.end)  # Nothing may still use the copy when it goes.
-        return run(session, command, options, request, client, recorder)
+        status = run(session, command, options, request, client, recorder)
+        if asked.report:
+            client.queue(wire.RESULT, extras.report(command, session.take_notes()))
+        return status
 
 
 def run(

@@ -48,9 +48,13 @@ def session(sessions: Sessions, request: Request, options: Options) -> Iterator[
             yield passing
 
 
-def reset(sessions: Sessions, request: Request, options: Options) -> None:
+def reset(sessions: Sessions, request: Request, options: Options, *, keep_budget: bool = False) -> None:
     kept = _kept(sessions, request, options)
     sessions.forget(kept)
+    if keep_budget and kept.record.host_calls:
+        fresh = _kept(sessions, request, options)
+        fresh.record.host_calls = kept.record.host_calls
+        fresh.save()
     if kept.record.backend == "local":
         from sandgate.backends.local import storage
 

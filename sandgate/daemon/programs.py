@@ -32,6 +32,9 @@ def describe(options: Options) -> str:
 
 def choose(command: Command, options: Options, cwd: Path) -> None:
     """Set `command.argv`, once the sandbox's environment is known. `cwd` is the caller's folder."""
+    if options.code is not None and options.kept:
+        _in_kernel(command, options)
+        return
     if options.cmd:
         command.argv = _shell_command(shell(command), command.text)
     elif options.shell:
@@ -47,7 +50,8 @@ def choose(command: Command, options: Options, cwd: Path) -> None:
     else:
         command.argv = list(options.argv)
     if options.pip:
-        _install_first(command, options.pip)
+        script = _install_script(command, options.pip)
+        command.argv = ["/bin/sh", "-c", script, python(command), *command.argv]
 
 
 def shell(command: Command) -> str:
@@ -58,9 +62,26 @@ def shell(command: Command) -> str:
 
 def python(command: Command) -> str:
     """The active environment's interpreter, else the project's, else the one on PATH."""
-    project = command.policy.workspace.root / ".venv/bin/python"
+    project = _project_python(command)
+    return project if command.local and os.path.exists(project) else "python3"
+
+
+def _project_python(command: Command) -> str:
     active = "VIRTUAL_ENV" in command.env or command.env.get("CONDA_DEFAULT_ENV", "base") != "base"
-    return str(project) if not active and command.local and project.exists() else "python3"
+    return "" if active else f"{command.policy.workspace.root}/.venv/bin/python"
+
+
+def _in_kernel(command: Command, options: Options) -> None:
+    """The guest looks for the project's interpreter, which may exist in a remote sandbox alone."""
+    command.argv = [python(command), "-u", "-c", command.text]
+    command.start["kernel"] = {
+        "code": command.text,
+        "python": "python3",
+        "project_python": _project_python(command),
+        "asked": [variable.partition("=")[0] for variable in options.env],
+        # The kernel puts its own interpreter in place of None.
+        "first": ["/bin/sh", "-c", _install_script(command, options.pip), None] if options.pip else [],
+    }
 
 
 def check_requirements(requirements: tuple[str, ...]) -> None:
@@ -114,12 +135,13 @@ def _send_script(command: Command, name: str, data: bytes) -> None:
     command.start["script"] = {"name": name, "text": data.decode("latin-1"), "index": -1}
 
 
-def _install_first(command: Command, requirements: tuple[str, ...]) -> None:
+def _install_script(command: Command, requirements: tuple[str, ...]) -> str:
+    """Shell text that installs them with the interpreter `$0`, then runs its arguments."""
     index = secrets.without_logins(command.policy.config.sandbox.pip_index)
     wanted = shlex.join(["--quiet", *([f"--index-url={index}"] if index else []), "--", *requirements])
     # An environment made by uv has no pip. The system's Python may be marked as externally managed, but
     # here the package can only land in the sandbox's own home.
-    script = f"""
+    return f"""
         if ! "$0" -m pip --version >/dev/null 2>&1 && command -v uv >/dev/null; then
             uv pip install --python "$0" {wanted}
         else
@@ -128,4 +150,3 @@ def _install_first(command: Command, requirements: tuple[str, ...]) -> None:
         fi >&2 </dev/null || {{ echo "sandgate: --pip failed, so the command was not run" >&2; exit 125; }}
         exec "$@"
     """
-    command.argv = ["/bin/sh", "-c", script, python(command), *command.argv]

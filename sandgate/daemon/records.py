@@ -33,6 +33,8 @@ class Record:
     running: bool = False
     """Its sandbox was started and has not been ended on purpose."""
     memory: dict[str, Any] = field(default_factory=dict)
+    host_calls: dict[str, int] = field(default_factory=dict)
+    """How often each host tool was called."""
     version: int = VERSION
 
     @property

@@ -1,12 +1,11 @@
-"""Collects matplotlib's figures in the kernel. It is also the backend whose `show` keeps them."""
+"""Collects matplotlib's figures in the kernel."""
 
 from __future__ import annotations
 
-import importlib
 import io
 import os
 import sys
-from typing import Any, Callable  # noqa: UP035
+from typing import Callable  # noqa: UP035
 
 from sandgate import wire
 
@@ -20,23 +19,18 @@ class _Watcher:
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "matplotlib.pyplot" and "MPLBACKEND" not in os.environ:
-            sys.modules["matplotlib"].use(f"module://{__name__}")
+            sys.modules["matplotlib"].use("module://sandgate.guest.figure_backend")
 
 
 def watch() -> None:
     sys.meta_path.insert(0, _Watcher())
 
 
-def __getattr__(name: str) -> Any:
-    if name != "FigureCanvas":
-        raise AttributeError(name)
-    return importlib.import_module("matplotlib.backends.backend_agg").FigureCanvasAgg
-
-
 def show(*_: object, **__: object) -> None:
     pyplot = sys.modules.get("matplotlib.pyplot")
-    for number in pyplot.get_fignums() if pyplot else ():
-        assert pyplot is not None
+    if pyplot is None:
+        return
+    for number in pyplot.get_fignums():
         figure, image = pyplot.figure(number), io.BytesIO()
         try:
             figure.savefig(image, format="png", bbox_inches="tight")

@@ -94,7 +94,7 @@ class _Kernel:
         importlib.invalidate_caches()  # A command may have installed or written a module since.
         status = self._cells.run(call["code"])
         if os.getpid() == self._pid:
-            failed = self._cells.guarded(lambda: figures.deliver(call["figures"], self._guest.queue))
+            failed = self._cells.guarded(lambda: figures.deliver(spec["figures"], self._guest.queue))
             status = status or failed
         return status
 

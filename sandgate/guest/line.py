@@ -1,7 +1,8 @@
 """The guest's end of the line to the host's services: it listens, and passes each connection on.
 
 The daemon's LINE frame holds `ports`, one for each registry, 0 for any. The answer holds the ports that were
-given, and the path of a `sandgate` command. Nothing is decided here: the daemon checks every request.
+given, the `name` of the socket for calls, and the path of a `sandgate` command. Nothing is decided here: the
+daemon checks every request.
 """
 
 from __future__ import annotations
@@ -38,7 +39,11 @@ class Line:
         try:
             self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
             ports = [self._relay(b"%d" % index, port) for index, port in enumerate(spec["ports"])]
-            answer = {"ports": ports, "command": spec["command"] or _write_command()}
+            answer = {
+                "name": process.LINE_NAME,
+                "ports": ports,
+                "command": spec["command"] or _write_command(),
+            }
         except OSError as error:
             answer = {"error": str(error)}
         send(wire.LINE, json.dumps(answer).encode())

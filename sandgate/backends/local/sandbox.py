@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 
 from sandgate.backends.base import Memory, Policy
-from sandgate.backends.local import environment, plan, settings
+from sandgate.backends.local import activity, environment, plan, settings
 from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
 from sandgate.backends.local.mount_table import MountTable
@@ -84,6 +84,7 @@ class LocalSandbox:
             self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
             git_dir = policy.workspace.git_dir
             self._settings = settings.for_home(policy.env, policy.folders, git_dir)
+            self.may_sign = any(word in self._settings.get(".gitconfig", b"") for word in (b"sign", b"[gpg"))
             self.prepare(policy)
             self._parts = parts.pop_all()
 
@@ -95,7 +96,7 @@ class LocalSandbox:
 
     def busy(self) -> bool:
         with self._lock:
-            return not self._stopped and sum(name.isdigit() for name in os.listdir(self._processes)) > 1
+            return not self._stopped and activity.busy(self._processes)
 
     def environment(self, policy: Policy) -> dict[str, str]:
         return environment.inside(policy)

@@ -24,6 +24,7 @@ _GIT_SECTIONS = (
     "merge.", "rebase.", "diff.", "branch.", "push.", "fetch.", "log.", "status.", "color.", "advice.",
     "rerere.", "apply.", "am.", "format.", "pretty.", "filter.", "safe.", "commit.verbose", "tag.sort",
     "submodule.", "stash.", "grep.", "blame.", "column.", "protocol.", "i18n.", "checkout.", "worktree.",
+    "commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "user.signingkey", "gpg.format",
 )  # fmt: skip
 _GIT_HOST_ONLY = ("core.sshcommand", "core.askpass", "core.fsmonitor", "core.excludesfile")
 
@@ -57,7 +58,9 @@ def read(path: str, folders: Folders) -> bytes | None:
 def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> dict[str, bytes]:
     """What the private home gets, by path within it."""
     files = {name: scrub(data) for name in IN_HOME if (data := read(f"{folders.home}/{name}", folders))}
-    entries = _git_settings(env, folders, git_dir)
+    entries = git_settings(env, folders, git_dir)
+    if "gpg.ssh.defaultkeycommand" in dict(entries):
+        entries.insert(0, ("user.signingkey", "on-the-host"))  # Git wants one, and the host runs the command.
     ignores = dict(entries).get("core.excludesfile", "")
     if ignores.startswith("~/"):
         ignores = f"{folders.home}{ignores[1:]}"
@@ -73,8 +76,14 @@ def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> 
     return files
 
 
-def _git_settings(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> list[tuple[str, str]]:
-    """The user's own git settings. Git reads them, since `includeIf` can choose an identity by folder."""
+def git_settings(
+    env: Mapping[str, str], folders: Folders, git_dir: Path | None, *, trusted: bool = False
+) -> list[tuple[str, str]]:
+    """The user's own git settings. Git reads them, since `includeIf` can choose an identity by folder.
+
+    With `trusted` there are none if any comes from a file that a sandbox could write, which could also
+    choose the files that are included.
+    """
     git = writable.find_program("git", env, folders)
     if git is None:
         return []
@@ -83,7 +92,7 @@ def _git_settings(env: Mapping[str, str], folders: Folders, git_dir: Path | None
     for repository in ({"GIT_DIR": str(git_dir)}, {}) if git_dir else ({},):
         try:
             listing = subprocess.run(
-                [git, "config", "--includes", "--show-scope", "--null", "--list"],
+                [git, "config", "--includes", "--show-scope", "--show-origin", "--null", "--list"],
                 env=passed | repository,
                 capture_output=True,
                 check=True,
@@ -92,7 +101,12 @@ def _git_settings(env: Mapping[str, str], folders: Folders, git_dir: Path | None
         except (OSError, subprocess.SubprocessError):
             continue
         fields = os.fsdecode(listing).split("\0")
-        pairs = [entry for scope, entry in zip(fields[::2], fields[1::2], strict=False) if scope == "global"]
+        found = [fields[at + 1 : at + 3] for at in range(0, len(fields) - 2, 3) if fields[at] == "global"]
+        if trusted and not all(
+            writable.trusted(origin.removeprefix("file:"), folders) for origin, _ in found
+        ):
+            return []
+        pairs = [entry for _, entry in found]
         return [(key, value if given else "true") for key, given, value in (p.partition("\n") for p in pairs)]
     return []
 

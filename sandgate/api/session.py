@@ -1,0 +1,201 @@
+"""A kept-alive sandbox, as a Python object."""
+
+import json
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from sandgate import client
+from sandgate.api.job import Job, Result
+from sandgate.config.network import Mode
+from sandgate.errors import SandgateError
+from sandgate.guest.files import LARGEST
+
+StrPath = str | os.PathLike[str]
+_FILE_SECONDS = 600
+
+
+class FileError(SandgateError):
+    """A file in the sandbox cannot be read, written or listed."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    """From the folder that was listed."""
+    kind: Literal["file", "folder", "link", "other"]
+    size: int
+
+
+@dataclass(frozen=True)
+class Part:
+    data: bytes
+    size: int
+    """Of the whole file."""
+
+
+@dataclass(frozen=True)
+class Undone:
+    id: int
+    """The command that was taken back."""
+    command: str
+    paths: tuple[str, ...]
+    undo_id: int
+    """Undo this one to have the changes again."""
+
+
+class Session:
+    """The session that `sandbox_exec --session NAME` uses in a workspace. Its first command starts it.
+
+    Without `workspace` it is the git top level of the current folder, else that folder. `backend`, `network`
+    and `only` are as the options of `sandbox_exec`. `environ` stands in for this process's environment.
+    With `output_limit`, a longer stream keeps only its head and tail, and names the file that has it all.
+
+    Methods may be called from several threads. They raise `Refused` if policy forbids the request, and
+    `SandgateError` if Sandgate cannot run it. A command that fails is a `Result`, not an exception.
+    """
+
+    def __init__(
+        self,
+        workspace: StrPath | None = None,
+        *,
+        name: str = "default",
+        backend: str | None = None,
+        network: Mode | None = None,
+        only: Sequence[str] | None = None,
+        environ: Mapping[str, str] | None = None,
+        output_limit: int | None = None,
+    ) -> None:
+        if output_limit is not None and output_limit < 1000:
+            raise SandgateError(f"output_limit takes at least 1000 bytes, not {output_limit}")
+        self.folder = Path(os.path.realpath("." if workspace is None else workspace))
+        """Where commands start, and what relative paths are taken from."""
+        self._environ = dict(os.environ if environ is None else environ)
+        self._limit = output_limit
+        self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
+        given = {
+            "session": name,
+            "workspace": None if workspace is None else self.folder,
+            "backend": backend,
+            "network": network,
+            "only": only if only is None or isinstance(only, str) else ",".join(only),
+        }
+        self._options = [f"--{option}={value}" for option, value in given.items() if value is not None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop this object's jobs. The sandbox stays, as with `--keep-alive`."""
+        for reference in self._jobs.valuerefs():
+            if (job := reference()) is not None and not job.done():
+                job.stop()
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: bytes | str = b"",
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """Run a shell command, or a program with its arguments, and wait for it."""
+        return self.start(command, stdin=stdin, cwd=cwd, env=env, timeout=timeout).wait()
+
+    def start(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: bytes | str = b"",
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Job:
+        """`run`, but it returns as soon as the command has started."""
+        what = [f"--cmd={command}"] if isinstance(command, str) else ["--", *map(os.fspath, command)]
+        extras = {} if cwd is None else {"cwd": os.fspath(cwd)}
+        return self._start([*_variables(env), *what], stdin, timeout, self._limit, **extras)
+
+    def run_code(self, code: str, *, stdin: bytes | str = b"", timeout: float | None = None) -> Result:
+        """Run Python in the session's kernel, where variables last. A timeout interrupts it."""
+        return self.start_code(code, stdin=stdin, timeout=timeout).wait()
+
+    def start_code(self, code: str, *, stdin: bytes | str = b"", timeout: float | None = None) -> Job:
+        """`run_code`, without the wait. The kernel takes calls one at a time, in order."""
+        return self._start([f"--code={code}"], stdin, timeout, self._limit)
+
+    def read_file(self, path: StrPath) -> bytes:
+        """A file as the sandbox sees it, up to 100 MiB. Raises `FileError`."""
+        return self.read_part(path).data
+
+    def read_part(self, path: StrPath, offset: int = 0, length: int | None = None) -> Part:
+        """Up to `length` bytes from `offset` on, with the file's size. Raises `FileError`."""
+        if offset < 0 or not 0 <= (length or 0) <= LARGEST:
+            raise FileError("offset cannot be negative, and length goes from 0 to 100 MiB")
+        answer = self._file("cat", path, offset, -1 if length is None else length).stdout
+        size, _, data = answer.partition(b"\n")
+        return Part(data, int(size))
+
+    def write_file(self, path: StrPath, data: bytes | str) -> Result:
+        """Replace a file in one step, making missing folders. Up to 100 MiB. Raises `FileError`."""
+        data = _encoded(data)
+        if len(data) > LARGEST:
+            raise FileError(f"cannot write {os.fspath(path)}: it is over 100 MiB. Write it in several files")
+        return self._file("tee", path, len(data), stdin=data)
+
+    def list_files(self, path: StrPath = ".", *, depth: int = 1, limit: int = 10_000) -> list[Entry]:
+        """A folder's entries down to `depth` levels, the nearest first. Raises `FileError`."""
+        return [Entry(*entry) for entry in json.loads(self._file("ls", path, depth, limit).stdout)]
+
+    def reset(self, *, refill_budget: bool = True) -> None:
+        """End the sandbox with its processes, kernel and /tmp. The workspace stays as it is."""
+        self._start(["--reset"], b"", None, None, keep_budget=not refill_budget).wait()
+
+    def _file(self, program: str, path: StrPath, *numbers: int, stdin: bytes = b"") -> Result:
+        """Rules and allowlists see the program that would do the same."""
+        name = os.fspath(path)
+        if not name:
+            raise FileError("the path is empty")
+        argv = [program, f"./{name}" if name.startswith("-") else name]
+        result = self._start(["--", *argv], stdin, _FILE_SECONDS, None, file=numbers).wait()
+        if result.status:
+            raise FileError("\n".join([*result.stderr.decode(errors="replace").splitlines(), *result.notes]))
+        return result
+
+    def _start(
+        self, what: list[str], stdin: bytes | str, timeout: float | None, limit: int | None, **extras: object
+    ) -> Job:
+        job_id, data = os.urandom(4).hex(), _encoded(stdin)
+        if limit is not None:
+            extras["spool"] = {"name": job_id, "beyond": limit}
+        arguments = [*self._options, *([] if timeout is None else [f"--timeout={timeout}"]), *what]
+        body = json.dumps({"report": True, **extras}).encode()
+        daemon = client.request("exec", arguments, body, cwd=self.folder, env=self._environ, umask=_umask())
+        job = self._jobs[job_id] = Job(job_id, daemon, data, limit)
+        return job
+
+
+def _encoded(data: bytes | str) -> bytes:
+    return data.encode(errors="surrogateescape") if isinstance(data, str) else data
+
+
+def _variables(env: Mapping[str, str] | None) -> list[str]:
+    for name in env or {}:
+        if not name or "=" in name:
+            raise SandgateError(f"{name!r} cannot be the name of a variable")
+    return [f"--env={name}={value}" for name, value in (env or {}).items()]
+
+
+def _umask() -> int:
+    """Read without setting it, which would race with other threads."""
+    try:
+        return int(Path("/proc/self/status").read_bytes().partition(b"Umask:")[2].split()[0], 8)
+    except (OSError, IndexError):
+        return 0o022

@@ -1,0 +1,106 @@
+"""Offers a sandbox the user's host tools, signer and private registries, where there are any."""
+
+import contextlib
+import functools
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sandgate.backends.base import Policy, Sandbox
+from sandgate.backends.local.plan import COMMANDS_FOLDER
+from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.daemon.command import Command
+from sandgate.daemon.session import Session
+
+if TYPE_CHECKING:
+    from sandgate.host.desk import Desk
+    from sandgate.host.line import Line
+
+_SIGNERS = ("gpg.program", "gpg.openpgp.program", "gpg.ssh.program", "gpg.x509.program")
+_SIGNING_SWITCHES = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
+
+
+class HostServices:
+    def __init__(self, session: Session, sandbox: Sandbox, policy: Policy) -> None:
+        self._session, self._sandbox, self._policy = session, sandbox, policy
+        self._line: Line | None = None
+        self._registries: list[str] = []
+        self._lock = threading.Lock()
+        self._signs = False
+        # The copy in the private home shows that most users do not sign, which spares a second run of git.
+        if not isinstance(sandbox, LocalSandbox) or sandbox.may_sign:
+            from sandgate.host import signing
+
+            self._signs = bool(signing.user_settings(policy))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._line is not None:
+                self._line.close()
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        self._policy, host = command.policy, command.policy.config.host
+        if self._signs and not host.sign:
+            _configure_git(command.env, dict.fromkeys(_SIGNING_SWITCHES, "false"))
+        if host.tools or host.registries or (self._signs and host.sign):
+            self._offer(command)
+        yield
+
+    def _offer(self, command: Command) -> None:
+        from sandgate.guest import calls
+        from sandgate.host import registry_settings
+        from sandgate.host.line import Line
+
+        host, env = command.policy.config.host, command.env
+        names = [name for name in host.registries if name not in host.disable]
+        with self._lock:
+            if self._line is None or not self._line.alive() or names != self._registries:
+                if self._line is not None:
+                    self._line.close()
+                ports = [registry_settings.usual_port(host.registries[name]) for name in names]
+                inside = f"{COMMANDS_FOLDER}/sandgate" if command.local else ""
+                attend = functools.partial(self._attend, self._desk, names)
+                self._line, self._registries = Line(self._sandbox.connect(), ports, inside, attend), names
+            line = self._line
+        env[calls.VARIABLE] = line.name
+        if not command.local:
+            env["PATH"] = f"{os.path.dirname(line.command)}:{env.get('PATH', os.defpath)}"
+        if self._signs and host.sign:
+            _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
+        registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)))
+
+    @functools.cached_property
+    def _desk(self) -> "Desk":
+        from sandgate.host.desk import Desk
+
+        record = self._session.record
+
+        def store(spent: dict[str, int]) -> None:
+            record.host_calls = spent
+            self._session.save()
+
+        return Desk({record.name, record.owner}, record.host_calls, store)
+
+    def _attend(self, desk: "Desk", registries: list[str], service: str, connection: socket.socket) -> None:
+        if service == "calls":
+            desk.attend(connection, self._policy_now)
+        elif service.isdecimal() and int(service) < len(registries):
+            pass
+
+    def _policy_now(self) -> Policy:
+        """The last command's, with `[host]` read again: a background process outlives the command."""
+        last = self._policy
+        return replace(last, config=replace(last.config, host=self._session.policy(last.env).config.host))
+
+
+def _configure_git(env: dict[str, str], settings: dict[str, str]) -> None:
+    """Through variables, which outrank a program that the repository's own config names."""
+    given = env.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    for number, (key, value) in enumerate(settings.items(), count):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    env["GIT_CONFIG_COUNT"] = str(count + len(settings))

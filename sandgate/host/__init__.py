@@ -1,0 +1,1 @@
+"""What the host does for sandboxed code with credentials that the code never sees."""

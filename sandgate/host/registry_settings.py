@@ -1,0 +1,70 @@
+"""Points a command's package managers at the relays of the user's private registries."""
+
+import re
+import urllib.parse
+import zlib
+from collections.abc import Mapping
+
+from sandgate import safefs, secrets
+from sandgate.backends.base import Policy
+from sandgate.config.host import Host, Registry
+from sandgate.guest.line import RELAY_ADDRESS
+
+_FIRST_PORT, _PORTS = 62_000, 3000
+_NPM_REGISTRY = re.compile(r"""^\s*registry\s*=\s*["']?(https?://[^\s"']+)""", re.M)
+
+
+def usual_port(registry: Registry) -> int:
+    """The same in every sandbox, since package caches go by address."""
+    return _FIRST_PORT + zlib.crc32(registry.url.encode()) % _PORTS
+
+
+def point(env: dict[str, str], policy: Policy, ports: Mapping[str, int]) -> None:
+    host = policy.config.host
+    for registry in host.registries.values():
+        env.pop(registry.token_env, None)
+    extra_indexes = []
+    for name, port in ports.items():
+        registry = host.registries[name]
+        upstream = urllib.parse.urlsplit(registry.url)
+        url = f"http://{RELAY_ADDRESS}:{port}{upstream.path.rstrip('/')}/"
+        env[f"SANDGATE_REGISTRY_{name.upper().replace('-', '_')}"] = url
+        if registry.kind == "pip":
+            env["PIP_INDEX_URL"] = url
+        elif registry.kind == "pip-extra":
+            extra_indexes.append(url)
+        for scope in registry.scopes:
+            _set(env, f"npm_config_{scope}:registry", url)
+        if name == npm_default(host):
+            # npm sends this host's downloads to its default registry, so lock files keep the real addresses.
+            _set(env, "npm_config_registry", url)
+            _set(env, "npm_config_replace_registry_host", upstream.hostname or "")
+    if extra_indexes:
+        env["PIP_EXTRA_INDEX_URL"] = " ".join(extra_indexes)
+    if ports:
+        for name in ("no_proxy", "NO_PROXY", "npm_config_noproxy"):
+            env[name] = ",".join(filter(None, (env.get(name), RELAY_ADDRESS)))
+
+
+def npm_default(host: Host) -> str | None:
+    """The registry whose relay is npm's default: one for every package, else the first for some scopes."""
+    names = [name for name, one in host.registries.items() if one.kind == "npm" and name not in host.disable]
+    return min(names, key=lambda name: bool(host.registries[name].scopes), default=None)
+
+
+def npm_public(policy: Policy) -> str:
+    """Where npm would go without the relay. The sandbox follows this itself, under its own rules."""
+    found = [value for name, value in policy.env.items() if name.lower() == "npm_config_registry"]
+    for folder in (policy.workspace.root, policy.folders.home):
+        try:
+            found += _NPM_REGISTRY.findall(safefs.read(folder / ".npmrc").decode(errors="replace"))[-1:]
+        except OSError:
+            continue
+    return secrets.without_logins(found[0] if found else "https://registry.npmjs.org").rstrip("/")
+
+
+def _set(env: dict[str, str], name: str, value: str) -> None:
+    """npm reads its variables in any case."""
+    for other in [other for other in env if other.lower() == name.lower()]:
+        del env[other]
+    env[name] = value
