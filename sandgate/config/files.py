@@ -4,8 +4,9 @@ import codecs
 import functools
 import hashlib
 import os
+import threading
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,30 @@ from sandgate.folders import Folders
 
 PROJECT_FILE = ".sandgate.toml"
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_held: dict[int, Mapping[str, bytes | None]] = {}
+_holding = threading.Lock()
 
 
 def load(folders: Folders, workspace: Path | None = None) -> Config:
     """The settings in force. A file that exists and cannot be read is an error, never the defaults."""
     user = folders.config_file
     config = _parse(None, _read(user, follow=True), user, True)
-    if workspace is None or (data := _read(workspace / PROJECT_FILE, follow=False)) is None:
+    if workspace is None or (data := _project(workspace)) is None:
         return config
     with safefs.PrivateFolder(folders.state / "trust") as pins:
         trusted = pins.read(_pin_name(workspace)) == _pin(data)
     return _parse((_read(user, follow=True), user), data, workspace / PROJECT_FILE, trusted)
+
+
+def hold(project_files: Mapping[str, bytes | None]) -> None:
+    """Until `release`, use these contents, by workspace, in place of files that a sandbox can write."""
+    with _holding:
+        _held[id(project_files)] = project_files
+
+
+def release(project_files: Mapping[str, bytes | None]) -> None:
+    with _holding:
+        del _held[id(project_files)]
 
 
 def trust(folders: Folders, workspace: Path, data: bytes) -> None:
@@ -72,6 +86,14 @@ def add(folders: Folders, section: str, key: str, *values: str) -> None:
         items.extend([value for value in dict.fromkeys(values) if value not in items])
 
     edit(folders, change)
+
+
+def _project(workspace: Path) -> bytes | None:
+    with _holding:
+        for project_files in _held.values():
+            if str(workspace) in project_files:
+                return project_files[str(workspace)]
+        return _read(workspace / PROJECT_FILE, follow=False)
 
 
 def _pin_name(workspace: Path) -> str:

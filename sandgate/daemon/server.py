@@ -34,7 +34,10 @@ CALLS = {
     "stop": "sandgate.daemon.reports:stop",
 }
 """`(sessions, request, **body) -> JSON`, for `client.call`."""
-RECOVERIES: tuple[str, ...] = ("sandgate.workspace.throwaway:recover",)
+RECOVERIES: tuple[str, ...] = (
+    "sandgate.workspace.control.pending:recover",
+    "sandgate.workspace.throwaway:recover",
+)
 """`(folders) -> None`: what a killed daemon left unfinished. They run before the first request."""
 
 _IDLE_SECONDS = 600

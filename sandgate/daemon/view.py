@@ -10,6 +10,7 @@ from sandgate.backends.local import storage, system
 from sandgate.daemon.sessions import Sessions
 from sandgate.folders import within
 from sandgate.workspace import hidden, writable
+from sandgate.workspace.control import trust
 
 
 class SessionView:
@@ -67,10 +68,10 @@ class SessionView:
         return False
 
     def git_distrust(self, folder: Path) -> str | None:
-        return "its control files are not checked"
+        return trust.distrust(self._policy.folders, folder, self._policy.workspace.root)
 
     def changed_git_hooks(self, folder: Path) -> Sequence[str]:
-        return ()
+        return trust.changed_hooks(self._policy.folders, folder, self._policy.workspace.root)
 
     def _tree(self, path: str) -> str | None:
         if within(path, self._root):

@@ -15,13 +15,11 @@ from sandgate.backends.local import bubblewrap, settings, system, toolchains
 from sandgate.backends.local.storage import COMMANDS, Storage
 from sandgate.folders import within
 from sandgate.workspace import hidden, writable
+from sandgate.workspace.control.names import AGENT_FOLDERS
 
 Kind = Literal["write", "read", "layer", "tmp", "mask", "pin", "guard", "link", "folder"]
 Role = Literal["shared", "home", "tmp", "tools", "opened", "secret", "hidden", "control", "own", "support"]
 
-AGENT_FOLDERS = (
-    ".claude", ".codebuddy", ".codex", ".gemini", ".opencode", ".cursor", ".copilot", ".github/hooks",
-)  # fmt: skip
 COMMANDS_FOLDER = "/run/sandgate/bin"
 CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",

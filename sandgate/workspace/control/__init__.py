@@ -98,7 +98,7 @@ def unaccepted(folders: Folders, workspace: Workspace) -> list[Item]:
     """The remotes, alternates and hooks that a sandbox changed. `messages.change` describes one."""
     with records.opened(folders) as store:
         found = [item for record in _records_of(store, workspace) for item in record.unaccepted()]
-    return [item for item in found if item.kind in ("remote", "hook")]
+    return [item for item in found if item.kind in ("remote", "hook", "pointer")]
 
 
 def accept(folders: Folders, workspace: Workspace, items: Iterable[Item]) -> None:

@@ -13,6 +13,7 @@ from sandgate.workspace.control.survey import Kind, Place, Survey, digest
 
 STEP = re.compile(rb"^[ \t\r]*(?:exec|x)[ \t\r][^\n]*\n?", re.MULTILINE)
 _BUILT_IN_STRATEGY = re.compile(r"(ort|recursive|resolve|octopus|ours|subtree)\s*")
+_INDEX = re.compile(r"index|sharedindex\.[0-9a-f]+")
 _DEEPEST_INCLUDE = 10
 
 
@@ -26,8 +27,10 @@ def look(place: Place, folders: Folders, exposed: Callable[[str], bool]) -> Surv
         _git(survey, place.path, folders)
     elif place.kind == "checkout":
         _checkout(survey, place.path)
-    else:
-        _settings(survey, place.path, "file" if place.kind == "top" else "notice")
+    elif place.kind == "top":
+        _settings(survey, place.path, "file")
+    elif not survey.mode(f"{place.path}/.git"):
+        _settings(survey, place.path, "notice")
     return survey
 
 
@@ -77,7 +80,8 @@ def _checkout(survey: Survey, folder: str) -> None:
 
 def _submodules(survey: Survey, folder: str, git_dir: str) -> None:
     """`git status` enters each repository that the index names, wherever that is."""
-    if survey.mode(path := f"{git_dir}/index"):
+    for path in (f"{git_dir}/{name}" for name in survey.listing(git_dir) if _INDEX.fullmatch(name)):
+        survey.mode(path)
         for name in filter(None, index.gitlinks(path)):
             survey.related.append(Place("checkout", survey.follow(os.path.join(folder, name), "remote")))
 
@@ -95,6 +99,10 @@ def _git(survey: Survey, git_dir: str, folders: Folders) -> None:
     for name in ("config", "config.worktree"):
         entries += _config(survey, f"{git_dir}/{name}", git_dir, folders)
     survey.stamps |= elsewhere.stamps
+    survey.indexes = [f"{git_dir}/{name}" for name in survey.listing(git_dir) if _INDEX.fullmatch(name)]
+    main = gitconfig.parse((elsewhere.contents | survey.contents).get(f"{common}/config", b""))
+    if {entry.key: entry.value for entry in main}.get("extensions.objectformat") == "sha256":
+        survey.hash_size = 32
 
     if survey.mode(hooks := f"{git_dir}/hooks"):
         real = survey.follow(hooks, "file")

@@ -5,10 +5,12 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sandgate import safefs
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
+from sandgate.workspace import locate
 from sandgate.workspace.control.survey import Item, Place, digest
 
 VERSION = 1
@@ -43,7 +45,7 @@ class Record:
             for item in self.own
             if item.kind == "remote" and item.name.endswith(".url") and item[1:3] not in present
         }
-        changed = {item for item in self.seen - self.own if item.kind not in ("notice", "pointer")}
+        changed = {item for item in self.seen - self.own if item.kind != "notice" and not _points_back(item)}
         return sorted(changed | {item for item in removed if item.name.startswith("remote.")})
 
 
@@ -99,6 +101,11 @@ def exists(folders: Folders, place: Place) -> bool:
 
 def edition_path(folders: Folders) -> str:
     return f"{folders.state}/control/places/.edition"
+
+
+def _points_back(item: Item) -> bool:
+    """As the `.git` file of a worktree or a submodule does."""
+    return item.kind == "pointer" and locate.at(Path(item.path).parent).git_dir == Path(item.value)
 
 
 def _name(place: Place) -> str:

@@ -34,8 +34,6 @@ class Review:
     """Whether a sandbox could have written a path since the last look."""
     patient: bool = False
     """A command is running, and may be in the middle of a rebase or of removing a worktree."""
-    lenient: bool = False
-    """Put nothing aside yet."""
     events: list[Event] = field(default_factory=list)
     unfinished: bool = False
     """Something unsafe is still there, so the place needs another look."""
@@ -60,7 +58,7 @@ class Review:
         record.seen = set(survey.items)
         self._tell(record, record.seen - before - record.own)
         self._keep_originals(record, survey)
-        if place.kind != "git" and not os.path.isdir(place.path):
+        if not (place.kind == "git" and record.past) and not os.path.isdir(place.path):
             self.store.remove(place)
         elif (
             stored or record.seen or place.kind == "top" or (survey.configs and not self.suspect(place.path))
@@ -95,7 +93,7 @@ class Review:
     def _mend(self, record: Record, survey: Survey, stuck: set[str]) -> bool:
         """Whether it changed anything."""
         unsafe = [item for item in survey.items if self._unsafe(item, record)]
-        due = [item for item in unsafe if not (self.lenient or (self.patient and item.kind == "step"))]
+        due = [item for item in unsafe if not (self.patient and item.kind == "step")]
         due = [item for item in due if item.path not in stuck]
         self.unfinished |= len(due) < len(unsafe)
         for path in dict.fromkeys(item.path for item in due):

@@ -55,6 +55,8 @@ class Survey:
         """In the order that git would come to them."""
         self.contents: dict[str, bytes] = {}
         self.configs: list[str] = []
+        self.indexes: list[str] = []
+        self.hash_size = 20
         self.related: list[Place] = []
         self.stamps: dict[str, Stamp] = {}
         """Each was taken before the look that it stands for."""

@@ -1,0 +1,150 @@
+"""Watches over the control files that one sandbox can write.
+
+Nothing on disk says who wrote a file, so time decides. The guard opens when a command starts, and shuts once
+no process is left in the sandbox and a last check is done. What changes while it is shut is the user's.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from sandgate.config import files
+from sandgate.folders import Folders
+from sandgate.workspace import writable
+from sandgate.workspace.control import checker, messages
+from sandgate.workspace.control.discovery import Finder
+from sandgate.workspace.control.review import Event
+from sandgate.workspace.control.survey import Place, Stamp
+
+_GRACE_SECONDS = 5
+"""How long a running command may use a repository that it has made, as tests do, before it is checked."""
+_MOST_FOLLOWED = 8
+_MOST_EVENTS = 50
+
+
+@dataclass
+class Reach:
+    """What a sandbox can write."""
+
+    trees: list[str]
+    """The workspace first."""
+    tops: list[str]
+    """The folders whose settings agents and Sandgate read."""
+    sealed: Callable[[str], bool] = field(default=lambda _: False, compare=False)
+    """Whether a path within the trees is read-only inside."""
+
+
+class Guard:
+    """Its caller holds `checker.lock`."""
+
+    def __init__(self, folders: Folders, reach: Reach, on_event: Callable[[], None] | None) -> None:
+        self.commands = 0
+        self.since_ns = 0
+        self.is_open = False
+        self.unfinished = False
+        """Something is waiting to be checked again, even if nothing more changes."""
+        self._folders, self._on_event = folders, on_event
+        self._root = reach.trees[0]
+        self._checker = checker.Checker(folders)
+        self._finders: dict[str, Finder] = {}
+        self._fixed = {Place("user", str(folders.home))}
+        self._found: set[Place] = set()
+        self._young: dict[Place, float] = {}
+        self._unfollowed: dict[str, Stamp] = {}
+        self._reach = Reach([], [])
+        self._writable: set[str] = set()
+        self._sealed = reach.sealed
+        self._events: list[Event] = []
+        self._stuck: set[Event] = set()
+        self._extend(reach)
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a new repository has yet to be checked."""
+        return bool(self._young)
+
+    def can_write(self, path: str) -> bool:
+        return writable.covers(self._writable, path) and not self._sealed(path)
+
+    def tell(self, events: list[Event]) -> None:
+        for event in events:
+            if event not in self._events and event not in self._stuck and len(self._events) < _MOST_EVENTS:
+                self._events.append(event)
+                self._stuck.update([event] if event.what == "stuck" else [])
+
+    def take_notes(self) -> list[str]:
+        events, self._events = self._events, []
+        return messages.notes(events, self._root, self._folders) if events else []
+
+    def begin(self, reach: Reach) -> None:
+        """A command is about to start. All that has changed while the guard was shut becomes the user's."""
+        self._extend(reach)
+        self.check()
+        self.open(reach)
+        self.commands += 1
+
+    def open(self, reach: Reach) -> None:
+        if not self.is_open:
+            # A process that is older than a read-only mount can still write below it.
+            self.is_open, self.since_ns, self._sealed = True, time.time_ns(), reach.sealed
+            self._writable = set()
+            checker.writers.append(self)
+            files.hold(self._checker.project_files)
+        self._writable.update(reach.trees)
+
+    def shut(self) -> None:
+        """No process is left, and `check` has run since."""
+        if self.is_open:
+            self.is_open = False
+            checker.writers.remove(self)
+            files.release(self._checker.project_files)
+
+    def close(self) -> None:
+        self.shut()
+        for finder in self._finders.values():
+            finder.close()
+
+    def check(self) -> None:
+        """Some microseconds, if no event has come."""
+        due = self._checker.outdated() or self.unfinished
+        self.unfinished = True  # Until the check is through.
+        for finder in self._finders.values():
+            if (news := finder.news()) is not None:
+                due = True
+                self._note(news - self._found)
+        if not due and checker.unchanged(self._unfollowed):
+            self.unfinished = False
+            return
+        self._young = {
+            place: born
+            for place, born in self._young.items()
+            if time.monotonic() - born < _GRACE_SECONDS and checker.is_running(place.path)
+        }
+        known = self._checker.known = self._checker.check([*self._fixed, *(self._found - self._young.keys())])
+        self._found -= {place for place, state in known.items() if state.stamps.get(place.path) is None}
+        followed = set(self._finders)
+        self._unfollowed = {
+            path: stamp
+            for state in known.values()
+            for path, stamp in state.stamps.items()
+            if not writable.covers(followed, path)
+        }
+        self.unfinished = bool(self._young) or not all(state.settled for state in known.values())
+
+    def _note(self, new: Collection[Place]) -> None:
+        self._found.update(new)
+        for place in new:
+            if place.kind != "top" and checker.is_running(place.path):
+                self._young[place] = time.monotonic()
+
+    def _extend(self, reach: Reach) -> None:
+        if reach == self._reach:
+            return
+        self._reach, self.unfinished = reach, True
+        self._checker.also_exposed.update(reach.trees)
+        self._fixed.update(Place("top", top) for top in reach.tops)
+        self._fixed.update(Place("checkout", top) for top in reach.tops)
+        self._fixed.update(Place("git", tree) for tree in reach.trees)
+        for tree in reach.trees:
+            if len(self._finders) < _MOST_FOLLOWED and not writable.covers(set(self._finders), tree):
+                self._finders[tree] = Finder(tree, self._folders, self._on_event)
