@@ -9,6 +9,8 @@ from sandgate.shell.scan import scan
 
 _PIECE_BYTES = 120 * 1024  # Linux refuses an argument of 128 KiB.
 _MOST_WRAPPINGS = 4
+_MOST_CUTS = 1000
+_INSIDE_OPENING = re.compile(r"(?<=[$<>=])(?=\()|(?<=\$)(?=[{\[])")
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?:'[^']*'|"(?:[^"\\$`]|\\.)*+"|\\.|[\w/.@+:,=-])++"""
 _ROUTED = re.compile(
@@ -24,8 +26,12 @@ def quote(text: str) -> str:
 
 
 def wrap(command: str, context: Context) -> str:
-    pieces = "".join(" -c '" + piece.replace("'", "'\\''") + "'" for piece in _pieces(command))
-    return f"{quote(str(context.executor))} --routed {quote(context.session)}{pieces}"
+    pieces = list(_pieces(command))
+    if context.agent_sandbox and len(pieces) == 1:
+        # Claude Code takes `$(` for a substitution even in single quotes, and then withholds the exemption.
+        pieces = _INSIDE_OPENING.split(command, maxsplit=_MOST_CUTS)
+    options = "".join(" -c '" + piece.replace("'", "'\\''") + "'" for piece in pieces)
+    return f"{quote(str(context.executor))} --routed {quote(context.session)}{options}"
 
 
 def then_enter(wrapped: str, folders: Sequence[str]) -> str:
