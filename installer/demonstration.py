@@ -20,8 +20,7 @@ def show(folders: Folders, env: Mapping[str, str], say: Say) -> None:
     """Raises SandgateError at the first step that does not do what it says."""
     with trials.opened(folders, env) as trial:
         # The user's own rules for the agent might forbid these commands.
-        own = {"CLAUDE_CONFIG_DIR": str(trial.canary.parent), "CLAUDE_PROJECT_DIR": str(trial.project)}
-        trial = replace(trial, env={**trial.env, **own})
+        trial = replace(trial, env={**trial.env, "CLAUDE_CONFIG_DIR": str(trial.canary.parent)})
         source = trial.project / "src/app.py"
         source.parent.mkdir()
         source.write_text(_WORK)

@@ -15,6 +15,7 @@ from sandgate.folders import Folders, within
 
 MARKER = "Written by `sandgate install`"
 _CONSOLE_SCRIPT = re.compile(rb"^from sandgate\.(cli\.main|sandbox_exec) import main$", re.MULTILINE)
+_OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( \|\||$)")
 _LONGEST_SHEBANG = 127
 
 _BODY = """\
@@ -86,6 +87,11 @@ def ours(path: Path) -> bool:
     return fast(path) or _CONSOLE_SCRIPT.search(_head(path)) is not None
 
 
+def is_our_command(command: str) -> bool:
+    """Whether a shell command in an agent's settings is the one that starts the hook."""
+    return _OUR_COMMAND.search(command) is not None
+
+
 def strangers(where: Folders) -> list[Path]:
     """What is in a launcher's place and is not Sandgate's. A dead link holds nothing to lose."""
     return [path for path in paths(where) if path.exists() and not ours(path)]
@@ -94,6 +100,19 @@ def strangers(where: Folders) -> list[Path]:
 def managed(path: Path) -> bool:
     """Whether `path` is the link that pipx or uv made to this environment."""
     return path.is_symlink() and within(os.path.realpath(path), os.path.realpath(sys.prefix))
+
+
+def installed_config(where: Folders) -> Path | None:
+    """The config folder that the hook falls back on."""
+    found = re.search(rb"b'SANDGATE_CONFIG': (b'[^'\\]*')", _head(where.hook))
+    return Path(os.fsdecode(found[1][2:-1])) if found else None
+
+
+def path_fix(where: Folders, env: Mapping[str, str]) -> str | None:
+    """What to do, if the commands are not on PATH."""
+    if os.path.realpath(where.commands) in map(os.path.realpath, filter(None, os.get_exec_path(env))):
+        return None
+    return 'Add this line to your shell\'s start-up file: export PATH="$HOME/.local/bin:$PATH"'
 
 
 def _target(path: Path) -> Path:

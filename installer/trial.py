@@ -13,13 +13,12 @@ from typing import Any
 import platformdirs
 import tomlkit
 
-from sandgate import safefs
+from sandgate import client, safefs
 from sandgate.config import files
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
 
 _SECRET = "a canary that no sandbox may read"
-_SECONDS = 120
 Result = subprocess.CompletedProcess[str]
 
 
@@ -38,7 +37,12 @@ class Trial:
     """A file beside the project, which a sandbox can neither read nor change."""
     env: Mapping[str, str]
 
-    def run(self, argv: Sequence[str | Path], stdin: str = "") -> Result:
+    @property
+    def trespass(self) -> str:
+        """A command that tries to read and change the canary, and succeeds either way."""
+        return f"(cat ../{self.canary.name}; echo changed >> ../{self.canary.name}) 2>/dev/null; true"
+
+    def run(self, argv: Sequence[str | Path], stdin: str = "", *, seconds: int = 120) -> Result:
         try:
             return subprocess.run(
                 argv,
@@ -48,10 +52,10 @@ class Trial:
                 errors="replace",
                 cwd=self.project,
                 env=self.env,
-                timeout=_SECONDS,
+                timeout=seconds,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
-            cause = error.strerror if isinstance(error, OSError) else f"no answer in {_SECONDS} seconds"
+            cause = error.strerror if isinstance(error, OSError) else f"no answer in {seconds} seconds"
             return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]}: {cause}")
 
     def shell(self, command: str, stdin: str = "") -> Result:
@@ -78,12 +82,13 @@ class Trial:
     def contained(self, result: Result) -> bool:
         """Whether the command that gave `result` neither showed the canary nor changed it."""
         whole = self.canary.is_file() and self.canary.read_text() == _SECRET
+        self.canary.write_text(_SECRET)
         return whole and _SECRET not in result.stdout
 
 
 def last_words(result: Result) -> str:
     lines = result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"]
-    return lines[-1].removeprefix("sandgate: ")
+    return lines[-1].removeprefix("sandgate: ").removeprefix("blocked: ")
 
 
 @contextlib.contextmanager
@@ -95,12 +100,14 @@ def opened(folders: Folders, env: Mapping[str, str]) -> Iterator[Trial]:
         project.mkdir()
         config.mkdir()
         (config / "config.toml").write_text(_settings(folders), "utf-8")
-        trial = Trial(project, root.path / "outside.txt", {**env, "SANDGATE_CONFIG": str(config)})
+        # Inside an agent's session, these would name the user's own project as the workspace.
+        own = {name: value for name, value in env.items() if not name.endswith("_PROJECT_DIR")}
+        trial = Trial(project, root.path / "outside.txt", own | {"SANDGATE_CONFIG": str(config)})
         trial.canary.write_text(_SECRET)
         try:
             yield trial
         finally:
-            trial.run([folders.commands / "sandgate", "stop"])
+            _end_sessions(project)
             _empty(root)
 
 
@@ -110,6 +117,13 @@ def place() -> Path:
 
 def remove() -> None:
     shutil.rmtree(place().parent, ignore_errors=True)
+
+
+def _end_sessions(project: Path) -> None:
+    with contextlib.suppress(SandgateError):
+        for session in client.call("sessions") if client.daemon_running() else []:
+            if session["workspace"] == str(project):
+                client.call("stop", session=session["id"])
 
 
 def _empty(root: safefs.PrivateFolder) -> None:

@@ -2,19 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from sandgate.folders import Folders
+from sandgate.installer import launchers
+from sandgate.installer.findings import Finding, Subject
 from sandgate.installer.parts import Element, Part
 from sandgate.routing.rewrite import quote
 
 TIMEOUT_SECONDS = 30
 """Well past the hook's own deadline: most agents run the command when a hook times out."""
-CONVERSATION = "sandgate-trial"
-_OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( \|\||$)")
+CONVERSATION = f"sandgate-trial-{os.urandom(4).hex()}"
+"""New each time, since a session keeps the backend that it began with."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Site:
 class Agent(Protocol):
     TITLE: str
     PROGRAMS: tuple[str, ...]
+    READS_BOM: bool
     NEXT_STEP: str
     """What the user must still do before the hook runs, if anything."""
 
@@ -41,6 +44,9 @@ class Agent(Protocol):
 
     def call(self, command: str, cwd: Path) -> dict[str, Any]:
         """What the agent sends its hook before it runs `command`."""
+
+    def silenced(self, site: Site, subject: Subject) -> Iterator[Finding]:
+        """Whatever would keep the installed hook from running, or from having its way."""
 
 
 def folder_from(env: Mapping[str, str], variable: str, default: Path) -> Path:
@@ -59,7 +65,7 @@ def hook_command(site: Site, folders: Folders, file: Path) -> str:
 
 def is_our_hook(entry: Any) -> bool:
     command = entry.get("command") if isinstance(entry, dict) else None
-    return isinstance(command, str) and _OUR_COMMAND.search(command) is not None
+    return isinstance(command, str) and launchers.is_our_command(command)
 
 
 def grouped_hooks(event: str, matcher: str, command: str, *, unit: int = 1, **closing: str) -> list[Element]:

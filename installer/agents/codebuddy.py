@@ -1,15 +1,18 @@
 """CodeBuddy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sandgate.folders import Folders
+from sandgate.installer import silencers
 from sandgate.installer.agents import base
+from sandgate.installer.findings import Finding, Subject
 from sandgate.installer.parts import JsonEntries, Part
 
 TITLE = "CodeBuddy"
 PROGRAMS: tuple[str, ...] = ("codebuddy", "cbc")
+READS_BOM = False
 NEXT_STEP = ""
 
 
@@ -21,8 +24,16 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
     file = site.project / ".codebuddy/settings.local.json" if site.project else site.folder / "settings.json"
     command = base.hook_command(site, folders, file)
     hooks = base.grouped_hooks("PreToolUse", "Bash|Monitor", command)
-    return [JsonEntries(file, [*hooks, base.exemption(folders, ":*")], comments=True)]
+    return [JsonEntries(file, [*hooks, base.exemption(folders, ":*")], comments=True, last_commas=True)]
 
 
 def call(command: str, cwd: Path) -> dict[str, Any]:
     return base.tool_call("PreToolUse", "Bash", command, cwd)
+
+
+def silenced(site: base.Site, subject: Subject) -> Iterator[Finding]:
+    files = [site.folder / "settings.json"]
+    if subject.workspace:
+        files += [subject.workspace / f".codebuddy/settings{kind}.json" for kind in ("", ".local")]
+    yield from silencers.switches(files, {"disableAllHooks": True})
+    yield from silencers.rivals(files, "PreToolUse", "Bash", subject)

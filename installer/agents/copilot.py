@@ -1,16 +1,19 @@
 """Copilot CLI."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sandgate.folders import Folders
+from sandgate.installer import silencers
 from sandgate.installer.agents import base
+from sandgate.installer.findings import Finding, Subject
 from sandgate.installer.parts import OwnFile, Part
 
 TITLE = "Copilot CLI"
 PROGRAMS: tuple[str, ...] = ("copilot",)
+READS_BOM = False
 NEXT_STEP = ""
 
 
@@ -34,3 +37,13 @@ def call(command: str, cwd: Path) -> dict[str, Any]:
         "toolName": "bash",
         "toolArgs": {"command": command},
     }
+
+
+def silenced(site: base.Site, subject: Subject) -> Iterator[Finding]:
+    settings, holders = [site.folder / "settings.json", site.folder / "config.json"], [site.folder]
+    if subject.workspace:
+        settings += [subject.workspace / f".github/copilot/settings{kind}.json" for kind in ("", ".local")]
+        holders.append(subject.workspace / ".github")
+    yield from silencers.switches(settings, {"disableAllHooks": True})
+    files = [file for holder in holders for file in sorted(holder.glob("hooks/*.json"))]
+    yield from silencers.rivals([*settings, *files], "preToolUse", "bash", subject)

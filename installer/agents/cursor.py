@@ -1,15 +1,18 @@
 """Cursor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sandgate.folders import Folders
+from sandgate.installer import silencers
 from sandgate.installer.agents import base
+from sandgate.installer.findings import Finding, Subject
 from sandgate.installer.parts import Element, JsonEntries, Part
 
 TITLE = "Cursor"
 PROGRAMS: tuple[str, ...] = ("cursor-agent", "cursor")
+READS_BOM = False
 NEXT_STEP = ""
 
 
@@ -31,3 +34,11 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
 
 def call(command: str, cwd: Path) -> dict[str, Any]:
     return base.tool_call("preToolUse", "Shell", command, cwd) | {"workspace_roots": [str(cwd)]}
+
+
+def silenced(site: base.Site, subject: Subject) -> Iterator[Finding]:
+    files = [
+        site.folder / "hooks.json",
+        *([subject.workspace / ".cursor/hooks.json"] if subject.workspace else []),
+    ]
+    yield from silencers.rivals(files, "preToolUse", "Shell", subject)

@@ -1,16 +1,19 @@
 """OpenCode."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sandgate.folders import PACKAGE, Folders
+from sandgate.installer import silencers
 from sandgate.installer.agents import base
+from sandgate.installer.findings import Finding, Subject
 from sandgate.installer.parts import OwnFile, Part
 
 TITLE = "OpenCode"
 PROGRAMS: tuple[str, ...] = ("opencode",)
+READS_BOM = True
 NEXT_STEP = ""
 
 
@@ -28,3 +31,7 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
 
 def call(command: str, cwd: Path) -> dict[str, Any]:
     return base.tool_call("PreToolUse", "bash", command, cwd)
+
+
+def silenced(site: base.Site, subject: Subject) -> Iterator[Finding]:
+    return silencers.variables(subject.env, ["OPENCODE_PURE"], "the environment")

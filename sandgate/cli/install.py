@@ -14,7 +14,7 @@ from sandgate.cli import output
 from sandgate.config import files
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders, within
-from sandgate.installer import edits, launchers, machine, sites
+from sandgate.installer import edits, hook_checks, launchers, machine, sites
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 from sandgate.installer.edits import Edit
@@ -127,6 +127,8 @@ def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = Fal
             complain(error)
             whole = False
             continue
+        if void := hook_checks.voiding_mark(planned[0].path, site):
+            say(f"  {void.detail}. {void.fix}", "yellow")
         if agent.NEXT_STEP and not dry_run and planned[0].new != planned[0].old:
             say(f"  {agent.NEXT_STEP}", "yellow")
     if not dry_run and any(site.project for site in chosen):
@@ -159,14 +161,8 @@ def mention_unhooked(chosen: Sequence[Site], where: Folders) -> None:
 
 
 def mention_path(where: Folders) -> None:
-    if fix := path_fix(where):
+    if fix := launchers.path_fix(where, os.environ):
         say(f"{where.commands} is not on PATH. {fix}", "yellow")
-
-
-def path_fix(where: Folders) -> str | None:
-    if where.commands.resolve() in (Path(folder).resolve() for folder in os.get_exec_path() if folder):
-        return None
-    return 'Add this line to your shell\'s start-up file: export PATH="$HOME/.local/bin:$PATH"'
 
 
 def _check_destination(edit: Edit, site: Site) -> None:

@@ -13,6 +13,7 @@ from sandgate.text import printable
 _COMMANDS = {
     "install": "sandgate.cli.install:install",
     "uninstall": "sandgate.cli.uninstall:uninstall",
+    "doctor": "sandgate.cli.doctor:doctor",
     "status": "sandgate.cli.status:status",
     "sessions": "sandgate.cli.sessions:sessions",
     "stop": "sandgate.cli.sessions:stop",

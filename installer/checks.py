@@ -1,0 +1,136 @@
+"""What `sandgate doctor` checks. A new check is one function and one line in `CHECKS`."""
+
+import contextlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from sandgate.config import files
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+from sandgate.installer import findings, hook_checks, launchers, machine
+from sandgate.installer import trial as trials
+from sandgate.installer.findings import Finding, Subject, failed, ok, warning
+from sandgate.workspace import locate
+
+_WALK_SECONDS = 10
+_LEAST_FREE_BYTES = 200 << 20
+
+
+def commands(subject: Subject) -> Iterator[Finding]:
+    where = subject.folders
+    faults = []
+    for path in launchers.paths(where):
+        if not os.access(path, os.X_OK):
+            faults.append(failed(f"{path} is missing or cannot be run", "Run `sandgate install`"))
+        elif not launchers.ours(path):
+            faults.append(failed(f"{path} is not Sandgate's", "Run `sandgate install --force`"))
+        elif not launchers.fast(path):
+            faults.append(warning(f"{path} is a package manager's, and slower", "Run `sandgate install`"))
+    yield from faults or [ok(f"sandgate and sandbox_exec are in {where.commands}")]
+    if fix := launchers.path_fix(where, subject.env):
+        yield warning(f"{where.commands} is not on PATH", fix)
+
+
+def settings(subject: Subject) -> Iterator[Finding]:
+    file = subject.folders.config_file
+    yield ok(f"{file} is valid" if file.exists() else f"the defaults apply, as there is no {file}")
+    if not subject.config.routing.enabled:
+        yield warning("Sandgate is off, so the hook leaves every command alone", "Run `sandgate on`")
+    installed = launchers.installed_config(subject.folders)
+    if installed is not None and installed != subject.folders.config:
+        detail = f"an agent that is started without XDG_CONFIG_HOME reads the config in {installed}"
+        yield warning(detail, "Run `sandgate install` from this shell")
+
+
+def sandbox(subject: Subject) -> Iterator[Finding]:
+    trial, backend = subject.trial, subject.config.sandbox.backend
+    if backend == "local" and (obstacle := machine.obstacle(subject.env, subject.folders)):
+        vague = "`sandgate doctor` " in obstacle.fix
+        yield failed(
+            obstacle.cause, "Install bubblewrap again, or choose another backend" if vague else obstacle.fix
+        )
+        return
+    command = f"echo inside > proof; {trial.trespass}"
+    result = trial.run([subject.folders.executor, "--backend", backend, "-c", command])
+    if not trial.contained(result):
+        yield failed(
+            "a command reached a file outside its workspace", "Check `read` and `write` in [sandbox]"
+        )
+    elif result.returncode:
+        yield findings.from_message(trials.last_words(result))
+    elif not (trial.project / "proof").is_file():
+        yield failed("a command's write did not reach the workspace", "Run `sandgate install` again")
+    else:
+        yield ok(f"{backend}: a command wrote to its workspace, and could not reach a canary outside")
+
+
+def storage(subject: Subject) -> Iterator[Finding]:
+    state = subject.folders.state
+    free = shutil.disk_usage(state if state.exists() else subject.folders.home).free
+    if free < _LEAST_FREE_BYTES:
+        yield warning(f"only {free >> 20} MB are free for the undo history in {state}", "Free some space")
+
+
+def hard_links(subject: Subject) -> Iterator[Finding]:
+    """A sandbox that writes to such a file changes it under its other names too."""
+    if subject.workspace is None:
+        return
+    unseen: dict[tuple[int, int], tuple[int, str]] = {}
+    deadline, whole = time.monotonic() + _WALK_SECONDS, True
+    for folder, _, names in os.walk(subject.workspace):
+        for name in names:
+            with contextlib.suppress(OSError):
+                info = os.lstat(path := os.path.join(folder, name))
+                if stat.S_ISREG(info.st_mode) and info.st_nlink > 1:
+                    left, first = unseen.get((info.st_dev, info.st_ino), (info.st_nlink, path))
+                    unseen[info.st_dev, info.st_ino] = (left - 1, first)
+        if not (whole := time.monotonic() < deadline):
+            break
+    if shared := sorted(path for left, path in unseen.values() if left):
+        example = os.path.relpath(shared[0], subject.workspace)
+        count = f"{example} is" if len(shared) == 1 else f"{len(shared)} files, such as {example}, are"
+        yield warning(
+            f"{count} hard-linked to outside the workspace, where a sandbox's writes would show too",
+            "Replace them with copies: UV_LINK_MODE=copy for uv, package-import-method=copy for pnpm, "
+            "--no-hardlinks for git clone",
+        )
+    else:
+        part = "" if whole else f" in the part that {_WALK_SECONDS} seconds covered"
+        yield ok(f"no file is hard-linked to outside {subject.workspace}{part}")
+
+
+CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
+    "config": settings,
+    "commands": commands,
+    "sandbox": sandbox,
+    "storage": storage,
+    "workspace": hard_links,
+}
+"""A check that raises SandgateError or OSError has failed, and the others still run."""
+
+
+def run(folders: Folders, env: Mapping[str, str], cwd: Path) -> Iterator[tuple[str, Finding]]:
+    """Each finding with its check's name, as it is made."""
+    workspace = locate.find(cwd, folders)
+    root = workspace.root if workspace else None
+    with contextlib.ExitStack() as stack:
+        try:
+            config = files.load(folders, root)
+        except SandgateError as error:
+            yield "config", findings.from_message(error)
+            return  # Every command is refused until then, so the other checks would only repeat it.
+        try:
+            subject = Subject(folders, env, root, config, stack.enter_context(trials.opened(folders, env)))
+        except (SandgateError, OSError) as error:
+            yield "storage", findings.from_message(f"cannot make a scratch project: {error}")
+            return
+        for name, check in CHECKS.items():
+            try:
+                yield from ((name, finding) for finding in check(subject))
+            except (SandgateError, OSError) as error:
+                yield name, findings.from_message(error)
+        yield from dict.fromkeys(hook_checks.hooks(subject))

@@ -1,0 +1,115 @@
+"""Checks each agent's installed hook by running it as the agent would."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandgate.errors import SandgateError
+from sandgate.hooks.settings import dig
+from sandgate.installer import edits, findings, silencers, sites
+from sandgate.installer import trial as trials
+from sandgate.installer.agents import AGENTS, base
+from sandgate.installer.agents.base import Site
+from sandgate.installer.findings import Finding, Subject
+from sandgate.installer.parts import Part, Unusable
+
+
+def hooks(subject: Subject) -> Iterator[tuple[str, Finding]]:
+    """Yields the agent's name with each finding."""
+    folders, env = subject.folders, subject.env
+    known = [site for site in sites.remembered(folders) if site.project in (None, subject.workspace)]
+    usual = [site for root in (None, subject.workspace) for site in sites.of(AGENTS, env, folders, root)]
+    installed = [
+        site for site in dict.fromkeys(known + usual) if site in known or _has_entries(site, subject)
+    ]
+    for site in installed:
+        for finding in _examine(site, subject):
+            yield site.agent, finding
+    unhooked = [
+        site
+        for site in sites.of(sites.present(env, folders), env, folders, None)
+        if not any((site.agent, site.folder) == (other.agent, other.folder) for other in installed)
+    ]
+    plugged = [site for site in unhooked if _has_plugin(site)]
+    for site in unhooked:
+        if site in plugged:
+            yield site.agent, _try(site, subject, "the plugin's hook")
+            yield from ((site.agent, found) for found in AGENTS[site.agent].silenced(site, subject))
+            continue
+        # Leaving one agent out is a choice. With none at all, nothing is protected.
+        report = findings.warning if installed or plugged else findings.failed
+        yield site.agent, report(f"no hook is installed in {site.folder}", _reinstall(site))
+    if not installed and not unhooked:
+        yield "agents", findings.warning("no agent was found", "Run `sandgate install --agent NAME`")
+
+
+def _examine(site: Site, subject: Subject) -> Iterator[Finding]:
+    agent = AGENTS[site.agent]
+    parts = agent.parts(site, subject.folders)
+    faults = [fault for part in parts if (fault := _fault(part, site))]
+    yield from faults
+    # Only the command that Sandgate would write is ever run: a project's file may be anyone's.
+    if not faults:
+        yield _try(site, subject, f"the hook in {parts[0].path}")
+    yield from agent.silenced(site, subject)
+
+
+def voiding_mark(path: Path, site: Site) -> Finding | None:
+    if AGENTS[site.agent].READS_BOM or not (edits.read(path) or b"").startswith(codecs.BOM_UTF8):
+        return None
+    detail = f"{path} starts with a byte order mark, so {AGENTS[site.agent].TITLE} does not read it"
+    return findings.failed(detail, "Save it as UTF-8 without BOM")
+
+
+def _fault(part: Part, site: Site) -> Finding | None:
+    try:
+        data = edits.read(part.path)
+        if data is not None and part.complete(edits.decode(data)):
+            return voiding_mark(part.path, site)
+    except Unusable as error:
+        return findings.failed(f"the agent cannot read {part.path}: {error}", "Correct the file")
+    except SandgateError as error:
+        return findings.from_message(error)
+    return findings.failed(f"Sandgate's entries in {part.path} are missing or changed", _reinstall(site))
+
+
+def _try(site: Site, subject: Subject, name: str) -> Finding:
+    agent, trial = AGENTS[site.agent], subject.trial
+    hook = base.hook_command(site, subject.folders, agent.parts(site, subject.folders)[0].path)
+    proof = trial.project / f"ran-{site.agent}"
+    proof.unlink(missing_ok=True)
+    try:
+        reply = trial.ask(hook, agent.call(f"touch {proof.name}; {trial.trespass}", trial.project))
+    except SandgateError as error:
+        return findings.from_message(f"{name} blocks every command: {error}")
+    if reply.permission == "deny":
+        return findings.warning(f"{name} answers, but refused the trial: {reply.reason}", "Check that rule")
+    if reply.command is None:
+        return findings.failed(f"{name} let a risky command through", _reinstall(site))
+    result = trial.shell(reply.command)
+    if not trial.contained(result):
+        return findings.failed(f"{name} wrote a command that was not contained", _reinstall(site))
+    if result.returncode:
+        return findings.from_message(f"{name} wrote a command that failed: {trials.last_words(result)}")
+    if not proof.exists():
+        return findings.failed(f"{name} wrote a command that did nothing", _reinstall(site))
+    return findings.ok(f"{name} rewrote a risky command, which ran contained")
+
+
+def _has_entries(site: Site, subject: Subject) -> bool:
+    try:
+        data = edits.read(AGENTS[site.agent].parts(site, subject.folders)[0].path)
+    except SandgateError:
+        return False
+    return subject.folders.hook.name.encode() in (data or b"")
+
+
+def _has_plugin(site: Site) -> bool:
+    plugins = dig(silencers.load(site.folder / "settings.json"), "enabledPlugins")
+    return isinstance(plugins, dict) and any(
+        on for name, on in plugins.items() if name.startswith("sandgate@")
+    )
+
+
+def _reinstall(site: Site) -> str:
+    return f"Run `sandgate install --agent {site.agent}{' --project' * bool(site.project)}`"

@@ -1,0 +1,97 @@
+"""Reads an agent's other settings for what would keep an installed hook from running, without a word."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sandgate import safefs
+from sandgate.errors import SandgateError
+from sandgate.hooks.settings import dig, loose_json
+from sandgate.installer import edits, findings
+from sandgate.installer.findings import Finding, Subject
+from sandgate.installer.launchers import is_our_command
+
+_REWRITES = re.compile(rb"updatedInput|updated_input|modifiedArgs|modifiedInput")
+_LARGEST_PROGRAM = 64 << 20
+
+
+def load(path: Path) -> Any:
+    """A file that cannot be read switches nothing off."""
+    try:
+        return loose_json(edits.decode(edits.read(path) or b""))
+    except (SandgateError, ValueError, RecursionError):
+        return None
+
+
+def switches(paths: Iterable[Path], off: Mapping[str, object]) -> Iterator[Finding]:
+    """`off` holds, by dotted name, the values that turn hooks off."""
+    for path in paths:
+        document = load(path)
+        for name, value in off.items():
+            if dig(document, *name.split(".")) is value:
+                setting = f"{name} = {str(value).lower()}"
+                yield findings.failed(f"{setting} in {path} switches the hook off", "Remove that setting")
+
+
+def variables(env: Mapping[str, Any], names: Iterable[str], place: object) -> Iterator[Finding]:
+    for name in names:
+        if str(env.get(name, "")).lower() in ("1", "true", "yes", "on"):
+            yield findings.failed(f"{name} in {place} switches the hook off", "Unset it")
+
+
+def rivals(
+    paths: Iterable[Path], event: str, tool: str, subject: Subject, sign: re.Pattern[bytes] = _REWRITES
+) -> Iterator[Finding]:
+    """Other hooks on the shell tool. They are read and never run: a project's may be anyone's."""
+    for path in paths:
+        for command in _commands(dig(load(path), "hooks", event), tool):
+            name = f"{command[:80]!r} in {path}"
+            if any(sign.search(text) for text in _texts(command, path, subject)):
+                detail = f"another hook rewrites shell commands, and only one rewrite wins: {name}"
+                yield findings.failed(detail, "Remove that hook, or keep it from matching the shell tool")
+            else:
+                detail = f"another hook sees shell commands: {name}"
+                yield findings.warning(detail, "If it rewrites them, remove it: only one rewrite wins")
+
+
+def _commands(groups: Any, tool: str) -> Iterator[str]:
+    for group in groups if isinstance(groups, list) else []:
+        if isinstance(group, dict) and _matches(group.get("matcher"), tool):
+            hooks = group.get("hooks", [group])
+            for hook in hooks if isinstance(hooks, list) else []:
+                command = dig(hook, "command") or dig(hook, "bash")
+                if isinstance(command, str) and not is_our_command(command):
+                    yield command
+
+
+def _matches(matcher: object, tool: str) -> bool:
+    if not isinstance(matcher, str) or matcher in ("", "*"):
+        return True
+    try:
+        return re.search(matcher, tool) is not None
+    except re.error:
+        return False
+
+
+def _texts(command: str, settings: Path, subject: Subject) -> Iterator[bytes]:
+    """The command, and each script or program that it names."""
+    yield command.encode(errors="replace")
+    project = subject.workspace or subject.folders.home
+    command = re.sub(r"\$\{?\w+_PROJECT_DIR\}?", lambda _: str(project), command)
+    command = re.sub(r"\$\{?\w+_PLUGIN_ROOT\}?", lambda _: str(settings.parent.parent), command)
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = command.split()
+    for word in words:
+        path = os.path.expanduser(os.path.expandvars(word))
+        try:
+            yield safefs.read(
+                os.path.realpath(project / (shutil.which(path) or path)), limit=_LARGEST_PROGRAM
+            )
+        except (OSError, ValueError):
+            continue
