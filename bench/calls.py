@@ -10,7 +10,7 @@ from sandgate import client
 def measure() -> Iterator[Figure]:
     with harness.machine() as machine:
         (machine.project / "README.md").write_text("text\n")
-        routed = machine.rewritten(":")
+        routed = machine.rewritten(harness.RISKY)
         yield from _against_floor(
             machine,
             200,
@@ -19,7 +19,10 @@ def measure() -> Iterator[Figure]:
                 "hook, git status": (1.3, lambda: machine.hook("git status")),
                 "hook, a risky command": (1.3, lambda: machine.hook("npm install && npm test")),
                 "warm sandbox_exec of true, undo on": (1.5, lambda: machine.sandboxed("true")),
-                "hook and warm execution, undo on": (2.6, lambda: (machine.hook(":"), machine.run(*routed))),
+                "hook and warm execution, undo on": (
+                    2.6,
+                    lambda: (machine.hook(harness.RISKY), machine.run(*routed)),
+                ),
             },
         )
         cold = harness.medians(

@@ -17,6 +17,8 @@ from sandgate.folders import Folders
 from sandgate.installer import launchers
 
 FLOOR = (folders.base_python(), "-I", "-S", "-c", "pass")
+RISKY = "eval true"
+"""Goes to the sandbox, and takes no time there."""
 
 
 @dataclass(frozen=True)

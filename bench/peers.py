@@ -43,15 +43,15 @@ def measure() -> Iterator[Figure]:
     installed = {name: tool for name, tool in _PEERS.items() if shutil.which((tool.hook or tool.wrapper)[0])}
     with harness.machine(_PARENT) as machine:
         tools = {"Sandgate": _prepare(machine), **installed}
-        routed = machine.rewritten(":")
+        routed = machine.rewritten(harness.RISKY)
         cases: dict[str, Callable[[], object]] = {
             "floor": lambda: machine.run(*harness.FLOOR),
-            "Sandgate": lambda: (machine.hook(":"), machine.run(*routed)),
+            "Sandgate": lambda: (machine.hook(harness.RISKY), machine.run(*routed)),
         }
         for name, tool in installed.items():
-            argv = tool.hook or (*tool.wrapper, ":")
+            argv = tool.hook or (*tool.wrapper, harness.RISKY)
             cases[name] = functools.partial(
-                machine.run, *argv, stdin=machine.payload(":") if tool.hook else b""
+                machine.run, *argv, stdin=machine.payload(harness.RISKY) if tool.hook else b""
             )
         taken = harness.medians(cases, 30)
     for name in tools:
