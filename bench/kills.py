@@ -1,0 +1,65 @@
+"""`kill -9` of the client, daemon or guest at a random moment of a destructive command."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from bench import harness
+from bench.harness import Figure, Machine
+from sandgate import client
+
+
+def measure(rounds: int = 200, seed: int = 1) -> Iterator[Figure]:
+    chance, faults, started = random.Random(seed), Counter[str](), 0
+    with harness.machine() as machine:
+        for number in range(rounds):
+            victim = ("client", "daemon", "guest")[number % 3]
+            ran, found = _round(machine, victim, chance.uniform(0, 0.06) * chance.choice((0.3, 1, 2)), number)
+            started += ran
+            faults.update(f"{fault} ({victim})" for fault in found)
+    yield Figure(f"kill -9, {rounds} times", faults.total(), "faults", 0, ", ".join(faults))
+    yield Figure("kill -9: the command had started", started, "times")
+
+
+def _round(machine: Machine, victim: str, delay: float, number: int) -> tuple[bool, list[str]]:
+    sandgate, project = machine.folders.commands / "sandgate", machine.project
+    work, count = project / "work", project / f"count-{number}"
+    work.write_text(f"unsaved {number}")
+    machine.sandboxed("true")
+    status = json.loads(machine.run(sandgate, "status", "--json"))
+    command = f"echo ran >> {count.name}; touch ~/.on-the-host; sleep 0.01; rm work; sleep 0.03"
+    quiet = subprocess.DEVNULL
+    argv = [str(machine.folders.executor), "--keep-alive", "-c", command]
+    with subprocess.Popen(
+        argv, cwd=project, env=machine.env, stdin=quiet, stdout=quiet, stderr=quiet
+    ) as call:
+        time.sleep(delay)
+        pids = {
+            "client": call.pid,
+            "daemon": status["daemon"]["pid"],
+            "guest": status["sessions"][0]["sandbox"]["pid"],
+        }
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pids[victim]), signal.SIGKILL)
+        code = call.wait(60)
+    if victim == "client":
+        time.sleep(0.2)
+    else:
+        client.shut_down(machine.env)
+    runs = count.read_text().count("ran") if count.exists() else 0
+    if not work.exists():
+        machine.run(sandgate, "undo", "--yes")
+    checks = {
+        "ran twice": runs > 1,
+        "ran on the host": (machine.folders.home / ".on-the-host").exists(),
+        "succeeded without running": code == 0 and not runs,
+        "gave a wrong status": code not in (0, 125, -signal.SIGKILL),
+        "lost work": not work.exists() or work.read_text() != f"unsaved {number}",
+    }
+    return runs > 0, [fault for fault, happened in checks.items() if happened]

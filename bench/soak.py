@@ -1,0 +1,98 @@
+"""Many mixed commands over many sessions: whatever grows is a leak."""
+
+import contextlib
+import json
+import os
+import random
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench import harness
+from bench.harness import Figure, Machine
+
+_COMMANDS = (  # with options, and the status that each must give
+    ("true", (), 0),
+    ("exit 3", (), 3),
+    ("nosuchtool", (), 127),
+    ("kill -9 $$", (), 137),
+    ("head -c 300000 /dev/urandom; cat", (), 0),
+    ("echo $RANDOM > file-$((RANDOM % 20))", (), 0),
+    ("mkdir d-$MARK && touch d-$MARK/f && rm -r d-$MARK", (), 0),
+    ("git status --short", (), 0),
+    ("sleep 0.05 &", (), 0),
+    ("f=$(mktemp); echo x > $f; rm $f", (), 0),
+    ("curl -s http://refused.invalid/; true", (), 0),
+    ("sleep 60", ("--timeout", "0.05"), 124),
+)
+
+
+def measure(commands: int = 10_000, sessions: int = 20) -> Iterator[Figure]:
+    with harness.machine() as machine:
+        wrong = _work(machine, range(max(commands // 10, 4 * sessions)), sessions)
+        before = _usage(machine)
+        wrong += _work(machine, range(commands), sessions)
+        after = _usage(machine)
+    yield Figure(
+        f"soak, {commands} commands over {sessions} sessions", len(wrong), "wrong", 0, " ".join(wrong[:3])
+    )
+    for name in before:
+        # The allocator's high-water mark moves a little with the order of the calls.
+        allowed = before[name] * 0.1 if name == "MB" else 0
+        growth = after[name] - before[name]
+        yield Figure(f"soak, growth in {name}", growth, name, allowed, f"from {before[name]:.0f}")
+
+
+def _work(machine: Machine, numbers: range, sessions: int) -> list[str]:
+    def call(number: int) -> str:
+        command, options, status = random.Random(number).choice(_COMMANDS)
+        machine.hook(command)
+        argv = ["--session", f"s{number % sessions}", "--env", f"MARK={number}", *options, "-c", command]
+        done = subprocess.run(
+            [machine.folders.executor, *argv],
+            cwd=machine.project,
+            env=machine.env,
+            input=b"x",
+            capture_output=True,
+        )
+        return "" if done.returncode == status else f"{command}: {done.returncode} {done.stderr!r}"
+
+    with ThreadPoolExecutor(4) as pool:
+        return list(filter(None, pool.map(call, numbers)))
+
+
+def _usage(machine: Machine) -> dict[str, float]:
+    """The least of several looks, as requests and background jobs take a moment to wind down."""
+    status = json.loads(machine.run(machine.folders.commands / "sandgate", "status", "--json"))
+    looks = []
+    for _ in range(5):
+        time.sleep(0.3)
+        with contextlib.suppress(OSError):
+            family = [Path(f"/proc/{pid}") for pid in _family(status["daemon"]["pid"])]
+            daemon, page = family[0], os.sysconf("SC_PAGE_SIZE")
+            looks.append(
+                {
+                    "descriptors": sum(
+                        len(os.listdir(p / "fd")) for p in family if os.access(p / "fd", os.R_OK)
+                    ),
+                    "processes": len(family),
+                    "threads": len(os.listdir(daemon / "task")),
+                    "mounts": sum((p / "mountinfo").read_bytes().count(b"\n") for p in family),
+                    "MB": sum(int((p / "statm").read_text().split()[1]) for p in family) * page / 1e6,
+                }
+            )
+    return {name: min(look[name] for look in looks) for name in looks[0]}
+
+
+def _family(ancestor: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parent = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(entry.name))
+    family = [ancestor]
+    for pid in family:
+        family += children.get(pid, [])
+    return family
