@@ -98,6 +98,9 @@ class _Relay:
             outcome.state = "timed_out" if self._timed_out else "completed" if self._client else "abandoned"
             self._finished = True
             return
+        if kind == wire.STARTED:
+            self._command.pid = int(payload)
+            return
         if kind == wire.NOTE:
             if len(self._command.notes) < _MOST_NOTES:
                 self._command.notes.append(payload[:_SAMPLE].decode(errors="replace"))

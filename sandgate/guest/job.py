@@ -171,6 +171,7 @@ class Job:
                 KERNEL.submit(self._call)
             else:
                 self.pid, self._stdin, self._outputs = process.spawn(spec)
+                self._send(wire.STARTED, b"%d" % self.pid)
         except process.NotStarted as error:
             self._send(wire.STDERR, os.fsencode(f"sandgate: {error}\n"))
             self._status = error.status

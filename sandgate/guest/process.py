@@ -98,13 +98,17 @@ def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "")
     try:
-        return os.posix_spawn(
+        pid = os.posix_spawn(
             program, argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
         )
     except OSError as error:
         if error.errno != errno.ENOEXEC or program == "/bin/sh":
             raise
-    return _execute(["/bin/sh", program, *argv[1:]], env, actions)
+        return _execute(["/bin/sh", program, *argv[1:]], env, actions)
+    # When memory runs out, the kernel is to choose among the commands and spare the guest.
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+        score.write(b"800")
+    return pid
 
 
 def place_script(spec: dict[str, Any]) -> str:

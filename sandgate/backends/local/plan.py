@@ -14,6 +14,7 @@ from sandgate.backends.base import Policy
 from sandgate.backends.local import bubblewrap, settings, system, toolchains
 from sandgate.backends.local.storage import COMMANDS, Storage
 from sandgate.folders import within
+from sandgate.network import settings as network_settings
 from sandgate.workspace import hidden, writable
 from sandgate.workspace.control.names import AGENT_FOLDERS
 
@@ -74,7 +75,7 @@ class Plan:
 def surroundings(policy: Policy, storage: Storage) -> Plan:
     """The home, temporary folders, toolchains and masks over the system's secrets."""
     plan, home = Plan(watched=["/etc", "/opt"]), str(policy.folders.home)
-    size = f"size={policy.config.limits.tmp_mb}m"
+    size = f"size={policy.config.limits.tmp_size_mb}m"
     for path in ("/tmp", "/var/tmp", "/dev/shm"):
         plan.mounts[path] = Mount("tmp", "tmp", path, option=f"{size},mode=1777", required=True)
     if home != "/":
@@ -90,6 +91,7 @@ def surroundings(policy: Policy, storage: Storage) -> Plan:
             plan.add("read", "tools", path, path)
     plan.link(tools.links)
     certificates = [policy.env.get(name, "") for name in CERTIFICATE_VARIABLES]
+    certificates += network_settings.certificates(policy.env, policy.folders)
     for path in (*bubblewrap.interpreter(), *filter(os.path.isfile, certificates)):
         real = path if path not in certificates else writable.trusted(path, policy.folders)
         if real and not system.holds(real) and not writable.covers(tools.paths, real):
@@ -111,6 +113,10 @@ def surroundings(policy: Policy, storage: Storage) -> Plan:
         data = None if os.path.islink(path) else settings.read(path, policy.folders)
         if data and path not in plan.mounts and (scrubbed := settings.scrub(data)) != data:
             plan.add("mask", "secret", path, storage.file(scrubbed), on_host=path)
+    # The daemon's name server. Where this leads to no file, resolvers ask that address anyway.
+    if system.holds(resolver := os.path.realpath("/etc/resolv.conf")):
+        own = storage.file(b"nameserver 127.0.0.1\nsearch .\n")
+        plan.add("mask", "support", resolver, own, on_host=resolver)
     if os.geteuid() == 0:
         # Root owns these even without capabilities, and a change of mode would reach the host's.
         for top in ("/dev", "/proc"):

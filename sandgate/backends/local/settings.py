@@ -19,6 +19,12 @@ _KEY = re.compile(r"""[\s#;]*(?:export\s+|--)?["']?(?:\S*:(?=_))?([\w.-]+)["']?(
 _XML_SECRETS = re.compile(
     r"<(servers|proxies)>.*?</\1>|<([\w.-]*(?:pass|token|secret|key)[\w.-]*)>[^<]*</\2>", re.S | re.I
 )
+# With the lines indented below it, as conda's has. The sandbox can reach no proxy but the daemon's.
+_PROXY_SETTING = re.compile(
+    r"""^([ \t]*)["']?(?:(?:https?|no)[-_]?)?proxy(?:_servers)?["']?(?:[ \t]*[=:]|[ \t]+").*\n?"""
+    r"(?:\1[ \t]+\S.*\n?)*",
+    re.M | re.I,
+)
 _GIT_SECTIONS = (
     "user.name", "user.email", "author.", "committer.", "alias.", "init.defaultbranch", "core.", "pull.",
     "merge.", "rebase.", "diff.", "branch.", "push.", "fetch.", "log.", "status.", "color.", "advice.",
@@ -30,10 +36,11 @@ _GIT_HOST_ONLY = ("core.sshcommand", "core.askpass", "core.fsmonitor", "core.exc
 
 
 def scrub(data: bytes) -> bytes:
-    """A settings file less the lines that hold a secret and the logins in its URLs."""
+    """A settings file less its proxies, the lines that hold a secret and the logins in its URLs."""
     text = secrets.without_logins(data.decode("utf-8", "surrogateescape"))
     if text.lstrip("\ufeff \r\n").startswith("<"):
         return _XML_SECRETS.sub("", text).encode("utf-8", "surrogateescape")
+    text = _PROXY_SETTING.sub("", text)
     lines = [line for line in text.splitlines(keepends=True) if not _secret_line(line.lstrip("\ufeff"))]
     return "".join(lines).encode("utf-8", "surrogateescape")
 

@@ -16,6 +16,8 @@ _MAKERS = (
     "sandgate.daemon.companions.control:attach",
     "sandgate.daemon.companions.tmp:attach",
     "sandgate.daemon.companions.denials:attach",
+    "sandgate.daemon.companions.network:attach",
+    "sandgate.daemon.companions.limits:attach",
 )  # fmt: skip
 """Outermost first. Each is called when a sandbox has started, and may return None."""
 

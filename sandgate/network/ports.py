@@ -1,0 +1,178 @@
+"""Joins two loopbacks: the sandbox's ports appear on the host's, and the host's allowed ones inside."""
+
+import contextlib
+import errno
+import functools
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Protocol
+
+from sandgate.config import hosts
+from sandgate.config.network import Network
+from sandgate.network import dial, proxy, pump, rules, tables
+from sandgate.network.switchboard import Handler, Switchboard
+from sandgate.network.tables import Opener, Place
+
+_MOST_PORTS = 256
+_ANSWERS = {"0.0.0.0": ("127.0.0.1",), "::": rules.LOCALHOST}
+"""The loopback addresses on which a wildcard listener may answer."""
+
+
+class Noter(Protocol):
+    def __call__(self, message: str, *, once: str) -> None: ...
+
+
+def listen(opener: Opener, place: Place) -> socket.socket:
+    family = socket.AF_INET6 if ":" in place.address else socket.AF_INET
+    with contextlib.ExitStack() as failure:
+        sock = failure.enter_context(opener(family, socket.SOCK_STREAM, 0))
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(place)
+        sock.listen(socket.SOMAXCONN)
+        failure.pop_all()
+    return sock
+
+
+def _spread(listeners: Iterable[Place]) -> set[Place]:
+    return {Place(one, port) for address, port in listeners for one in _ANSWERS.get(address, (address,))}
+
+
+class Ports:
+    def __init__(
+        self, board: Switchboard, opener: Opener, pid: int, dialler: proxy.Dialler, note: Noter
+    ) -> None:
+        self._board, self._opener, self._dialler, self._note = board, opener, dialler, note
+        self._lock = threading.RLock()
+        self._inside = tables.Listeners(opener, pid)
+        self._outside = tables.Listeners(socket.socket, "self")
+        self._refusals = tables.Refusals(opener)
+        self._ours: dict[Place, socket.socket] = {}
+        """The daemon's own listeners inside, which are never published."""
+        self._mirrored: set[Place] = set()
+        self._published: dict[int, list[socket.socket]] = {}
+        self._theirs: set[Place] = set()
+        self._closed = False
+
+    def serve_inside(self, place: Place, attend: Handler) -> None:
+        with self._lock:
+            if place not in self._ours:
+                self._ours[place] = listen(self._opener, place)
+                self._board.serve(self._ours[place], attend)
+
+    def stop_inside(self, chosen: Callable[[Place], bool]) -> None:
+        with self._lock:
+            for place in list(filter(chosen, self._ours)):
+                self._board.drop(self._ours.pop(place))
+
+    def sync(self, network: Network) -> None:
+        """Follow what listens on each side now. `network` holds the loosest mode in use."""
+        with self._lock:
+            if self._closed:
+                return
+            self._theirs = _spread(self._inside.now() - self._ours.keys())
+            wanted = {port for address, port in self._theirs if address in rules.LOCALHOST}
+            for port in self._published.keys() - wanted:
+                for listener in self._published.pop(port):
+                    self._board.drop(listener)
+            for port in sorted(wanted - self._published.keys())[: _MOST_PORTS - len(self._published)]:
+                self._publish(port)
+            self.mirror(network)
+
+    def mirror(self, network: Network) -> None:
+        """An allowed port is held inside only while the host listens on it, so that probes tell the truth."""
+        with self._lock:
+            wanted = set()
+            if _opens_loopback(network) and not self._closed:
+                served, listed = {port for _, port in self._theirs}, replace(network, mode="allowlist")
+                wanted = {place for place in self._host_places() if place.port not in served}
+                wanted = {place for place in wanted if rules.may_resolve(listed, *place)}
+            if gone := self._mirrored - wanted:
+                self.stop_inside(gone.__contains__)
+                self._mirrored -= gone
+            for place in wanted - self._ours.keys():
+                with contextlib.suppress(OSError):
+                    self.serve_inside(place, functools.partial(proxy.relay, self._dialler, *place))
+                    self._mirrored.add(place)
+
+    def refused(self) -> list[tuple[Place, bool]]:
+        """Where connections inside were refused lately, and whether the host would have answered."""
+        with self._lock:
+            places = set() if self._closed else self._refusals.take()
+            if not places:
+                return []
+            served = {port for _, port in self._theirs | self._mirrored}
+            answered = self._host_places()
+            return [(place, place in answered) for place in sorted(places) if place.port not in served]
+
+    def reach_inside(self, addresses: Iterable[str], port: int) -> socket.socket | None:
+        """A connection to the sandbox's own server, if it has one there."""
+        with self._lock:
+            found = [place for address in addresses if (place := Place(address, port)) in self._theirs]
+        for place in found:
+            sock = self._opener(
+                socket.AF_INET6 if ":" in place.address else socket.AF_INET, socket.SOCK_STREAM, 0
+            )
+            try:
+                sock.settimeout(dial.CONNECT_SECONDS)
+                sock.connect(place)
+                if place not in self._ours:  # The server may have gone, and a relay taken its place.
+                    return sock
+            except OSError:
+                pass
+            sock.close()
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for table in (self._inside, self._outside, self._refusals):
+                table.close()
+
+    def _host_places(self) -> set[Place]:
+        return {
+            place
+            for place in _spread(self._outside.now())
+            if place.address.startswith(("127.", "::1")) and place.port not in self._published
+        }
+
+    def _publish(self, port: int) -> None:
+        """On both addresses or on neither: `localhost` must not lead to two different servers."""
+        listeners = []
+        for address in rules.LOCALHOST:
+            try:
+                listeners.append(listen(socket.socket, Place(address, port)))
+            except OSError as error:
+                if address == "::1" and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    continue
+                for listener in listeners:
+                    listener.close()
+                cause = (
+                    "is taken" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
+                )
+                self._note(
+                    f"port {port} {cause} on the host, so this server is reachable inside the sandbox only. "
+                    "For a browser to reach it, use another port",
+                    once=f"taken {port}",
+                )
+                return
+        self._published[port] = listeners
+        for listener in listeners:
+            self._board.serve(listener, self._carry_in)
+
+    def _carry_in(self, client: socket.socket) -> None:
+        address, port = client.getsockname()[:2]
+        server = self.reach_inside(dict.fromkeys((address, *rules.LOCALHOST)), port)
+        if server is None:
+            pump.reset(client)
+            return
+        with self._board.hold(server):
+            pump.pump(client, server)
+
+
+@functools.lru_cache(maxsize=16)
+def _opens_loopback(network: Network) -> bool:
+    literals = filter(None, (hosts.address(entry.host) for entry in network.entries()))
+    some = rules.listed(network, "localhost") or any(address.is_loopback for address in literals)
+    return network.mode != "off" and bool(some)
