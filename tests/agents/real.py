@@ -1,0 +1,147 @@
+"""Runs the real agents against the scripted model, in a network namespace that has only loopback."""
+
+import contextlib
+import json
+import socket
+import sys
+import threading
+from dataclasses import dataclass, field
+from http.server import ThreadingHTTPServer
+
+from tests.agents.model import Handler, Model
+from tests.world import TOOLS
+
+BIN = TOOLS / "agents/bin"
+_PORT = 18080
+_URL = f"http://127.0.0.1:{_PORT}"
+OFFLINE = ("bwrap", "--dev-bind", "/", "/", "--unshare-net")
+# Listens inside the namespace, hands the socket to the test, and becomes the agent.
+_LISTEN = f"""
+import os, socket, sys
+with socket.socket(fileno=int(sys.argv[1])) as test, socket.create_server(("127.0.0.1", {_PORT})) as listener:
+    socket.send_fds(test, [b"."], [listener.fileno()])
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+@dataclass(frozen=True)
+class Agent:
+    arguments: str
+    """What makes it answer one prompt and leave."""
+    env: dict
+    tool: str = "Bash"
+    command_field: str = "command"
+    files: dict = field(default_factory=dict)
+    """What points it at the scripted model, by path in the home folder."""
+
+
+_CODEX_CONFIG = f"""model = "scripted"
+model_provider = "scripted"
+[model_providers.scripted]
+name = "scripted"
+base_url = "{_URL}/v1"
+wire_api = "responses"
+"""
+_OPENCODE_PROVIDER = {
+    "npm": "@ai-sdk/openai-compatible",
+    "options": {"baseURL": f"{_URL}/v1", "apiKey": "dummy"},
+    "models": {"scripted": {}},
+}
+AGENTS = {
+    "claude": Agent(
+        "--permission-mode default -p go",
+        {"ANTHROPIC_BASE_URL": _URL, "ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+    ),
+    "codebuddy": Agent("--model scripted -p go", {"CODEBUDDY_BASE_URL": f"{_URL}/v1", "CODEBUDDY_API_KEY": "dummy"}),
+    "codex": Agent(
+        "exec --skip-git-repo-check --dangerously-bypass-hook-trust go",
+        {},
+        tool="exec_command",
+        command_field="cmd",
+        files={".codex/config.toml": _CODEX_CONFIG},
+    ),
+    "gemini": Agent(
+        "-m gemini-2.5-flash -p go",
+        {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": _URL, "GEMINI_CLI_TRUST_WORKSPACE": "true"},
+        tool="run_shell_command",
+        files={".gemini/settings.json": json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}})},
+    ),
+    "opencode": Agent(
+        "run go",
+        {
+            "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"test": _OPENCODE_PROVIDER}, "model": "test/scripted"}),
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+            "npm_config_offline": "true",
+        },
+        tool="bash",
+    ),
+    "copilot": Agent(
+        "-p go",
+        {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": f"{_URL}/v1", "COPILOT_MODEL": "scripted"},
+        tool="bash",
+    ),
+}
+
+
+def configure(world, name):
+    for path, text in AGENTS[name].files.items():
+        if not (world.home / path).exists():
+            world.write(world.home / path, text)
+
+
+def install(world, name, *options):
+    configure(world, name)
+    result = world.run(*OFFLINE, world.folders.commands / "sandgate", "install", "--agent", name, *options)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def shell(name, command, **fields):
+    """A step that calls this agent's shell tool."""
+    agent = AGENTS[name]
+    described = {} if name == "codex" else {"description": "A step"}
+    return agent.tool, {agent.command_field: command, **described, **fields}
+
+
+def manage(world, name, *arguments, **options):
+    """Run one of the agent's own subcommands."""
+    return world.run(*OFFLINE, BIN / name, *arguments, env=AGENTS[name].env, **options)
+
+
+def run(world, name, steps, *options, env=None, cwd=None):
+    """Have the agent take `steps` (see `Model`; a string is a shell command). Returns the model."""
+    arguments = AGENTS[name].arguments.split()
+    with serving(name, steps) as (model, launcher, fd):
+        configure(world, name)
+        variables = AGENTS[name].env | (env or {})
+        result = world.run(*launcher, *arguments, *options, env=variables, cwd=cwd, pass_fds=[fd])
+    model.output = result.stdout + result.stderr
+    assert len(model.results) == len(steps), (model.results, model.output)
+    return model
+
+
+@contextlib.contextmanager
+def serving(name, steps):
+    """Yields the model, the command that starts the agent beside it, and a descriptor to pass to that."""
+    assert (BIN / name).exists(), "run `tests/setup --all` first"
+    server = ThreadingHTTPServer(None, Handler, bind_and_activate=False)
+    server.model = Model(shell(name, step) if isinstance(step, str) else step for step in steps)
+    ours, theirs = socket.socketpair()
+
+    def serve():
+        for fd in socket.recv_fds(ours, 1, 1)[1]:
+            with socket.socket(fileno=fd) as listener, contextlib.suppress(OSError):
+                listeners.append(listener)
+                while True:
+                    server.process_request(*listener.accept())
+
+    listeners = []
+    threading.Thread(target=serve, daemon=True).start()
+    with server, theirs:
+        try:
+            launcher = [*OFFLINE, sys.executable, "-I", "-c", _LISTEN, theirs.fileno(), BIN / name]
+            yield server.model, launcher, theirs.fileno()
+        finally:
+            for listener in listeners:
+                listener.shutdown(socket.SHUT_RDWR)
+            ours.close()
