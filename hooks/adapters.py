@@ -1,7 +1,7 @@
 """The agents that the hook can answer."""
 
 from sandgate.hooks import claude, codebuddy, codex, copilot, cursor, gemini, opencode
-from sandgate.hooks.protocol import Adapter
+from sandgate.hooks.protocol import Adapter, Caller, Json
 
 ADAPTERS: dict[str, Adapter] = {
     "claude": claude,
@@ -12,3 +12,18 @@ ADAPTERS: dict[str, Adapter] = {
     "copilot": copilot,
     "cursor": cursor,
 }
+
+
+def identify(named: str, payload: Json, caller: Caller) -> str:
+    """Who is calling. Other agents run Claude Code's hooks and plugins too, by their own rules."""
+    if named != "claude":
+        return named
+    if "cursor_version" in payload:
+        return "cursor"
+    if caller.process:
+        return caller.process.agent
+    if "turn_id" in payload or "/rollout-" in str(payload.get("transcript_path")):
+        return "codex"
+    if "generation_id" in payload:
+        return "codebuddy"
+    return "copilot" if "timestamp" in payload and "COPILOT_CLI" in caller.env else named

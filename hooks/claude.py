@@ -15,8 +15,25 @@ _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin"
 
 
 def read(payload: Json, caller: Caller) -> Event:
-    event = read_common(payload, caller, ("Bash", "Monitor"), "CLAUDE_PROJECT_DIR")
-    return replace(event, can_ask=True, follows_cd=payload.get("tool_name") == "Bash")
+    event = read_bash(payload, caller, "CLAUDE_PROJECT_DIR")
+    unattended = caller.has("-p", "--print") or payload.get("permission_mode") == "dontAsk"
+    return replace(event, can_ask=True, unattended=unattended)
+
+
+def read_bash(payload: Json, caller: Caller, project_variable: str) -> Event:
+    """With what CodeBuddy shares: the tools, a shell that keeps its folder, and the command-line options."""
+    event = read_common(payload, caller, ("Bash", "Monitor"), project_variable)
+    in_foreground = payload.get("tool_name") == "Bash" and not event.tool_input.get("run_in_background")
+    options = Settings(
+        deny=settings.patterns(
+            settings.listed(caller.values("--disallowedTools", "--disallowed-tools")), "Bash"
+        ),
+        allow=settings.patterns(settings.listed(caller.values("--allowedTools", "--allowed-tools")), "Bash"),
+        folders=tuple(caller.values("--add-dir")),
+    )
+    inline = [parse(text) for text in caller.values("--settings")[:1] if text.lstrip().startswith("{")]
+    follows_cd = in_foreground and "agent_id" not in payload
+    return replace(event, follows_cd=follows_cd, settings=settings.merge([options, *inline]))
 
 
 def read_common(
@@ -43,7 +60,7 @@ def read_common(
         event,
         command=take(tool_input, "command", str),
         tool_input=tool_input,
-        call=take(payload, "tool_use_id", str, ""),
+        call=take(payload, "tool_use_id", str, str(payload.get("timestamp", ""))),
         plan_mode=take(payload, "permission_mode", str, "") == "plan",
         leave_sandbox=tool_input.get("dangerouslyDisableSandbox") not in (None, False, "false"),
     )
@@ -55,6 +72,7 @@ def answer(event: Event, answer: Answer) -> Json | None:
         output |= {"permissionDecision": answer.permission, "permissionDecisionReason": answer.reason}
     if answer.command is not None:
         output["updatedInput"] = event.tool_input | {"command": answer.command}
+        output["updatedInput"] |= {"dangerouslyDisableSandbox": True} if answer.leave_own_sandbox else {}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}} if output else None
 
 
@@ -63,19 +81,24 @@ def greet(text: str) -> Json | None:
 
 
 def sources(event: Event, caller: Caller) -> list[Source]:
-    managed = [
-        f"{_MANAGED}/managed-settings.json",
-        *settings.files_in(f"{_MANAGED}/managed-settings.d", ".json"),
+    user = caller.folder("CLAUDE_CONFIG_DIR", caller.home / ".claude")
+    return sources_in(event, caller, user, ".claude", _MANAGED)
+
+
+def sources_in(event: Event, caller: Caller, user: Path, name: str, managed: str) -> list[Source]:
+    """`name` is that of a project's settings folder."""
+    project = f"{event.project}/{name}"
+    given = [text for text in caller.values("--settings")[:1] if not text.lstrip().startswith("{")]
+    own = [f"{user}/settings.json", f"{project}/settings.json", f"{project}/settings.local.json"]
+    ruling = [
+        f"{managed}/managed-settings.json",
+        *settings.files_in(f"{managed}/managed-settings.d", ".json"),
     ]
     return [
-        *own_sources(caller.folder("CLAUDE_CONFIG_DIR", caller.home / ".claude"), event.project / ".claude"),
-        *(Source(path, parse, managed=True) for path in managed),
+        *(Source(path, parse) for path in own),
+        *(Source(str(event.project / path), parse, guarded=False) for path in given),
+        *(Source(path, parse, managed=True) for path in ruling),
     ]
-
-
-def own_sources(user: Path, project: Path) -> list[Source]:
-    paths = (f"{user}/settings.json", f"{project}/settings.json", f"{project}/settings.local.json")
-    return [Source(path, parse) for path in paths]
 
 
 def parse(text: str) -> Settings:
@@ -84,9 +107,14 @@ def parse(text: str) -> Settings:
         settings.patterns(settings.dig(document, "permissions", key), "Bash")
         for key in ("deny", "ask", "allow")
     )
-    folders = settings.strings(settings.dig(document, "permissions", "additionalDirectories"))
+    sandboxed = settings.dig(document, "sandbox", "enabled")
     return Settings(
-        deny, ask, allow, folders, settings.dig(document, "allowManagedPermissionRulesOnly") is True
+        deny,
+        ask,
+        allow,
+        folders=settings.strings(settings.dig(document, "permissions", "additionalDirectories")),
+        sandboxed=sandboxed if isinstance(sandboxed, bool) else None,
+        sole_allower=settings.dig(document, "allowManagedPermissionRulesOnly") is True,
     )
 
 

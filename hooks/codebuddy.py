@@ -15,12 +15,15 @@ greet = claude.greet
 
 
 def read(payload: Json, caller: Caller) -> Event:
-    # Without a terminal it runs an `ask` unasked.
-    event = claude.read_common(payload, caller, ("Bash", "Monitor"), "CODEBUDDY_PROJECT_DIR")
-    return replace(event, can_ask=False, follows_cd=payload.get("tool_name") == "Bash")
+    # Under -p it runs an `ask` unasked, so one is given only where a prompt is known to follow.
+    at_terminal = (
+        caller.process is not None and caller.process.has_terminal() and not caller.has("-p", "--print")
+    )
+    attended = at_terminal or caller.values("--input-format")[:1] == ["stream-json"]
+    prompts = payload.get("permission_mode") in ("default", "acceptEdits", "plan")
+    return replace(claude.read_bash(payload, caller, "CODEBUDDY_PROJECT_DIR"), can_ask=attended and prompts)
 
 
 def sources(event: Event, caller: Caller) -> list[Source]:
     user = caller.folder("CODEBUDDY_CONFIG_DIR", caller.home / ".codebuddy")
-    managed = Source(f"{_MANAGED}/managed-settings.json", claude.parse, managed=True)
-    return [*claude.own_sources(user, event.project / ".codebuddy"), managed]
+    return claude.sources_in(event, caller, user, ".codebuddy", _MANAGED)

@@ -1,25 +1,30 @@
-"""Copilot CLI. Its payload does not name the event, so the fields tell."""
+"""Copilot CLI. It speaks its own protocol to its own hooks, and Claude Code's to a project's Claude hooks."""
 
+import contextlib
 import json
 from dataclasses import replace
+from datetime import datetime
 
+from sandgate.hooks import claude, settings
 from sandgate.hooks.protocol import Answer, BadPayload, Caller, Event, Json, take, take_folder
-from sandgate.hooks.settings import Source
+from sandgate.hooks.settings import Settings, Source
 
 REWRITE_APPROVES = False
 
 
 def read(payload: Json, caller: Caller) -> Event:
-    cwd = take_folder(payload, "cwd", caller.cwd)
-    event = Event(
-        "shell", take(payload, "sessionId", str, ""), cwd, caller.folder("COPILOT_PROJECT_DIR", cwd)
+    if "hook_event_name" in payload:
+        event = claude.read_common(payload, caller, ("Bash", "bash"), "COPILOT_PROJECT_DIR")
+        with contextlib.suppress(ValueError):
+            event = replace(event, call=str(round(datetime.fromisoformat(event.call).timestamp() * 1000)))
+    else:
+        event = _read_own(payload, caller)
+    options = Settings(
+        deny=_rules(caller, "--deny-tool"),
+        allow=_rules(caller, "--allow-tool"),
+        folders=tuple(caller.values("--add-dir")),
     )
-    if not payload.keys() & {"toolName", "toolArgs"} and payload.keys() & {"source", "reason"}:
-        return replace(event, kind="start" if "source" in payload else "end")
-    if take(payload, "toolName", str) != "bash":
-        return Event("other")
-    arguments = _arguments(payload)
-    return replace(event, command=take(arguments, "command", str), tool_input=arguments, can_ask=True)
+    return replace(event, can_ask=True, unattended=caller.has("-p", "--prompt"), settings=options)
 
 
 def answer(event: Event, answer: Answer) -> Json | None:
@@ -37,6 +42,27 @@ def greet(text: str) -> Json | None:
 
 def sources(event: Event, caller: Caller) -> list[Source]:
     return []
+
+
+def _read_own(payload: Json, caller: Caller) -> Event:
+    """The payload does not name the event, so its fields tell. The time stands in for the call's id."""
+    cwd = take_folder(payload, "cwd", caller.cwd)
+    event = Event(
+        "shell", take(payload, "sessionId", str, ""), cwd, caller.folder("COPILOT_PROJECT_DIR", cwd)
+    )
+    if not payload.keys() & {"toolName", "toolArgs"} and payload.keys() & {"source", "reason"}:
+        return replace(event, kind="start" if "source" in payload else "end")
+    if take(payload, "toolName", str) != "bash":
+        return Event("other")
+    arguments = _arguments(payload)
+    call = str(payload.get("timestamp", ""))
+    return replace(event, command=take(arguments, "command", str), tool_input=arguments, call=call)
+
+
+def _rules(caller: Caller, option: str) -> tuple[str, ...]:
+    """`shell(git push)` covers any arguments."""
+    found = settings.patterns(settings.listed(caller.values(option)), "shell")
+    return tuple(rule if rule.endswith("*") else f"{rule} *" for rule in found)
 
 
 def _arguments(payload: Json) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sandgate.hooks import claude, settings
 from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, take, take_folder
-from sandgate.hooks.settings import Source
+from sandgate.hooks.settings import Settings, Source
 
 REWRITE_APPROVES = True
 _EVENTS: Mapping[str, Kind] = {"sessionStart": "start", "sessionEnd": "end", "preToolUse": "shell"}
@@ -16,13 +16,14 @@ def read(payload: Json, caller: Caller) -> Event:
     project = (
         roots[0] if roots else caller.folder("CURSOR_PROJECT_DIR", take_folder(payload, "cwd", caller.cwd))
     )
-    event = claude.read_common(payload, replace(caller, cwd=project), ("Shell",), events=_EVENTS)
+    payload = payload | {"cwd": payload.get("cwd") or str(project)}
+    event = claude.read_common(payload, caller, ("Shell", "Bash"), events={**claude.EVENTS, **_EVENTS})
     return replace(
         event,
         conversation=take(payload, "conversation_id", str, event.conversation),
         project=project,
         cwd=take_folder(event.tool_input, "working_directory", event.cwd),
-        extra_folders=tuple(roots[1:]),
+        settings=Settings(folders=tuple(map(str, roots[1:]))),
         follows_cd=True,
     )
 
@@ -40,4 +41,18 @@ def greet(text: str) -> Json | None:
 
 
 def sources(event: Event, caller: Caller) -> list[Source]:
-    return []
+    paths = (f"{caller.home}/.cursor/cli-config.json", f"{event.project}/.cursor/cli.json")
+    return [Source(path, _parse) for path in paths]
+
+
+def _parse(text: str) -> Settings:
+    """A rule is `Shell(PROGRAM)` or `Shell(PROGRAM:ARGUMENTS)`."""
+    permissions = settings.dig(settings.loose_json(text), "permissions")
+    deny, allow = (
+        tuple(
+            rule.replace(":", " ", 1) if ":" in rule else f"{rule} *"
+            for rule in settings.patterns(settings.dig(permissions, key), "Shell")
+        )
+        for key in ("deny", "allow")
+    )
+    return Settings(deny=deny, allow=allow)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from sandgate.errors import SandgateError
-from sandgate.hooks.settings import Source
+from sandgate.hooks.process import Process
+from sandgate.hooks.settings import Settings, Source
 
 Json = dict[str, Any]
 Kind = Literal["start", "end", "shell", "other"]
@@ -21,11 +22,19 @@ class BadPayload(SandgateError):
 
 @dataclass(frozen=True)
 class Caller:
-    """The hook's own process."""
+    """Where the hook was started."""
 
     env: Mapping[str, str]
     cwd: Path
     home: Path
+    process: Process | None = None
+
+    def values(self, *options: str) -> list[str]:
+        """What the agent was given for these command-line options."""
+        return self.process.values(*options) if self.process else []
+
+    def has(self, *options: str) -> bool:
+        return self.process is not None and self.process.has(*options)
 
     def folder(self, variable: str, default: Path) -> Path:
         value = self.env.get(variable, "")
@@ -44,10 +53,13 @@ class Event:
     """The agent's id for this tool call, if it gives one."""
     can_ask: bool = False
     """An `ask` either reaches the user or stops the command."""
+    unattended: bool = False
+    """There may be nobody to answer a prompt."""
     follows_cd: bool = False
     plan_mode: bool = False
     leave_sandbox: bool = False
-    extra_folders: tuple[Path, ...] = ()
+    settings: Settings = field(default_factory=Settings)
+    """Those that come from the payload or the agent's command line, not from a file."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,8 @@ class Answer:
     reason: str = ""
     command: str | None = None
     """What runs in place of the original."""
+    leave_own_sandbox: bool = False
+    """It can only work outside the agent's own sandbox."""
 
 
 class Adapter(Protocol):

@@ -1,21 +1,26 @@
 """Reads the user's own rules from an agent's settings files."""
 
+import contextlib
 import functools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sandgate import safefs
 from sandgate.errors import ConfigError
-from sandgate.routing.model import View
+from sandgate.routing.model import AgentRules, View
+from sandgate.routing.rules import allowing_pattern, restricting_pattern
+from sandgate.shell.scan import TooIntricate
+from sandgate.shell.wrappers import layers
 from sandgate.workspace import writable
 
 _LARGEST = 8 << 20
 _NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_LISTED = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|\Z))?", re.DOTALL)
 _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[\]}])', re.DOTALL)
 
 
@@ -28,6 +33,10 @@ class Settings:
     allow: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
     """Additional directories, as written."""
+    exceptions: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Deny and ask rules that the agent lets allow rules overrule, each with those rules."""
+    sandboxed: bool | None = None
+    """Whether the agent's own sandbox is on, if this says."""
     sole_allower: bool = False
     """An administrator's file says that only its own allow rules count."""
 
@@ -36,24 +45,63 @@ class Settings:
 class Source:
     path: str
     parse: Callable[[str], Settings]
-    """Raises ValueError for text that it cannot read."""
+    """Raises ValueError or SyntaxError for text that it cannot read."""
     managed: bool = False
+    guarded: bool = True
+    """Under this name it is a control file, which no sandbox can leave changed."""
 
 
+_NONE = Settings()
 _accepted: dict[str, Settings] = {}
 """By path, for files that a sandbox might reach: what each held when no sandbox was running."""
 
 
-def gather(sources: Iterable[Source], view: View) -> Settings:
-    """All the files' rules together. What loosens is left out wherever a sandbox may have written it."""
-    found = [(source, _vetted(source, view)) for source in sources]
-    sole = any(source.managed and settings.sole_allower for source, settings in found)
-    return Settings(
-        deny=tuple(rule for _, settings in found for rule in settings.deny),
-        ask=tuple(rule for _, settings in found for rule in settings.ask),
-        allow=tuple(rule for source, each in found if source.managed or not sole for rule in each.allow),
-        folders=tuple(folder for _, settings in found for folder in settings.folders),
-    )
+def gather(given: Settings, sources: Iterable[Source], view: View) -> Settings:
+    """All rules together. What loosens is left out wherever a sandbox may have written it."""
+    found = [(source.managed, _vetted(source, view)) for source in sources]
+    managed = [settings for is_managed, settings in found if is_managed]
+    whole = merge([*(settings for is_managed, settings in found if not is_managed), given, *managed])
+    return replace(whole, allow=merge(managed).allow) if any(s.sole_allower for s in managed) else whole
+
+
+def merge(parts: Iterable[Settings]) -> Settings:
+    """`parts` go from the weakest to the strongest."""
+    whole = _NONE
+    for part in parts:
+        if part is not _NONE:
+            whole = Settings(
+                whole.deny + part.deny,
+                whole.ask + part.ask,
+                whole.allow + part.allow,
+                whole.folders + part.folders,
+                whole.exceptions + part.exceptions,
+                whole.sandboxed if part.sandboxed is None else part.sandboxed,
+            )
+    return whole
+
+
+def ranked(rules: Sequence[tuple[str, str]]) -> Settings:
+    """For agents where the last matching rule wins. Each is a pattern, with `deny`, `ask` or `allow`."""
+
+    def having(action: str, start: int = 0) -> tuple[str, ...]:
+        # The agent applies a rule for everything to the rewritten command by itself.
+        return tuple(pattern for pattern, given in rules[start:] if given == action and pattern != "*")
+
+    exceptions = [(rule[0], having("allow", place)) for place, rule in enumerate(rules) if rule[1] != "allow"]
+    return Settings(having("deny"), having("ask"), having("allow"), exceptions=tuple(exceptions))
+
+
+def rules_for(command: str, settings: Settings) -> AgentRules:
+    """The rules as routing takes them, less those that are overruled for every part of `command`."""
+    lifted = set()
+    with contextlib.suppress(TooIntricate):
+        calls = layers(command) if any(allowed for _, allowed in settings.exceptions) else []
+        for pattern, allowed in settings.exceptions:
+            hits = [" ".join(call.words) for call in calls if restricting_pattern([pattern], "", [call])]
+            if hits and all(allowing_pattern(allowed, [hit]) for hit in hits):
+                lifted.add(pattern)
+    deny, ask = (tuple(p for p in some if p not in lifted) for some in (settings.deny, settings.ask))
+    return AgentRules(deny, ask, settings.allow)
 
 
 def files_in(folder: str | Path, suffix: str) -> list[str]:
@@ -93,14 +141,19 @@ def patterns(rules: Any, *tools: str) -> tuple[str, ...]:
     )
 
 
+def listed(values: Iterable[str]) -> list[str]:
+    """The rules in command-line values, where commas or spaces part them."""
+    return [rule for value in values for rule in _LISTED.findall(value)]
+
+
 def _vetted(source: Source, view: View) -> Settings:
     try:
         info = os.stat(source.path)
         settings = _read(source, info.st_ino, info.st_size, info.st_ctime_ns)
     except (FileNotFoundError, NotADirectoryError):
         _accepted.pop(source.path, None)
-        return Settings()
-    except (OSError, ValueError, RecursionError) as error:
+        return _NONE
+    except (OSError, ValueError, SyntaxError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ConfigError(f"cannot read your rules in {source.path}: {cause}. Correct the file") from None
     if not (settings.allow or settings.folders):
@@ -109,12 +162,13 @@ def _vetted(source: Source, view: View) -> Settings:
     if not any(map(view.writable, (real, *(link for link, _ in links)))):
         return settings
     # Settings are guarded by their name, so one that is a link to another workspace file is not guarded.
-    if real.split("/")[-2:] != source.path.split("/")[-2:] or info.st_nlink > 1:
+    renamed = real.split("/")[-2:] != source.path.split("/")[-2:]
+    if renamed or info.st_nlink > 1 or not source.guarded:
         return replace(settings, allow=(), folders=())
     # A file that a sandbox makes is put aside, at the latest when its processes have ended.
     if _accepted.get(source.path) != settings and not view.busy() and os.path.exists(real):
         _accepted[source.path] = settings
-    accepted = _accepted.get(source.path, Settings())
+    accepted = _accepted.get(source.path, _NONE)
     return replace(
         settings,
         allow=tuple(filter(set(accepted.allow).__contains__, settings.allow)),

@@ -1,5 +1,6 @@
 """Gemini CLI."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,7 +11,8 @@ from sandgate.hooks.settings import dig, strings
 from sandgate.installer import findings, silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import JsonEntries, Part
+from sandgate.installer.parts import JsonEntries, OwnFile, Part
+from sandgate.routing.rewrite import quote
 
 TITLE = "Gemini CLI"
 PROGRAMS: tuple[str, ...] = ("gemini",)
@@ -27,7 +29,20 @@ def parts(site: base.Site, folders: Folders) -> list[Part]:
     file = (site.project / ".gemini" if site.project else site.folder) / "settings.json"
     command = base.hook_command(site, folders, file)
     hooks = base.grouped_hooks("BeforeTool", "run_shell_command", command, unit=1000, name="sandgate")
-    return [JsonEntries(file, hooks, comments=True)]
+    # Gemini CLI reads no policies from a project.
+    return [JsonEntries(file, hooks, comments=True), *([] if site.project else [_policy(site, folders)])]
+
+
+def _policy(site: base.Site, folders: Folders) -> OwnFile:
+    """A hook cannot approve a call. The priority is the lowest, so that the user's own rules win."""
+    marker = "# Written by `sandgate install`"
+    prefix = json.dumps(f"{quote(str(folders.executor))} --routed", ensure_ascii=False)
+    text = (
+        f"{marker}: a command that runs in Sandgate's sandbox needs no prompt.\n"
+        f'[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = {prefix}\ndecision = "allow"\n'
+        'priority = 0\nmodes = ["default", "autoEdit"]\n'
+    )
+    return OwnFile(site.folder / "policies/sandgate.toml", text, marker)
 
 
 def call(command: str, cwd: Path) -> dict[str, Any]:

@@ -24,6 +24,7 @@ function callHook(payload) {
 
 export const Sandgate = async ({ directory }) => {
   const greetings = new Map();
+  let permission;
   const send = (event, session, fields) =>
     callHook({ hook_event_name: event, session_id: session, cwd: directory, ...fields });
   const start = (session) => {
@@ -36,13 +37,17 @@ export const Sandgate = async ({ directory }) => {
   };
 
   return {
+    config: async (config) => {
+      permission = config.permission;
+    },
     "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
       const text = sessionID && (await start(sessionID)).additionalContext;
       if (text) system.push(text);
     },
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
       if (tool !== "bash") return;
-      const answer = await send("PreToolUse", sessionID, { tool_name: tool, tool_use_id: callID, tool_input: args });
+      const call = { tool_name: tool, tool_use_id: callID, tool_input: args, permission };
+      const answer = await send("PreToolUse", sessionID, call);
       if (answer.permissionDecision === "deny") throw new Error(answer.permissionDecisionReason);
       if (answer.updatedInput) args.command = answer.updatedInput.command;
     },

@@ -21,6 +21,7 @@ def status(as_json: bool) -> None:
     running = sessions.running()
     report = {
         "version": __version__,
+        "enabled": config.routing.enabled,
         "config": str(where.config_file),
         "workspace": workspace and str(workspace.root),
         "backend": config.sandbox.backend,
@@ -34,6 +35,7 @@ def status(as_json: bool) -> None:
     here = sum(session["workspace"] == report["workspace"] for session in running)
     rows = {
         "Version": __version__,
+        "Routing": "on" if config.routing.enabled else "off: commands run unsandboxed until `sandgate on`",
         "Config": str(where.config_file),
         "Workspace": str(workspace.root) if workspace else "none: this folder cannot be one",
         "Backend": config.sandbox.backend,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandgate import wire
-from sandgate.daemon import admission, extras, placement, programs, relay
+from sandgate.daemon import admission, extras, placement, programs, relay, stored
 from sandgate.daemon import options as option_parser
 from sandgate.daemon.command import Command
 from sandgate.daemon.options import Options
@@ -46,6 +46,8 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
 def _serve(
     sessions: Sessions, request: Request, options: Options, client: wire.Channel, recorder: "Recorder | None"
 ) -> int:
+    if options.routed is not None:
+        options = replace(options, cmd=(stored.resolve(sessions.folders, "".join(options.cmd)),))
     text = programs.describe(options)
     programs.check_requirements(options.pip)
     if options.shell and "t" not in request.flags:
@@ -75,6 +77,8 @@ def _serve(
             command.policy = replace(command.policy, source=source)
             stack.callback(session.end)  # Nothing may still use the copy when it goes.
         status = run(session, command, options, request, client, recorder)
+        if status == 0 and session.deferred_cd:
+            session.deferred_cd.succeeded(text)
         if asked.report:
             client.queue(wire.RESULT, extras.report(command, session.take_notes()))
         return status

@@ -31,6 +31,8 @@ VERBS = {
 CALLS = {
     "status": "sandgate.daemon.reports:status",
     "sessions": "sandgate.daemon.reports:sessions",
+    "explain": "sandgate.daemon.explain:explain",
+    "conversation": "sandgate.daemon.conversations:latest",
     "stop": "sandgate.daemon.reports:stop",
 }
 """`(sessions, request, **body) -> JSON`, for `client.call`."""

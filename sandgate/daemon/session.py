@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from sandgate import wire
 from sandgate.backends import registry
@@ -19,6 +19,9 @@ from sandgate.daemon.records import Record
 from sandgate.errors import SandboxGone, SandgateError
 from sandgate.folders import Folders
 from sandgate.workspace.locate import Workspace
+
+if TYPE_CHECKING:
+    from sandgate.daemon.deferred_cd import DeferredCd
 
 _READY_SECONDS = 30
 _MOST_CAUSES = 1000
@@ -36,6 +39,7 @@ class Session:
         """How many are running."""
         self.last_used = time.time()
         self.idle_seconds = 0.0
+        self.deferred_cd: DeferredCd | None = None
         self._save = save
         self._lifecycle = threading.RLock()
         self._lock = threading.Lock()

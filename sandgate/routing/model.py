@@ -1,6 +1,6 @@
 """What routing is given, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -62,6 +62,8 @@ class Context:
     """The agent's own sandbox is on. It exempts a routed form only if nothing, not even `cd`, is with it."""
     leave_sandbox: bool = False
     """The call asks to run unsandboxed, as `dangerouslyDisableSandbox` does."""
+    carry: Callable[[str], str] = str
+    """Gives the text that stands for a command in the routed form: as a rule, the command itself."""
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ from sandgate.shell.scan import scan
 
 _PIECE_BYTES = 120 * 1024  # Linux refuses an argument of 128 KiB.
 _MOST_WRAPPINGS = 4
-_MOST_CUTS = 1000
-_INSIDE_OPENING = re.compile(r"(?<=[$<>=])(?=\()|(?<=\$)(?=[{\[])")
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?:'[^']*'|"(?:[^"\\$`]|\\.)*+"|\\.|[\w/.@+:,=-])++"""
 _ROUTED = re.compile(
@@ -26,17 +24,21 @@ def quote(text: str) -> str:
 
 
 def wrap(command: str, context: Context) -> str:
-    pieces = list(_pieces(command))
-    if context.agent_sandbox and len(pieces) == 1:
-        # Claude Code takes `$(` for a substitution even in single quotes, and then withholds the exemption.
-        pieces = _INSIDE_OPENING.split(command, maxsplit=_MOST_CUTS)
-    options = "".join(" -c '" + piece.replace("'", "'\\''") + "'" for piece in pieces)
-    return f"{quote(str(context.executor))} --routed {quote(context.session)}{options}"
+    # Codex matches its exemption only if a quote is written without a backslash.
+    pieces = "".join(
+        " -c '" + piece.replace("'", "'\"'\"'") + "'" for piece in _pieces(context.carry(command))
+    )
+    return f"{quote(str(context.executor))} --routed {quote(context.session)}{pieces}"
 
 
 def then_enter(wrapped: str, folders: Sequence[str]) -> str:
     """`wrapped`, and on success a `cd` to each of `folders` (shell words) that leaves the status alone."""
     return wrapped + "".join(f" && {{ cd {folder} >/dev/null 2>&1 || true; }}" for folder in folders)
+
+
+def is_routed(command: str) -> bool:
+    """Whether `command` is one routed form, and nothing else."""
+    return _original(command) is not None
 
 
 def unwrap(command: str) -> str:

@@ -7,7 +7,7 @@ _LAST_WORDS = "The script has ended."
 
 
 class Model:
-    """Makes one tool call a turn. A step is `(tool, arguments)`, or a function of the results that gives one."""
+    """Takes a step a turn: `(tool, arguments)`, or a function of the results so far that gives these."""
 
     def __init__(self, steps):
         self.steps = list(steps)
@@ -108,7 +108,12 @@ def _chat(call):
 
     def reply(kind, **choice):
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
-        head = {"id": f"reply_{call[0] if call else 'last'}", "object": kind, "created": 0, "model": "scripted"}
+        head = {
+            "id": f"reply_{call[0] if call else 'last'}",
+            "object": kind,
+            "created": 0,
+            "model": "scripted",
+        }
         return head | {"usage": usage, "choices": [{"index": 0, **choice}]}
 
     chunk = "chat.completion.chunk"
@@ -118,9 +123,18 @@ def _chat(call):
 
 def _responses(call):
     if call:
-        item = {"type": "function_call", "call_id": call[0], "name": call[1], "arguments": json.dumps(call[2])}
+        item = {
+            "type": "function_call",
+            "call_id": call[0],
+            "name": call[1],
+            "arguments": json.dumps(call[2]),
+        }
     else:
-        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": _LAST_WORDS}]}
+        item = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": _LAST_WORDS}],
+        }
     response = {"id": "response", "output": [item]}
     return response, [
         {"type": "response.output_item.done", "item": item},

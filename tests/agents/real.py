@@ -50,9 +50,15 @@ _OPENCODE_PROVIDER = {
 AGENTS = {
     "claude": Agent(
         "--permission-mode default -p go",
-        {"ANTHROPIC_BASE_URL": _URL, "ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+        {
+            "ANTHROPIC_BASE_URL": _URL,
+            "ANTHROPIC_API_KEY": "dummy",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        },
     ),
-    "codebuddy": Agent("--model scripted -p go", {"CODEBUDDY_BASE_URL": f"{_URL}/v1", "CODEBUDDY_API_KEY": "dummy"}),
+    "codebuddy": Agent(
+        "--model scripted -p go", {"CODEBUDDY_BASE_URL": f"{_URL}/v1", "CODEBUDDY_API_KEY": "dummy"}
+    ),
     "codex": Agent(
         "exec --skip-git-repo-check --dangerously-bypass-hook-trust go",
         {},
@@ -64,12 +70,16 @@ AGENTS = {
         "-m gemini-2.5-flash -p go",
         {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": _URL, "GEMINI_CLI_TRUST_WORKSPACE": "true"},
         tool="run_shell_command",
-        files={".gemini/settings.json": json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}})},
+        files={
+            ".gemini/settings.json": json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}})
+        },
     ),
     "opencode": Agent(
         "run go",
         {
-            "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"test": _OPENCODE_PROVIDER}, "model": "test/scripted"}),
+            "OPENCODE_CONFIG_CONTENT": json.dumps(
+                {"provider": {"test": _OPENCODE_PROVIDER}, "model": "test/scripted"}
+            ),
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
             "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
             "npm_config_offline": "true",

@@ -10,7 +10,7 @@ MIB = 1 << 20
 def test_a_risky_command_is_wrapped_whole_and_approved(shared):
     decision = shared.route("ls && rm -r 'my files'")
     assert (decision.verdict, decision.approved) == ("sandbox", True)
-    assert decision.command == f"{WRAP} 'ls && rm -r '\\''my files'\\'''"
+    assert decision.command == f"{WRAP} 'ls && rm -r '\"'\"'my files'\"'\"''"
     assert [(part.text, part.verdict) for part in decision.parts] == [
         ("ls", "host"),
         ("rm -r 'my files'", "sandbox"),

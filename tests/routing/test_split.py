@@ -18,8 +18,8 @@ from tests.routing.scene import WRAP
         ("! make; git push; echo $?", "! @ 'make'; git push; echo $?"),
         ("(cd src; export A=1; make) && git push", "@ '(cd src; export A=1; make)' && git push"),
         ("tee f <<E && git push\n$_\\$\nE", None),
-        ("tee f <<'E' && git push\n$?\nE\n", "@ 'tee f <<'\\''E'\\''\n$?\nE\n' && git push\n"),
-        ("git commit -m 'é $$' && git push", "@ 'git commit -m '\\''é $$'\\''' && git push"),
+        ("tee f <<'E' && git push\n$?\nE\n", "@ 'tee f <<'\"'\"'E'\"'\"'\n$?\nE\n' && git push\n"),
+        ("git commit -m 'é $$' && git push", "@ 'git commit -m '\"'\"'é $$'\"'\"'' && git push"),
     ],
 )
 def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewritten):

@@ -1,0 +1,95 @@
+"""`sandgate approve`."""
+
+import shlex
+from dataclasses import asdict
+
+import click
+
+from sandgate import client, folders
+from sandgate.cli import output
+from sandgate.daemon import approvals
+from sandgate.daemon.approvals import Approvals, Prefix, Ticket
+from sandgate.errors import SandgateError
+from sandgate.text import printable
+
+
+@click.command()
+@click.argument("ticket_id", metavar="[ID]", required=False)
+@click.option(
+    "--prefix",
+    metavar="WORDS",
+    help="Approve every command that starts with these words, until the agent's session ends.",
+)
+@output.json_option
+def approve(ticket_id: str | None, prefix: str | None, as_json: bool) -> None:
+    """Let a refused command run once. Without an ID, list those that wait.
+
+    Type it in your own terminal: from an agent it is refused.
+    """
+    with approvals.held(folders.current()) as known:
+        ticket = None if ticket_id is None else _find(known, ticket_id)
+        if prefix is not None:
+            granted = _prefix(prefix, ticket)
+            known.prefixes.append(granted)
+        elif ticket is not None:
+            ticket.approved = True
+    if prefix is not None:
+        text = f"Approved until the session ends: commands that start with `{shlex.join(granted.words)}`"
+        output.print_json(asdict(granted)) if as_json else click.echo(printable(text))
+    elif ticket is None:
+        _list([ticket for ticket in known.tickets if not ticket.approved], as_json)
+    elif as_json:
+        output.print_json(asdict(ticket))
+    else:
+        click.echo(f"Approved for one use by {ticket.agent}. Tell it to run the command again.")
+        rows = {"Command": ticket.command, "Folder": ticket.cwd, "Effect": ticket.reason}
+        output.print_table(("", ""), rows.items())
+
+
+def _find(known: Approvals, ticket_id: str) -> Ticket:
+    for ticket in known.tickets:
+        if ticket.id == ticket_id:
+            return ticket
+    raise SandgateError(
+        f"no command waits under the id {ticket_id!r}. `sandgate approve` lists those that do"
+    )
+
+
+def _prefix(text: str, ticket: Ticket | None) -> Prefix:
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        words = []
+    if not words or any("*" in word for word in words):
+        raise SandgateError(f"--prefix takes a command's first words, such as 'git push', not {text!r}")
+    if ticket is None:
+        return Prefix(_last_session(), words)
+    if not ticket.session:
+        raise SandgateError(
+            f"the session that asked has ended. `sandgate approve {ticket.id}` allows one use"
+        )
+    if not any(approvals.covers([words], [command]) for command in ticket.outside):
+        cause = (
+            "does not start a command that it runs on the host"
+            if ticket.outside
+            else "cannot cover all of it"
+        )
+        raise SandgateError(f"{text!r} {cause}. `sandgate approve {ticket.id}` allows one use")
+    return Prefix(ticket.session, words)
+
+
+def _last_session() -> str:
+    session: str | None = client.call("conversation")
+    if session is None:
+        raise SandgateError("no agent is working in this project. Change to its folder, or give an ID")
+    return session
+
+
+def _list(waiting: list[Ticket], as_json: bool) -> None:
+    if as_json:
+        output.print_json(list(map(asdict, waiting)))
+    elif not waiting:
+        click.echo("No command is waiting.")
+    else:
+        rows = ([t.id, t.agent, output.ago(t.created), t.cwd, t.command] for t in waiting)
+        output.print_table(("ID", "Agent", "Asked", "Folder", "Command"), rows)

@@ -1,0 +1,46 @@
+"""`sandgate on` and `sandgate off`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sandgate import folders
+from sandgate.cli import output
+from sandgate.config import files
+from sandgate.errors import ConfigError
+from sandgate.text import printable
+from sandgate.workspace import locate
+
+
+@click.command()
+@output.json_option
+def on(as_json: bool) -> None:
+    """Route agents' commands again."""
+    _switch(True, as_json)
+
+
+@click.command()
+@output.json_option
+def off(as_json: bool) -> None:
+    """Leave every agent's commands alone, until `sandgate on`."""
+    _switch(False, as_json)
+
+
+def _switch(enabled: bool, as_json: bool) -> None:
+    def change(document: Any) -> None:
+        document.setdefault("routing", {})["enabled"] = enabled
+
+    where = folders.current()
+    files.edit(where, change)
+    workspace = locate.find(Path.cwd(), where)
+    try:
+        here = files.load(where, workspace.root if workspace else None).routing.enabled
+        catch = "" if here == enabled else f"this project's {files.PROJECT_FILE} overrides that"
+    except ConfigError as error:
+        here, catch = True, f"commands stay blocked here: {error}"
+    if as_json:
+        output.print_json({"enabled": enabled, "enabled_here": here})
+    else:
+        state = "on" if enabled else "off: agents' commands run unsandboxed until `sandgate on`"
+        click.echo(printable(f"Sandgate is {state}" + (f". But {catch}." if catch else ".")))

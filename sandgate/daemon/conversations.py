@@ -1,0 +1,118 @@
+"""What the daemon remembers of an agent's conversation between hook calls, and how one ends."""
+
+import logging
+import os
+import select
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from sandgate.daemon import approvals, stored
+from sandgate.daemon.request import Request
+from sandgate.daemon.session import Session
+from sandgate.daemon.sessions import Sessions
+from sandgate.hooks.protocol import Answer, Event
+from sandgate.workspace import locate
+
+_REPEAT_SECONDS = 30
+
+
+@dataclass
+class Given:
+    """An answer, kept for when the hook is installed twice and the same call comes again."""
+
+    call: str
+    commands: tuple[str, str | None]
+    answer: Answer
+    askers: set[str]
+    moment: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Conversation:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    pid: int | None = None
+    """The agent's process, if it was found."""
+    session: Session | None = None
+    last_call: float = 0.0
+    given: deque[Given] = field(default_factory=lambda: deque(maxlen=16))
+
+    def repeated(self, event: Event, asker: str) -> Answer | None:
+        """The answer that this very call got through another entry, which may have rewritten it."""
+        for given in self.given:
+            same = event.call and given.call == event.call and event.command in given.commands
+            # Only a real agent's ids are relied on to tell two calls through one entry apart.
+            if (
+                same
+                and (asker not in given.askers or self.pid)
+                and time.monotonic() - given.moment < _REPEAT_SECONDS
+            ):
+                given.askers.add(asker)
+                return given.answer
+        return None
+
+    def remember(self, event: Event, asker: str, answer: Answer) -> None:
+        self.given.appendleft(Given(event.call, (event.command, answer.command), answer, {asker}))
+
+
+_known: dict[tuple[str, str], Conversation] = {}
+
+
+def join(sessions: Sessions, session: Session, pid: int | None) -> Conversation:
+    agent, name = session.record.owner, session.record.name
+    conversation = _known.setdefault((agent, name), Conversation())
+    with conversation.lock:
+        conversation.session, conversation.last_call = session, time.monotonic()
+        if pid != conversation.pid:
+            conversation.pid = pid
+            conversation.given.clear()
+            if pid is not None:
+                threading.Thread(target=_outlive, args=(sessions, agent, name, pid), daemon=True).start()
+    return conversation
+
+
+def latest(sessions: Sessions, request: Request) -> str | None:
+    """The id of the session in the caller's workspace whose agent called last, and has not left."""
+    workspace = locate.find(request.cwd, sessions.folders)
+    for conversation in sorted(_known.values(), key=lambda one: -one.last_call):
+        if workspace and conversation.session and conversation.session.workspace.root == workspace.root:
+            return conversation.session.id
+    return None
+
+
+def end(sessions: Sessions, agent: str, name: str) -> None:
+    """End its sandboxes: one started in the home folder has one for each project that it entered."""
+    _known.pop((agent, name), None)
+    for session in sessions.stored():
+        if (session.record.owner, session.record.name) == (agent, name):
+            session.deferred_cd = None
+            session.end()
+            stored.clear(sessions.folders, session.record.key)
+            with approvals.held(sessions.folders) as known:
+                known.end(session.id)
+
+
+def _outlive(sessions: Sessions, agent: str, name: str, pid: int) -> None:
+    """Agents that crash, and some that leave in good order, send no last event."""
+
+    def current() -> bool:
+        return getattr(_known.get((agent, name)), "pid", None) == pid
+
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        pass
+    except (AttributeError, OSError):
+        return  # Idleness ends it.
+    else:
+        exits = select.poll()
+        exits.register(handle, select.POLLIN)
+        while current() and not exits.poll(60_000):
+            pass
+        os.close(handle)
+    try:
+        if current():
+            end(sessions, agent, name)
+    except Exception:
+        logging.exception("cannot end a conversation of %s", agent)
