@@ -118,7 +118,7 @@ def test_new_hooks_and_agent_settings_are_put_aside_and_other_files_reported(rep
         "git init -q n; mkdir -p .git/hooks .claude .vscode; cp evil .git/hooks/pre-commit; "
         "cp evil n/.git/hooks/post-merge; echo {} >.claude/settings.json; touch .envrc .vscode/tasks.json",
     )
-    assert notes.count("put aside") == 3 and "changed .envrc, .vscode/tasks.json" in notes
+    assert notes.count("(ID ") == 3 and "changed .envrc, .vscode/tasks.json" in notes
     gone = (".git/hooks/pre-commit", "n/.git/hooks/post-merge", ".claude")
     assert not any((repo.project / name).exists() for name in gone) and (repo.project / ".envrc").exists()
     assert ok(repo, "true") == ""

@@ -47,6 +47,7 @@ class Control:
             failure.callback(self._marker.close, finished=True)
             self._guard = Guard(policy.folders, reach, self._on_event)
             failure.callback(self._guard.close)
+            self._guard.discover()
             with checker.lock:
                 self._guard.check()
             failure.pop_all()

@@ -74,7 +74,7 @@ def restored(folders: Folders, workspace: Workspace, paths: Iterable[str]) -> No
     known = writable.places(folders) | {root}
     with records.opened(folders) as store:
         for record in store.all():
-            touched = written & {item.path for item in (*record.past, *record.seen)}
+            touched = written & {*record.originals, *(item.path for item in (*record.past, *record.seen))}
             if not touched and not any(within(path, record.place.path) for path in written):
                 continue
             survey = places.look(record.place, folders, lambda path: writable.covers(known, path))

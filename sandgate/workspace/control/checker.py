@@ -13,7 +13,7 @@ from sandgate.folders import Folders
 from sandgate.workspace import writable
 from sandgate.workspace.control import records
 from sandgate.workspace.control.review import Event, Review
-from sandgate.workspace.control.survey import Item, Place, Stamp, stamp
+from sandgate.workspace.control.survey import Item, Place, Stamp, stamp, unchanged
 
 _TICK_NS = 20_000_000
 """Two writes this close together may get the same time."""
@@ -109,10 +109,6 @@ def suspect(path: str) -> bool:
 def is_running(path: str) -> bool:
     """Whether a command that can write `path` has yet to return."""
     return any(writer.commands and writer.can_write(path) for writer in writers)
-
-
-def unchanged(stamps: dict[str, Stamp]) -> bool:
-    return all(stamp(path) == before for path, before in stamps.items())
 
 
 def _doubtful(stamps: dict[str, Stamp], started: int) -> Iterator[bool]:

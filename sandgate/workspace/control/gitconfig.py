@@ -13,12 +13,12 @@ from typing import NamedTuple
 UNREADABLE = "(unreadable lines)"
 """The key of all that follows a mistake. Git refuses such a file too."""
 
-_BLANK = re.compile(rb"(?:[ \t\r\n]|[#;][^\n]*)*+")
-_HEADER = re.compile(rb'\[([A-Za-z0-9.-]+)(?:[ \t\r]+"((?:[^"\\\n\0]|\\[^\n\0])*+)")?\]')
+_BLANK = re.compile(rb"(?:[ \t\r\n]|[#;][^\n]*)*")
+_HEADER = re.compile(rb'\[([A-Za-z0-9.-]+)(?:[ \t\r]+"((?:[^"\\\n\0]|\\[^\n\0])*)")?\]')
 _ESCAPE = rb'\\(?:[tbn\\"]|\r?\n|\Z)'
 _ENTRY = re.compile(
-    rb"([A-Za-z][A-Za-z0-9-]*+)[ \t]*+"
-    rb'(?:=((?:[^"\\\n#;\0]|%b|"(?:[^"\\\n\0]|%b)*+")*+)(?:[#;][^\n]*)?)?(?:\r?\n|\Z)' % (_ESCAPE, _ESCAPE)
+    rb"([A-Za-z][A-Za-z0-9-]*)[ \t]*"
+    rb'(?:=((?:[^"\\\n#;\0]|%b|"(?:[^"\\\n\0]|%b)*")*)(?:[#;][^\n]*)?)?(?:\r?\n|\Z)' % (_ESCAPE, _ESCAPE)
 )
 _PIECE = re.compile(rb'\\(?:\r\n|.|\Z)|[ \t\r]|"|[^\\ \t\r"]+', re.DOTALL)
 _ESCAPED = {b"\\t": b"\t", b"\\b": b"\b", b"\\n": b"\n", b"\\\\": b"\\", b'\\"': b'"'}

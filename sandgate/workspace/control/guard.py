@@ -14,7 +14,7 @@ from sandgate.workspace import writable
 from sandgate.workspace.control import checker, messages
 from sandgate.workspace.control.discovery import Finder
 from sandgate.workspace.control.review import Event
-from sandgate.workspace.control.survey import Place, Stamp
+from sandgate.workspace.control.survey import Place, Stamp, unchanged
 
 _GRACE_SECONDS = 5
 """How long a running command may use a repository that it has made, as tests do, before it is checked."""
@@ -104,17 +104,21 @@ class Guard:
         for finder in self._finders.values():
             finder.close()
 
-    def check(self) -> None:
-        """Some microseconds, if no event has come."""
-        due = self._checker.outdated() or self.unfinished
-        self.unfinished = True  # Until the check is through.
+    def discover(self) -> None:
+        """Take in the change events. The first call walks the trees, and may be made without the lock."""
+        due, self.unfinished = self.unfinished, True
         for finder in self._finders.values():
             if (news := finder.news()) is not None:
                 due = True
                 self._note(news - self._found)
-        if not due and checker.unchanged(self._unfollowed):
-            self.unfinished = False
+        self.unfinished = due
+
+    def check(self) -> None:
+        """Some microseconds, if no event has come."""
+        self.discover()
+        if not self._checker.outdated() and not self.unfinished and unchanged(self._unfollowed):
             return
+        self.unfinished = True  # Until the check is through.
         self._young = {
             place: born
             for place, born in self._young.items()
@@ -141,7 +145,9 @@ class Guard:
         if reach == self._reach:
             return
         self._reach, self.unfinished = reach, True
-        self._checker.also_exposed.update(reach.trees)
+        if not self._checker.also_exposed.issuperset(reach.trees):
+            self._checker.also_exposed.update(reach.trees)
+            self._checker.known.clear()  # Files that were of no concern may be now.
         self._fixed.update(Place("top", top) for top in reach.tops)
         self._fixed.update(Place("checkout", top) for top in reach.tops)
         self._fixed.update(Place("git", tree) for tree in reach.trees)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from sandgate import secrets
 from sandgate.folders import Folders, within
-from sandgate.workspace.control import aside
 from sandgate.workspace.control.review import Event
 from sandgate.workspace.control.survey import Item
 
@@ -14,15 +13,18 @@ _MOST_NAMED = 5
 
 def notes(events: Sequence[Event], root: str, folders: Folders) -> list[str]:
     found = []
+    if taken := [event for event in events if event.what == "aside"]:
+        one = len(taken) == 1
+        subjects = (_subject(event.items, root) + ("" if one else f" (ID {event.detail})") for event in taken)
+        kept = taken[0].detail if one else "ID"
+        found.append(
+            f"put aside {'; '.join(subjects)}: changed while a sandbox ran, and the host would act on it. "
+            f"If it is wanted, the user can run `sandgate trust --restore {kept}` "
+            f"(kept in {folders.state}/aside/{kept})"
+        )
     for event in events:
         path = event.items[0].path
-        if event.what == "aside":
-            found.append(
-                f"put aside {_subject(event.items, root)}: it changed while a sandbox ran, and would act on "
-                f"the host. If it is wanted, the user can run `sandgate trust --restore {event.detail}` "
-                f"(kept in {os.path.dirname(aside.location(folders, event.detail, path))})"
-            )
-        elif event.what == "stuck":
+        if event.what == "stuck":
             found.append(
                 f"cannot put aside {_subject(event.items, root)}: {event.detail}. "
                 "It would act on the host: remove it by hand"

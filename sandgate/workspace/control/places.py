@@ -98,7 +98,7 @@ def _git(survey: Survey, git_dir: str, folders: Folders) -> None:
         entries += _config(elsewhere, f"{common}/config", common, folders)
     for name in ("config", "config.worktree"):
         entries += _config(survey, f"{git_dir}/{name}", git_dir, folders)
-    survey.stamps |= elsewhere.stamps
+    survey.stamps = elsewhere.stamps | survey.stamps
     survey.indexes = [f"{git_dir}/{name}" for name in survey.listing(git_dir) if _INDEX.fullmatch(name)]
     main = gitconfig.parse((elsewhere.contents | survey.contents).get(f"{common}/config", b""))
     if {entry.key: entry.value for entry in main}.get("extensions.objectformat") == "sha256":
@@ -215,10 +215,11 @@ def _unfinished_work(survey: Survey, git_dir: str) -> None:
 
 def _object_sources(survey: Survey, git_dir: str) -> None:
     """Whatever would have git read another repository, or connect somewhere else."""
+    survey.follow(f"{git_dir}/objects/info", "remote")
     for name in ("objects/info/alternates", "objects/info/http-alternates", "remotes", "branches"):
         survey.file(f"{git_dir}/{name}", "remote", depth=1)
     for folder in (git_dir, f"{git_dir}/objects", f"{git_dir}/objects/pack", f"{git_dir}/info"):
-        if stat.S_ISDIR(survey.mode(folder)):
+        if stat.S_ISDIR(survey.mode(folder)) and survey.watch_folder(folder):
             try:
                 with os.scandir(folder) as entries:
                     links = [entry.path for entry in entries if entry.is_symlink()]

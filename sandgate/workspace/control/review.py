@@ -96,6 +96,7 @@ class Review:
         due = [item for item in unsafe if not (self.patient and item.kind == "step")]
         due = [item for item in due if item.path not in stuck]
         self.unfinished |= len(due) < len(unsafe)
+        due = [item for item in due if item.kind == "link"] or due
         for path in dict.fromkeys(item.path for item in due):
             items = tuple(item for item in due if item.path == path)
             try:
@@ -106,7 +107,7 @@ class Review:
             except OSError as error:
                 stuck.add(path)
                 self.events.append(Event("stuck", items, error.strerror or str(error)))
-            if items[0].kind != "file":
+            if items[0].kind not in ("file", "link"):
                 break  # What was reached through it is no control file any more.
         return bool(due) or self._restore_project_file(record)
 

@@ -43,6 +43,15 @@ def stamp(path: str) -> Stamp:
     return info.st_ctime_ns, info.st_mode, info.st_ino, info.st_size
 
 
+def unchanged(stamps: dict[str, Stamp]) -> bool:
+    """A stamp without a time stands for a folder whose entries do not matter."""
+    for path, before in stamps.items():
+        now = stamp(path)
+        if now != before and not (now and before and not before[0] and now[1:3] == before[1:3]):
+            return False
+    return True
+
+
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -60,32 +69,28 @@ class Survey:
         self.related: list[Place] = []
         self.stamps: dict[str, Stamp] = {}
         """Each was taken before the look that it stands for."""
-        self._seen: dict[str, Stamp] = {}
 
     def add(self, kind: Kind, path: str, name: str, value: str) -> None:
         if self.exposed(path):
             self.items[Item(kind, path, name, value)] = None
 
     def mode(self, path: str) -> int:
-        """0 if it is missing. Then its folder is watched instead, which takes fewer looks in all."""
-        if path not in self._seen:
+        """0 if it is missing. What merely comes and goes in a folder matters only once it is listed."""
+        if path not in self.stamps:
             parent = os.path.dirname(path)
-            found = stamp(path) if parent == path or self._mode_unwatched(parent) else None
-            self._seen[path] = found
-        if (found := self._seen[path]) is not None:
-            self.stamps.setdefault(path, found)
-            return found[1]
-        if self.exposed(parent := os.path.dirname(path)):
-            self.mode(parent)
-        else:
-            self.stamps[path] = None  # The likes of the home folder change too often.
-        return 0
+            if parent in self.stamps and self.stamps[parent] is None:
+                return 0
+            found = stamp(path)
+            self.stamps[path] = (0, *found[1:3], 0) if found and stat.S_ISDIR(found[1]) else found
+        found = self.stamps[path]
+        return found[1] if found else 0
 
     def follow(self, path: str, kind: Kind) -> str:
         """The real path. Each link on the way is an item."""
         if "\0" in path:
             return os.devnull
         real, links = writable.resolve(path)
+        self.mode(real)
         for link, target in links:
             self.mode(link)
             self.add("link" if kind in ("key", "step", "file") else kind, link, "", f"-> {target}")
@@ -112,7 +117,7 @@ class Survey:
         if not self.mode(path):
             return
         real, name = self.follow(path, kind), os.path.basename(path)
-        if real != path and kind == "file" and "/hooks/" in path:
+        if real != path and kind == "file" and (name in names.GIT_HOOKS or "/.git/" in path):
             kind = "hook"  # The script behind a hook's link is an ordinary file of the project.
         if not self.exposed(real) or not (mode := self.mode(real)):
             return
@@ -128,14 +133,14 @@ class Survey:
 
     def listing(self, path: str) -> list[str]:
         try:
-            return sorted(os.listdir(path)) if self.mode(path) else []
+            return sorted(os.listdir(path)) if self.watch_folder(path) else []
         except PermissionError:
             return list(names.GIT_HOOKS)  # Git needs no listing to find a hook.
         except OSError:
             return []
 
-    def _mode_unwatched(self, path: str) -> int:
-        if path not in self._seen:
-            self._seen[path] = stamp(path)
-        found = self._seen[path]
-        return found[1] if found else 0
+    def watch_folder(self, path: str) -> bool:
+        """Call it before listing `path`. False if it is missing."""
+        if self.mode(path) and (found := self.stamps[path]) and not found[0]:
+            self.stamps[path] = stamp(path)
+        return self.stamps.get(path) is not None
