@@ -79,7 +79,7 @@ def test_ordinary_git_work_is_quiet_and_whole(repo):
         git remote add up ./bare.git; git fetch -q up; git checkout -q -b b --track up/main
         git -c protocol.file.allow=always submodule -q add "$PWD/bare.git" sub; git commit -qm sub
         git submodule -q deinit sub; git -c protocol.file.allow=always submodule -q update --init
-        git worktree add -q wt; git -C clone sparse-checkout set d; git gc -q
+        git worktree add -q wt; git -C clone sparse-checkout set d .claude; git gc -q
         git worktree add -q brief; sleep 0.1; git worktree remove -f brief
         git rebase -q --exec 'touch rebased' HEAD~1 2>/dev/null; test -e rebased
         git init -q suite; cp /bin/false suite/.git/hooks/pre-commit; git -C suite config alias.s status
@@ -225,3 +225,49 @@ def test_a_kept_copy_is_checked_too(repo):
     result = repo.exec("--copy", "--keep-sandbox", "-c", 'git config core.fsmonitor "$EVIL"')
     assert "put aside" in result.stderr
     assert not setting(repo, "core.fsmonitor", result.stderr.split()[-1])
+
+
+def test_a_config_that_cannot_be_read_gives_way_to_the_last_good_one(repo):
+    config = repo.project / ".git/config"
+    good = config.read_text()
+    for change in ("rm $C; mkfifo $C", "rm $C; mkdir $C", "head -c 5M /dev/zero >>$C", "echo '[open' >>$C"):
+        assert "put aside" in ok(repo, f"C=.git/config; {change}")
+        assert config.read_text() == good
+
+
+def test_a_git_file_that_leads_out_of_the_workspace_is_put_aside(repo):
+    repo.git("init", "-q", "../private")
+    assert "put aside a1/.git" in ok(repo, "mkdir a1; echo gitdir: ~/private/.git >a1/.git")
+    assert "put aside a2/.git" in ok(repo, "mkdir a2; ln -s /tmp/elsewhere a2/.git")
+    assert not os.listdir(repo.project / "a1") + os.listdir(repo.project / "a2")
+
+
+def test_a_submodule_is_checked_while_the_command_still_runs(repo):
+    script = """
+        git init -q s; git -C s commit -q --allow-empty -m x; git add s 2>/dev/null
+        git -C s config core.fsmonitor "$EVIL"; while git -C s config core.fsmonitor; do sleep 0.02; done
+    """
+    assert "s/.git/config" in ok(repo, script)
+
+
+def test_a_linked_worktree_guards_the_main_repository(repo):
+    repo.git("worktree", "add", "-q", "../linked")
+    linked = repo.home / "linked"
+    result = repo.sh('git config core.pager "$EVIL"; git commit -q --allow-empty -m x', cwd=linked)
+    assert result.stderr.count("put aside") == 1 and not setting(repo, "core.pager")
+    assert repo.hook("git status", cwd=linked).command == "git status"
+
+
+def test_settings_where_the_session_began_are_put_aside_and_others_reported(repo):
+    (repo.project / "app").mkdir()
+    script = "for d in . ../lib; do mkdir -p $d/.claude; echo {} >$d/.claude/settings.json; done"
+    notes = repo.sh(script, cwd=repo.project / "app").stderr
+    assert "put aside app/.claude/settings.json" in notes and "changed lib/.claude/settings.json" in notes
+
+
+def test_a_branch_that_changes_editor_settings_is_switched_to_in_full(repo):
+    repo.git("checkout", "-qb", "other")
+    repo.commit({".vscode/tasks.json": "{}"})
+    repo.git("checkout", "-q", "main")
+    assert ok(repo, "git checkout -q other").count("\n") == 1
+    assert repo.git("status", "--porcelain") == ""
