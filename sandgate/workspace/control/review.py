@@ -142,7 +142,9 @@ class Review:
         unsafe = {item.path for item in record.seen - record.own if item.kind in _PUT_ASIDE}
         wanted = {item.path for item in record.own if item.kind in ("file", "link")}
         wanted.update(filter(self.exposed, survey.configs))
-        record.originals = {path: kept for path, kept in record.originals.items() if path in wanted | unsafe}
+        # A sandbox that has removed a file may be about to put something else there.
+        needed = wanted | unsafe | set(filter(self.suspect, record.originals))
+        record.originals = {path: kept for path, kept in record.originals.items() if path in needed}
         for path in (wanted - unsafe).intersection(survey.contents):
             if stamp := survey.stamps.get(path):
                 record.originals[path] = (stamp[1] & 0o777, survey.contents[path].decode("latin-1"))
