@@ -1,5 +1,6 @@
 """`sandgate trust`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -8,29 +9,56 @@ from sandgate import folders, safefs
 from sandgate.cli import output
 from sandgate.config import files
 from sandgate.errors import SandgateError
+from sandgate.folders import Folders
 from sandgate.text import printable
-from sandgate.workspace import locate
+from sandgate.workspace import control, locate
+from sandgate.workspace.control import aside, messages
 
 
 @click.command()
+@click.option("--git", "git_only", is_flag=True, help="Accept only the changes to git, not .sandgate.toml.")
+@click.option(
+    "--restore", multiple=True, metavar="ID", help="Only put back what was put aside under this id."
+)
 @output.json_option
-def trust(as_json: bool) -> None:
-    """Let this project's .sandgate.toml loosen your settings, for as long as it stays as it is."""
+def trust(git_only: bool, restore: tuple[str, ...], as_json: bool) -> None:
+    """Accept this project's .sandgate.toml, and the git remotes and hooks that a sandbox changed.
+
+    The file may then loosen your settings, for as long as it stays as it is.
+    """
     where = folders.current()
+    report, lines = _restore(where, restore) if restore else _accept(where, git_only)
+    if as_json:
+        output.print_json(report)
+    else:
+        click.echo("\n".join(map(printable, lines)))
+
+
+def _restore(where: Folders, ids: tuple[str, ...]) -> tuple[dict[str, object], list[str]]:
+    paths = [aside.put_back(where, kept) for kept in ids]
+    return {"restored": paths}, [f"Put it back in {path}." for path in paths]
+
+
+def _accept(where: Folders, git_only: bool) -> tuple[dict[str, object], list[str]]:
     workspace = locate.find(Path.cwd(), where)
     if workspace is None:
         raise SandgateError("this folder cannot be a workspace. Change to a project's folder")
-    path = workspace.root / files.PROJECT_FILE
-    try:
-        data = safefs.read(path)
-    except OSError as error:
-        raise SandgateError(
-            f"nothing to trust: {path}: {error.strerror}. It must be a regular file"
-        ) from None
-    files.trust(where, workspace.root, data)
-    if as_json:
-        output.print_json({"trusted": str(path)})
-        return
-    click.echo(f"Trusted {printable(str(path))} until it changes. It holds:")
-    for line in data.decode("utf-8-sig", "replace").splitlines():
-        click.echo(f"  {printable(line)}")
+    path, lines = workspace.root / files.PROJECT_FILE, []
+    items = control.unaccepted(where, workspace)
+    pins = not git_only and (os.path.lexists(path) or not items)
+    if pins:
+        try:
+            data = safefs.read(path)
+        except OSError as error:
+            raise SandgateError(
+                f"nothing to trust: {path}: {error.strerror}. It must be a regular file"
+            ) from None
+        files.trust(where, workspace.root, data)
+        lines.append(f"Trusted {path} until it changes. It holds:")
+        lines += [f"  {line}" for line in data.decode("utf-8-sig", "replace").splitlines()]
+    control.accept(where, workspace, items)
+    changes = list(dict.fromkeys(messages.change(item, str(workspace.root)) for item in items))
+    if changes:
+        lines += ["Accepted what a sandbox changed:", *(f"  {change}" for change in changes)]
+    report: dict[str, object] = {"trusted": str(path) if pins else None, "accepted": changes}
+    return report, lines or ["No sandbox has changed a remote or hook here."]

@@ -182,7 +182,7 @@ def test_a_changed_remote_or_alternates_keeps_git_off_the_host_until_accepted(re
         repo.git("config", "alias.x", named)  # The user's own edit of the same file accepts nothing.
         assert not on_host(repo)
         assert named in repo.sandgate("explain", "git status").stdout
-        assert named in repo.sandgate("trust", "--yes").stdout
+        assert named in repo.sandgate("trust", "--git").stdout
         assert on_host(repo)
 
 
@@ -271,3 +271,13 @@ def test_a_branch_that_changes_editor_settings_is_switched_to_in_full(repo):
     repo.git("checkout", "-q", "main")
     assert ok(repo, "git checkout -q other").count("\n") == 1
     assert repo.git("status", "--porcelain") == ""
+
+
+def test_a_restored_file_stays_and_accepting_git_does_not_trust_the_project_file(repo):
+    note = ok(repo, "echo 'sandbox.pass_env = [\"X\"]' >.sandgate.toml; git remote add o /x")
+    kept = re.search(r"--restore (\w+)", note)[1]
+    assert repo.report("trust", "--restore", kept) == {"restored": [str(repo.project / ".sandgate.toml")]}
+    assert repo.report("trust", "--git")["trusted"] is None
+    assert "would loosen" in repo.sh("true").stderr
+    assert repo.report("trust")["trusted"] and ok(repo, "true") == ""
+    assert "nothing was put aside" in repo.sandgate("trust", "--restore", "../x").stderr

@@ -81,14 +81,16 @@ def read(folders: Folders, kept: str) -> tuple[Place, list[Item], int, bytes | N
         raise SandgateError(f"nothing was put aside as {kept!r}. See {folders.state / 'aside'}") from None
 
 
-def put_back(folders: Folders, kept: str) -> None:
-    """Return what was put aside, as the user's own."""
+def put_back(folders: Folders, kept: str) -> str:
+    """Make what was put aside the user's own, where it was. Returns that path."""
     place, items, mode, data = read(folders, kept)
     kind, path = items[0][:2]
     parent, name = os.path.split(path)
     with records.opened(folders) as store, safefs.folder(parent, create=0o777) as holder:
         record = store.read(place) or Record(place)
         record.adopt(set(items))
+        if kind not in ("key", "step"):
+            _keep_replaced(folders, place, items[0], holder)
         if data is None:
             os.rename(f"{name}.put-aside-{kept}", name, src_dir_fd=holder, dst_dir_fd=holder)
         elif kind in ("key", "step"):
@@ -104,6 +106,15 @@ def put_back(folders: Folders, kept: str) -> None:
             safefs.write(name, holder, data, mode=mode & 0o777)
         store.write(record)
         store.announce()
+    return path
+
+
+def _keep_replaced(folders: Folders, place: Place, item: Item, holder: int) -> None:
+    """The user may have edited the file since."""
+    with contextlib.suppress(OSError):
+        data = safefs.read(name := os.path.basename(item.path), holder, limit=64 << 20)
+        mode = os.stat(name, dir_fd=holder).st_mode
+        _keep(folders, place, [Item("file", item.path, name, digest(data))], data, mode)
 
 
 def _split_keys(data: bytes, record: Record, items: Sequence[Item]) -> tuple[bytes, bytes]:

@@ -24,7 +24,9 @@ def distrust(folders: Folders, folder: Path, root: Path) -> str | None:
     items = [item for state in known.values() for item in state.unaccepted]
     if changes := list(dict.fromkeys(messages.change(item, str(root)) for item in items)):
         more = f" and {len(changes) - _MOST_NAMED} more" if len(changes) > _MOST_NAMED else ""
-        return f"a sandbox changed {', '.join(changes[:_MOST_NAMED])}{more}; `sandgate trust` accepts that"
+        return (
+            f"a sandbox changed {', '.join(changes[:_MOST_NAMED])}{more}; `sandgate trust --git` accepts that"
+        )
     exposed = writable.places(folders)
     for place, state in known.items():
         if place.kind == "git" and writable.covers(exposed, place.path):
