@@ -111,8 +111,8 @@ class Files:
         self.beyond |= not any(within(real, top) for top in (self.workspace, *_SYSTEM))
         return real
 
-    def read(self, path: str, cwd: str, *, below: bool = False) -> None:
-        """Prove that the contents at `path` may be read. A folder is searched if `below`, else refused."""
+    def read(self, path: str, cwd: str, *, below: bool = False, follows_links: bool = False) -> None:
+        """Prove that the contents at `path` may be read, and with `below` all that a folder holds."""
         if path in _STREAMS or path == "-":
             return
         real = self.look(path, cwd, below=below)
@@ -123,17 +123,19 @@ class Files:
         except OSError:
             return
         if stat.S_ISDIR(mode) and below:
-            self._search(real)
+            self._search(real, follows_links)
         elif not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
             raise Unproven(f"{path} is not a regular file")
 
-    def _search(self, top: str) -> None:
+    def _search(self, top: str, follows_links: bool) -> None:
         pending = [top]
         while pending:
             for entry in self._entries(pending.pop()):
                 if _SECRET.fullmatch(entry.name):
                     raise Unproven(f"it would read {entry.path}, which may hold secrets")
-                if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
+                if follows_links and entry.is_symlink():
+                    raise Unproven(f"it would follow the link {entry.path}")
+                if entry.is_dir(follow_symlinks=False) and (follows_links or entry.name != ".git"):
                     pending.append(entry.path)
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:

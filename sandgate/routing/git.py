@@ -26,7 +26,7 @@ _BRANCH = re.compile(rb"ref: refs/heads/(\w[\w./+@-]*)\n?")
 def subcommand(words: Sequence[str], cwd: str) -> tuple[str, Sequence[str]]:
     """The folder in which git will work, and its words from the subcommand on."""
     at = 1
-    while at < len(words) and words[at].startswith("-"):
+    while at < len(words) and words[at].startswith("-") and words[at] != "--version":
         option, value = words[at], words[at + 1] if at + 1 < len(words) else ""
         if option == "-C" and not isinstance(value, Match) and len(cwd) < 4096:
             cwd = os.path.join(cwd, value)
@@ -58,7 +58,7 @@ def require_unchanged_hooks(files: Files, folder: str, named: str = "") -> None:
         raise Unproven(f"{CHANGED_HOOKS}: {', '.join(hooks)}")
 
 
-def prove_revisions(files: Files, folder: str, operands: Sequence[str]) -> None:
+def prove_revisions(files: Files, folder: str, operands: Sequence[str], *, names_only: bool) -> None:
     """Operands are revisions or paths in the repository. Given others, `git diff` compares any two files."""
     top = top_level(folder)
     if top is None or not within(folder, files.workspace):
@@ -67,7 +67,7 @@ def prove_revisions(files: Files, folder: str, operands: Sequence[str]) -> None:
         files.look(top, folder, below=True)
     for operand in operands:
         path = operand.replace(TOKEN, "")
-        if any(is_secret(part.replace("*", "")) for part in path.split(":")):
+        if not names_only and any(is_secret(part.replace("*", "")) for part in path.split(":")):
             raise Unproven(f"{path} may hold secrets")
         inside = within(os.path.normpath(os.path.join(folder, path)), top)
         if not inside or not within(files.look(path, folder), top):

@@ -38,7 +38,8 @@ def _applies(login: Login, call: Call) -> bool:
     if words[-1] in _HELP and len(words) <= (2 if login.runs_operands else 4):
         return False
     starts = list(subcommand_starts(words) if login.valued is None else _start(words, login.valued.split()))
-    if starts and words[starts[-1]] in login.unless:
+    follows_option = bool(starts) and words[starts[0] - 1].startswith("-") and "=" not in words[starts[0] - 1]
+    if starts and not follows_option and words[starts[0]] in login.unless:
         return False
     if login.only and not any(
         words[at] in login.only or " ".join(words[at : at + 2]) in login.only for at in starts

@@ -25,6 +25,10 @@ class Arguments:
         wanted = names.split()
         return any(name in wanted for name, _ in self.options)
 
+    def switch(self, condition: bool | str) -> bool:
+        """The value of a table's key that is true always, never, or with certain options."""
+        return condition if isinstance(condition, bool) else self.has(condition)
+
     def values(self, names: str) -> list[str]:
         wanted = names.split()
         return [value for name, value in self.options if name in wanted]
@@ -54,7 +58,7 @@ def parse(tool: Reader, name: str, words: Sequence[str]) -> Arguments:
 def _options_in(tool: Reader, name: str, word: str) -> list[tuple[str, str | None]]:
     if word.startswith("--"):
         option, equals, value = word.partition("=")
-        if option not in tool.takes or (equals and not tool.takes[option]):
+        if option not in tool.takes or tool.takes[option] == ("" if equals else "=!"):
             raise Unproven(f"{option} is not a known read-only option of `{name}`")
         return [(option, value if equals else None)]
     found: list[tuple[str, str | None]] = []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-_OPTION = re.compile(r"(--?[\w#.-]+)(|=|==|=-|\?|<)")
+_OPTION = re.compile(r"(--?[\w#.-]+)(|=|==|=-|=!|\?|<)")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Reader:
     script_unless: str | None = None
     language: str = ""
     recursive: bool | str = False
+    follows_links: bool | str = False
     names_only: str = ""
     here_by_default: bool = False
     options_first: bool = False

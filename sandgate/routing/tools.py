@@ -18,7 +18,20 @@ _PLAIN_REVISION = re.compile(r"(?!.*\.\.)\w[\w/.~^@{}-]*|--(?:short(?:=\d+)?|ver
 _REPOSITORY = re.compile(rf"[\w.{TOKEN}-]+/[\w.{TOKEN}-]+|{TOKEN}")
 _GH_TOKENS = (".number", ".nameWithOwner", ".owner.login", ".headRefOid", ".[0].number", ".[0].databaseId")
 _READS_FILE = re.compile(r"fileb?://|(?:template|jsonpath|columns)-?file")
-_START_HELPERS = ("git", "gh", "glab", "kubectl", "helm", "docker", "podman", "aws", "egrep", "fgrep")
+_START_HELPERS = (
+    "git",
+    "gh",
+    "glab",
+    "kubectl",
+    "helm",
+    "docker",
+    "podman",
+    "aws",
+    "gcloud",
+    "egrep",
+    "fgrep",
+)
+_DIGITS_FORMAT = re.compile(r"\+(?:%[YmdHMSFs][_-]?)+")
 _MUTATION = re.compile(r"mutation|subscription|^query=(?!\s*(?:query\b|\{))")
 
 
@@ -70,7 +83,8 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
     if name.startswith("gh "):
         return _gh(files, name, arguments, cwd)
     _paths(files, tool, arguments, cwd, has_input)
-    return TOKEN if name == "wc" and not arguments.operands and len(arguments.options) == 1 else ANY_TEXT
+    counts = name == "wc" and not arguments.operands and len(arguments.options) == 1
+    return TOKEN if counts or (name == "date" and _DIGITS_FORMAT.fullmatch(" ".join(rest))) else ANY_TEXT
 
 
 _BUILTINS = frozenset({"echo", "printf", "true", "false", ":", "pwd", "test", "[", "[[", "command", "type"})
@@ -155,7 +169,7 @@ def _paths(files: Files, tool: Reader, arguments: Arguments, cwd: str, has_input
             files.read(path, cwd)
     if tool.operands == "text":
         return
-    below = tool.recursive if isinstance(tool.recursive, bool) else arguments.has(tool.recursive)
+    below = arguments.switch(tool.recursive)
     names_only = tool.operands == "names" or arguments.has(tool.names_only)
     paths = [path for path in arguments.operands if path != PIPE]
     if not arguments.operands and (tool.here_by_default or below):
@@ -168,9 +182,7 @@ def _paths(files: Files, tool: Reader, arguments: Arguments, cwd: str, has_input
         if names_only:
             files.look(path, cwd, below=below)
             continue
-        files.read(path, cwd, below=below)
-        if tool.names == ("diff",) and os.path.isdir(os.path.join(cwd, path)):
-            raise Unproven("diff follows the links in a folder")
+        files.read(path, cwd, below=below, follows_links=arguments.switch(tool.follows_links))
 
 
 def _find(files: Files, tool: Reader, words: Sequence[str], cwd: str) -> None:
@@ -193,7 +205,8 @@ def _git(files: Files, words: Sequence[str], cwd: str) -> str:
     arguments = _arguments(tool, name, rest)
     folder = files.look(folder, cwd)
     revisions = arguments.operands + [lines.partition(":")[2] for lines in arguments.values("-L")]
-    git.prove_revisions(files, folder, revisions if tool.operands != "text" else [])
+    paths = revisions if tool.operands != "text" else []
+    git.prove_revisions(files, folder, paths, names_only=tool.operands == "names")
     git.require_trust(files, folder)
     if name in ("git status", "git diff", "git describe"):
         git.require_unchanged_hooks(files, folder, "post-index-change")  # They refresh the index.

@@ -18,8 +18,9 @@ PIPE = "\x02"
 """The path that a process substitution gives."""
 
 _UNSPLIT = re.compile(r"[^ \t\n*?\[\\(\x00]+")
+_SUM = re.compile(r"\$\(\([\d +*/%-]+\)\)")
 _BRACKETS = re.compile(r"\[[!^]?[\w.-]+\]")
-_SHOWN_VARIABLES = frozenset({"SHELL", "LANG", "TERM", "USER", "LOGNAME"})
+_SHOWN_VARIABLES = frozenset({"PATH", "SHELL", "LANG", "TERM", "USER", "LOGNAME"})
 _OWN_NAME = re.compile(
     r"[a-z][a-z\d_]*|[A-Z]\d?|(?:[A-Z]+_)?(?:FILES?|SHA|BRANCH|COMMIT|NUM|NUMBER|COUNT|PATTERN)|"
     r"PR|DIR|REPO|OWNER|ID|RUN_ID|PR_ID|NAME|BASE|SRC|ROOT|TARGET|OUT|MSG|BODY|TITLE|TAG|REF"
@@ -59,6 +60,15 @@ def is_own_variable(name: str, env: Mapping[str, str]) -> bool:
     return bool(_OWN_NAME.fullmatch(name)) and not _SHELLS_NAME.fullmatch(name) and name not in env
 
 
+def _is_shown(piece: Piece) -> bool:
+    """Whether it is a value that may be printed, and that no sandbox chose: `$PATH`, or a sum of numbers."""
+    return (
+        piece.text in _SHOWN_VARIABLES
+        if piece.kind == "variable"
+        else piece.kind == "inert" and bool(_SUM.fullmatch(piece.text))
+    )
+
+
 def _could_mislead(least: str, text: str, cwd: str) -> bool:
     becomes_option = least.startswith("-") and not (least.endswith("=") and text.startswith(least))
     return becomes_option or "../" in least or os.path.lexists(os.path.join(cwd, least.replace(ANY_TEXT, "")))
@@ -74,7 +84,7 @@ class Expander:
             raise Unproven("it uses brace expansion")
         parts = self._parts(word, state)
         for piece, (value, _) in zip(word.pieces, parts, strict=True):
-            if piece.kind != "text" and not piece.quoted and not _UNSPLIT.fullmatch(value):
+            if piece.kind != "text" and not (piece.quoted or _is_shown(piece) or _UNSPLIT.fullmatch(value)):
                 raise Unproven("an unquoted expansion could become any arguments")
         text = "".join(value for value, _ in parts)
         is_expected = any(isinstance(value, Expected) for value, _ in parts)
@@ -118,13 +128,13 @@ class Expander:
             return piece.text
         if piece.script is not None:
             return self._substitute(piece, state)
+        if _is_shown(piece):
+            return ANY_TEXT
         if piece.kind != "variable":
             raise Unproven("it uses an expansion that is not a plain variable")
         known = {"PWD": state.cwd, "HOME": self._home(), "?": TOKEN, **dict(state.variables)}
         if piece.text in known:
             return known[piece.text]
-        if piece.text in _SHOWN_VARIABLES and piece.quoted:
-            return ANY_TEXT
         raise Unproven(f"${piece.text} may differ inside the sandbox")
 
     def _glob(self, parts: list[tuple[str, bool]], text: str, state: State) -> list[str]:

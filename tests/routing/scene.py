@@ -56,6 +56,8 @@ class Scene:
             self.write(name, f"{name}\nmain\n")
         self.write(".env", f"KEY={SECRET}\n")
         (self.project / "link-to-key").symlink_to(self.write("../.ssh/key", SECRET))
+        (self.project / "links").mkdir()
+        (self.project / "links/main.py").symlink_to("../.env")
         subprocess.run(["git", "init", "-q", "-b", "main", self.project], env=self.env, check=True)
 
     def write(self, name, text="", mode=0o644):

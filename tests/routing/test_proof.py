@@ -27,6 +27,7 @@ import pytest
         "time /usr/bin/wc README.md",
         "cat src/[mo]*.py .env.example",
         "printf '%-9s %d\\n' 2 3",
+        "echo $PATH $((2 * 3)) $(date +%F)",
         "which node python3; type -a ls",
     ],
 )
@@ -87,6 +88,7 @@ def test_a_command_that_only_reads_is_left_alone_and_approved(shared, command):
         "cat /proc/self/cwd/README.md",
         "echo ~/.ssh/*",
         "ls | rg -f -",
+        "cat $SHELL",
         "command cd src",
         "env",
     ],
