@@ -58,8 +58,6 @@ class Context:
     agent_rules: AgentRules = field(default_factory=AgentRules)
     follows_cd: bool = False
     """The agent starts its next call where this one's shell ended."""
-    agent_sandbox: bool = False
-    """The agent's own sandbox is on. It exempts a routed form only if nothing, not even `cd`, is with it."""
     leave_sandbox: bool = False
     """The call asks to run unsandboxed, as `dangerouslyDisableSandbox` does."""
     carry: Callable[[str], str] = str

@@ -20,14 +20,16 @@ _ROUTED = re.compile(
 
 def quote(text: str) -> str:
     """One word that bash and zsh both read as `text`. `shlex.quote` leaves `=ls` for zsh to expand."""
-    return text if _BARE.fullmatch(text) else "'" + text.replace("'", "'\\''") + "'"
+    return text if _BARE.fullmatch(text) else _quoted(text)
+
+
+def _quoted(text: str) -> str:
+    # Codex matches its exemption only if a quote is written without a backslash.
+    return "'" + text.replace("'", "'\"'\"'") + "'"
 
 
 def wrap(command: str, context: Context) -> str:
-    # Codex matches its exemption only if a quote is written without a backslash.
-    pieces = "".join(
-        " -c '" + piece.replace("'", "'\"'\"'") + "'" for piece in _pieces(context.carry(command))
-    )
+    pieces = "".join(f" -c {_quoted(piece)}" for piece in _pieces(context.carry(command)))
     return f"{quote(str(context.executor))} --routed {quote(context.session)}{pieces}"
 
 

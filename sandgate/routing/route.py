@@ -136,7 +136,7 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     parts = tuple(
         Part(f.text, "sandbox", f.doubt) if f.doubt else Part(f.text, "host", _ONLY_READS) for f in findings
     )
-    folders = cd.folders_entered(parsed.script) if context.follows_cd and not context.agent_sandbox else []
+    folders = cd.folders_entered(parsed.script) if context.follows_cd else []
     return _sandbox(command, context, doubt, parts, folders)
 
 
@@ -157,8 +157,6 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
     asking = [f for f in findings if f.need and f.doubt and (f.concern or not f.granted)]
     try:
         wrapped = split.to_wrap(findings)
-        if context.agent_sandbox and (wrapped or any(finding.saves_to for finding in findings)):
-            raise Unproven("it cannot be split while the agent's own sandbox is on")
     except Unproven as error:
         first = next(finding for finding in (*asking, *findings) if finding.need)
         parts = tuple(Part(f.text, "ask", f"it {f.need}" if f.need else str(error)) for f in findings)

@@ -57,18 +57,6 @@ def test_the_plain_form_is_kept_without_a_cd_or_an_agent_that_follows_it(shared)
     assert shared.route("cd src && make").command == f"{WRAP} 'cd src && make'"
 
 
-def test_inside_an_agents_own_sandbox_a_routed_form_always_stands_alone(shared):
-    options = {"follows_cd": True, "agent_sandbox": True}
-    assert shared.route("cd src && make", **options).command == f"{WRAP} 'cd src && make'"
-    wrapped = shared.route("make $(a) ${b}", **options).command
-    assert wrapped == f"{WRAP} 'make $' -c '(a) $' -c '{{b}}'"
-    assert rewrite.unwrap(wrapped) == "make $(a) ${b}"
-    for command in ("make && git push", "gh pr diff > out"):
-        decision = shared.route(command, **options)
-        assert (decision.verdict, decision.command) == ("ask", None)
-        assert decision.reason.startswith("all of ")
-
-
 @pytest.mark.parametrize(
     ("original", "verdict", "command"),
     [("make", "sandbox", f"{WRAP} 'make'"), ("ls", "host", "ls"), ("git push", "ask", "git push")],
