@@ -14,7 +14,7 @@ from sandgate.cli import output
 from sandgate.config import files
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders, within
-from sandgate.installer import edits, hook_checks, launchers, machine, sites
+from sandgate.installer import edits, hook_checks, launchers, machine, mcp_entries, sites
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 from sandgate.installer.edits import Edit
@@ -34,9 +34,10 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the changes,
 @dry_run_option
 @click.option("-y", "--yes", is_flag=True, help="Agree to install bubblewrap and its AppArmor profile.")
 @click.option("--force", is_flag=True, help="Replace other programs that have Sandgate's names.")
+@click.option("--mcp", is_flag=True, help="Also register the MCP server with each agent.")
 @click.option("--hosts", is_flag=True, help="Ask the package managers again which hosts they use.")
 def install(
-    names: tuple[str, ...], project: bool, dry_run: bool, yes: bool, force: bool, hosts: bool
+    names: tuple[str, ...], project: bool, dry_run: bool, yes: bool, force: bool, mcp: bool, hosts: bool
 ) -> None:
     """Put the hook into every agent that is found, or into those named."""
     where = folders.current()
@@ -44,10 +45,12 @@ def install(
     chosen = sites.of(names or sites.present(os.environ, where), os.environ, where, root)
     if dry_run:
         install_commands(where, force=force, dry_run=True)
-        sys.exit(not install_hooks(chosen, where, dry_run=True))
+        whole = install_hooks(chosen, where, dry_run=True)
+        sys.exit(not (install_servers(chosen if mcp else [], where, dry_run=True) and whole))
     with edits.locked(where):
         install_commands(where, force=force)
         whole = install_hooks(chosen, where)
+        whole &= install_servers(chosen if mcp else [], where)
         seed_hosts(where, again=hosts)
     if not prepare_sandbox(where, yes=yes):
         say("Until then, risky commands are refused.", "yellow")
@@ -133,6 +136,23 @@ def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = Fal
             say(f"  {agent.NEXT_STEP}", "yellow")
     if not dry_run and any(site.project for site in chosen):
         say("The project's entries hold paths of this machine, so do not commit them.")
+    return whole
+
+
+def install_servers(chosen: Sequence[Site], where: Folders, *, dry_run: bool = False) -> bool:
+    whole = True
+    for site in chosen:
+        try:
+            edit = edits.adding(mcp_entries.part(site, where), where, mcp_entries.topic(site))
+            in_project = site.project is not None and within(edit.path, site.project)
+            if in_project:
+                _check_destination(edit, site)
+            carry_out(edit, f"{AGENTS[site.agent].TITLE} (MCP)", where, dry_run=dry_run)
+            if edit.old is None and not dry_run and not in_project:
+                edit.path.chmod(0o600)  # Agents keep keys in these files.
+        except SandgateError as error:
+            complain(error)
+            whole = False
     return whole
 
 

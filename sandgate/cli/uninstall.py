@@ -10,7 +10,7 @@ from sandgate import client, folders
 from sandgate.cli import install as shared
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders, within
-from sandgate.installer import edits, launchers, private_environment, sites, trial
+from sandgate.installer import edits, launchers, mcp_entries, private_environment, sites, trial
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 
@@ -48,8 +48,12 @@ def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
     for site in chosen:
         agent = AGENTS[site.agent]
         try:
-            for part in reversed(agent.parts(site, where)):
-                edit = edits.removing(part, where)
+            parts = [(part, "hook") for part in agent.parts(site, where)]
+            server = mcp_entries.part(site, where)
+            if mcp_entries.NAME.encode() in (edits.read(server.path) or b""):
+                parts.append((server, mcp_entries.topic(site)))
+            for part, topic in reversed(parts):
+                edit = edits.removing(part, where, topic)
                 changed |= edit.new != edit.old
                 shared.carry_out(edit, agent.TITLE, where, dry_run=dry_run)
             if not dry_run:

@@ -1,5 +1,6 @@
 """`[host]`: what the host does for sandboxed code, with credentials that the code never sees."""
 
+import itertools
 import os
 import re
 import urllib.parse
@@ -12,7 +13,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _INTERPRETERS = re.compile(
     r"(?:ba|da|z|k|fi|c|tc|a)?sh|pwsh|(?:python|perl|ruby|php|lua)[\d.]*|node|deno|bun"
 )
-_CODE_OPTION = re.compile(r"-[A-Za-z]*[ceEpr]|--eval|--print|--command|-Command|eval")
+_TAKES_A_VALUE = re.compile(r"-[a-z]*o|-[XW]")
 
 
 def _no_more(old: int, new: int) -> bool:
@@ -80,15 +81,11 @@ class Tool:
         for name in self.parameters:
             if not _NAME.fullmatch(name) or not any(f"{{{name}}}" in word for word in self.argv):
                 raise ValueError(f"the parameter {name!r} needs a plain name, and {{{name}}} in argv")
-        interpreted = False
-        for before, word in zip(self.argv, self.argv[1:], strict=False):
-            interpreter = bool(_INTERPRETERS.fullmatch(os.path.basename(before)))
-            interpreted |= interpreter
-            if (found := self.filled(word)) is None:
-                continue
-            if interpreter or (interpreted and _CODE_OPTION.fullmatch(before)):
+        for word in _code(self.argv):
+            if self.filled(word):
                 raise ValueError(f"{word!r} would be run as code. Pass the parameter as a later argument")
-            if word.startswith("-") and "=" not in word[: found.start()]:
+        for word in self.argv:
+            if (found := self.filled(word)) and word.startswith("-") and "=" not in word[: found.start()]:
                 raise ValueError(f"{word!r} lets a parameter name an option. Write --name={found[0]}")
 
     @property
@@ -161,3 +158,16 @@ class Host:
 
 def _rooted(path: str) -> bool:
     return path.startswith(("/", "~/"))
+
+
+def _code(argv: tuple[str, ...]) -> list[str]:
+    """If `argv` starts a shell or an interpreter: its own arguments, up to the script or the code."""
+    start = next(
+        (at for at, word in enumerate(argv) if _INTERPRETERS.fullmatch(os.path.basename(word))), None
+    )
+    words: list[str] = []
+    for before, word in itertools.pairwise(() if start is None else argv[start:]):
+        words.append(word)
+        if not word.startswith("-") and not _TAKES_A_VALUE.fullmatch(before) and word not in ("run", "eval"):
+            break
+    return words

@@ -89,7 +89,9 @@ class HostServices:
         if service == "calls":
             desk.attend(connection, self._policy_now)
         elif service.isdecimal() and int(service) < len(registries):
-            pass
+            from sandgate.host import registry_relay
+
+            registry_relay.attend(connection, registries[int(service)], self._policy_now)
 
     def _policy_now(self) -> Policy:
         """The last command's, with `[host]` read again: a background process outlives the command."""

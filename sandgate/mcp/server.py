@@ -1,0 +1,90 @@
+"""Puts the tools together, and serves them."""
+
+import contextlib
+import functools
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, ToolAnnotations
+
+from sandgate import __version__, folders
+from sandgate.api import Session
+from sandgate.config import files
+from sandgate.config.mcp import Mcp
+from sandgate.errors import SandgateError
+from sandgate.mcp.commands import Commands
+from sandgate.mcp.workspace import Workspace
+from sandgate.text import printable
+from sandgate.workspace import locate
+
+_INSTRUCTIONS = """\
+These tools work in a sandbox that shares the project folder, {folder}, at the same path. It has the user's \
+toolchains but not their credentials, and reaches only the hosts that they allowed. What a call changes in \
+the project can be taken back with sandbox_undo. The command `sandgate call` lists the host tools that the \
+user offers, such as database queries: run one with `sandgate call TOOL NAME=VALUE`, or in Python with \
+call_tool("TOOL", NAME=VALUE), which returns its output."""
+
+_READS = ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False)
+_RUNS = ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True
+)
+_SETS = ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
+)
+_REVERTS = _SETS.model_copy(update={"idempotent_hint": False})
+
+Tool = Callable[..., Awaitable[CallToolResult]]
+
+
+def serve(workspace: str | None, name: str) -> None:
+    where, here = folders.current(), Path(os.path.realpath(workspace or "."))
+    found = locate.at(here) if workspace else locate.find(here, where)
+
+    def settings() -> Mcp:
+        return files.load(where, found.root if found else None).mcp
+
+    limit = Mcp().output_bytes
+    with contextlib.suppress(SandgateError):  # Each call reports it, where the agent sees it.
+        limit = settings().output_bytes
+    session = Session(workspace, name=name, output_limit=limit)
+    commands, shared = Commands(session, settings), Workspace(session)
+    instructions = _INSTRUCTIONS.format(folder=printable(str(here)))
+    server = MCPServer("sandgate", instructions=instructions, version=__version__, log_level="WARNING")
+    tools: list[tuple[Tool, ToolAnnotations]] = [
+        (commands.run_command, _RUNS),
+        (commands.run_code, _RUNS),
+        (commands.start_job, _RUNS),
+        (commands.poll_job, _READS),
+        (commands.stop_job, _SETS),
+        (shared.read_file, _READS),
+        (shared.write_file, _SETS),
+        (shared.list_files, _READS),
+        (shared.reset, _SETS),
+    ]
+    for tool, annotations in tools:
+        server.add_tool(
+            _explaining(tool),
+            name=f"sandbox_{tool.__name__}",
+            title=f"Sandbox: {tool.__name__.replace('_', ' ')}",
+            description=inspect.getdoc(tool),
+            annotations=annotations,
+        )
+    server.run("stdio")
+
+
+def _explaining(tool: Tool) -> Tool:
+    """Only a ToolError's text reaches the model."""
+
+    @functools.wraps(tool)
+    async def explained(**arguments: Any) -> CallToolResult:
+        try:
+            return await tool(**arguments)
+        except (SandgateError, OSError, UnicodeError) as error:
+            raise ToolError(f"sandgate: {printable(str(error))}") from None
+
+    return explained

@@ -1,0 +1,156 @@
+"""The tools for files, undo and reset."""
+
+import base64
+import codecs
+import os
+from typing import Annotated, Literal
+
+from mcp.types import CallToolResult
+from pydantic import BaseModel, Field
+
+from sandgate.api import Result, Session
+from sandgate.errors import SandgateError
+from sandgate.guest.files import LARGEST
+from sandgate.mcp.calls import answer, in_thread
+from sandgate.text import printable
+
+_TEXT_BYTES = 50_000
+_LARGEST_IMAGE = 3 << 20
+_MOST_PATHS = 100
+_IMAGES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
+PathInside = Annotated[
+    str, Field(min_length=1, description="In the sandbox; relative to the project folder.")
+]
+Encoding = Literal["utf-8", "base64"]
+
+
+class Content(BaseModel):
+    content: str
+    encoding: Encoding
+    size: int = Field(description="Of the whole file, in bytes.")
+    next_offset: int | None = Field(default=None, description="Set if there is more: read on from here.")
+
+
+class Written(BaseModel):
+    size: int
+    notes: list[str] = []
+    undo_id: int | None = None
+
+
+class Listed(BaseModel):
+    path: str
+    kind: Literal["file", "folder", "link", "other"]
+    size: int
+
+
+class Listing(BaseModel):
+    entries: list[Listed]
+    truncated: bool
+
+
+class Reverted(BaseModel):
+    id: int
+    command: str
+    paths: list[str] = Field(description="The first hundred of those that were put back.")
+    undo_id: int = Field(description="Undo this one to have the changes again.")
+
+
+class Ended(BaseModel):
+    reset: bool
+
+
+class Workspace:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def read_file(
+        self,
+        path: PathInside,
+        encoding: Annotated[
+            Encoding | None, Field(description="Default: utf-8, unless it is binary.")
+        ] = None,
+        offset: Annotated[int, Field(ge=0, description="In bytes.")] = 0,
+        length: Annotated[int | None, Field(ge=4, le=LARGEST, description="The most bytes to read.")] = None,
+    ) -> Annotated[CallToolResult, Content]:
+        """Read a file in the sandbox.
+
+        Text comes 50,000 bytes at a time unless `length` says otherwise. Binary files come whole, as base64,
+        up to 100 MiB.
+        """
+        first = length or (None if encoding == "base64" else _TEXT_BYTES)
+        part = await in_thread(self._session.read_part, path, offset, first)
+        data, more = part.data, offset + len(part.data) < part.size
+        decoder = codecs.getincrementaldecoder("utf-8")("replace" if encoding else "strict")
+        try:
+            binary = encoding == "base64" or (encoding is None and b"\0" in data)
+            text = None if binary else decoder.decode(data, final=not more)
+        except UnicodeDecodeError:
+            text = None
+        if text is None and more and length is None:
+            part = await in_thread(self._session.read_part, path, offset)
+            data = part.data
+        end = offset + len(data) - (0 if text is None else len(decoder.getstate()[0]))
+        content = Content(
+            content=base64.b64encode(data).decode() if text is None else text,
+            encoding="base64" if text is None else "utf-8",
+            size=part.size,
+            next_offset=end if data and end < part.size else None,
+        )
+        shown = content.content
+        if text is None:
+            where = "in the structured result" if len(data) > _TEXT_BYTES else "follows"
+            shown = f"[{len(data)} bytes; base64 {where}]\n{shown if len(data) <= _TEXT_BYTES else ''}"
+        if content.next_offset is not None:
+            shown += f"\n[{part.size - end} more bytes: read on with offset={end}]"
+        whole = len(data) == part.size <= _LARGEST_IMAGE and text is None and encoding is None
+        images = [(kind, data) for mark, kind in _IMAGES.items() if whole and data.startswith(mark)]
+        return answer(content, shown, images=images)
+
+    async def write_file(
+        self,
+        path: PathInside,
+        content: str,
+        encoding: Annotated[Encoding, Field(description="How `content` is written.")] = "utf-8",
+    ) -> Annotated[CallToolResult, Written]:
+        """Create or replace a file in the sandbox, with any missing folders. Up to 100 MiB."""
+        result, size = await in_thread(self._write, path, content, encoding)
+        written = Written(size=size, notes=list(result.notes), undo_id=result.undo_id)
+        lines = [f"wrote {size} bytes", *(f"sandgate: {note}" for note in result.notes)]
+        return answer(written, "\n".join(lines))
+
+    async def list_files(
+        self,
+        path: PathInside = ".",
+        depth: Annotated[int, Field(ge=1, description="How many levels to list.")] = 1,
+        limit: Annotated[int, Field(ge=1, le=100_000, description="The most entries.")] = 500,
+    ) -> Annotated[CallToolResult, Listing]:
+        """List a folder in the sandbox, the nearest entries first. Links and .git are not entered."""
+        found = await in_thread(self._session.list_files, path, depth=depth, limit=limit + 1)
+        entries = [Listed(path=_name(one.path), kind=one.kind, size=one.size) for one in found[:limit]]
+        marks = {"folder": "/", "link": "@"}
+        lines = [printable(one.path) + marks.get(one.kind, f"\t{one.size}") for one in entries]
+        if truncated := len(found) > limit:
+            lines.append("[there are more: raise limit, or list a folder below]")
+        return answer(Listing(entries=entries, truncated=truncated), "\n".join(lines) or "[empty]")
+
+    async def reset(self) -> Annotated[CallToolResult, Ended]:
+        """End the sandbox: its processes, jobs, Python variables and /tmp. The project's files stay."""
+        await in_thread(self._session.reset, refill_budget=False)
+        return answer(Ended(reset=True), "The sandbox has ended. The next call starts a new one.")
+
+    def _write(self, path: str, content: str, encoding: Encoding) -> tuple[Result, int]:
+        try:
+            data = (
+                content.encode()
+                if encoding == "utf-8"
+                else base64.b64decode("".join(content.split()), validate=True)
+            )
+        except ValueError:
+            raise SandgateError(f"content is not valid {encoding}, so nothing was written") from None
+        return self._session.write_file(path, data), len(data)
+
+
+def _name(text: str) -> str:
+    """JSON cannot carry bytes that are not UTF-8."""
+    return os.fsencode(text).decode(errors="backslashreplace")
