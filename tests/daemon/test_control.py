@@ -274,7 +274,7 @@ def test_a_branch_that_changes_editor_settings_is_switched_to_in_full(repo):
 
 
 def test_a_restored_file_stays_and_accepting_git_does_not_trust_the_project_file(repo):
-    note = ok(repo, "echo 'sandbox.pass_env = [\"X\"]' >.sandgate.toml; git remote add o /x")
+    note = ok(repo, "(sleep 0.1; echo 'sandbox.pass_env = [\"X\"]') >.sandgate.toml; git remote add o /x")
     kept = re.search(r"--restore (\w+)", note)[1]
     assert repo.report("trust", "--restore", kept) == {"restored": [str(repo.project / ".sandgate.toml")]}
     assert repo.report("trust", "--git")["trusted"] is None

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator, Sequence
 
 from sandgate import safefs
@@ -16,6 +17,8 @@ from sandgate.workspace.control.survey import Item, Place, Survey, digest
 
 _ABOUT = "about.json"
 _MOST_KEPT = 5000
+_LARGEST = 64 << 20
+_WRITING_SECONDS = 0.02
 
 
 def put(folders: Folders, record: Record, survey: Survey, items: Sequence[Item]) -> str | None:
@@ -42,6 +45,11 @@ def put(folders: Folders, record: Record, survey: Survey, items: Sequence[Item])
         kept = _keep(folders, record.place, items, data, info.st_mode)
         if data is None:  # Too large or too odd to copy.
             os.rename(name, f"{name}.put-aside-{kept}", src_dir_fd=holder, dst_dir_fd=holder)
+        elif kind == "file":
+            if (whole := _remove_once_written(name, holder)) != data:
+                kept = _keep(
+                    folders, record.place, [items[0]._replace(value=digest(whole))], whole, info.st_mode
+                )
         else:
             os.unlink(name, dir_fd=holder)
     if not bring_back_original(record, path):
@@ -71,10 +79,10 @@ def read(folders: Folders, kept: str) -> tuple[Place, list[Item], int, bytes | N
     try:
         if not re.fullmatch("[0-9a-f]+", kept):
             raise ValueError
-        about = json.loads(safefs.read(folders.state / "aside" / kept / _ABOUT, limit=64 << 20))
+        about = json.loads(safefs.read(folders.state / "aside" / kept / _ABOUT, limit=_LARGEST))
         items = [Item(*item) for item in about["items"]]
         data = (
-            safefs.read(location(folders, kept, items[0].path), limit=64 << 20) if about["copied"] else None
+            safefs.read(location(folders, kept, items[0].path), limit=_LARGEST) if about["copied"] else None
         )
         return Place(*about["place"]), items, about["mode"], data
     except (OSError, ValueError, KeyError):
@@ -109,10 +117,19 @@ def put_back(folders: Folders, kept: str) -> str:
     return path
 
 
+def _remove_once_written(name: str, holder: int) -> bytes:
+    """Unlink it at once, and return its content when a writer that had just begun has had time to finish."""
+    with open(safefs.open_regular(name, holder), "rb") as file:
+        age = time.time() - os.fstat(file.fileno()).st_ctime
+        os.unlink(name, dir_fd=holder)
+        time.sleep(max(0, _WRITING_SECONDS - max(0, age)))
+        return file.read(_LARGEST)
+
+
 def _keep_replaced(folders: Folders, place: Place, item: Item, holder: int) -> None:
     """The user may have edited the file since."""
     with contextlib.suppress(OSError):
-        data = safefs.read(name := os.path.basename(item.path), holder, limit=64 << 20)
+        data = safefs.read(name := os.path.basename(item.path), holder, limit=_LARGEST)
         mode = os.stat(name, dir_fd=holder).st_mode
         _keep(folders, place, [Item("file", item.path, name, digest(data))], data, mode)
 

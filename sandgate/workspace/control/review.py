@@ -9,7 +9,7 @@ from sandgate.config.files import PROJECT_FILE
 from sandgate.folders import Folders
 from sandgate.workspace.control import aside, places
 from sandgate.workspace.control.records import Record, Records
-from sandgate.workspace.control.survey import Item, Place, Survey
+from sandgate.workspace.control.survey import Item, Place, Survey, digest
 
 _PUT_ASIDE = ("key", "step", "file", "link", "pointer")
 _MOST_ROUNDS = 50
@@ -93,7 +93,7 @@ class Review:
     def _mend(self, record: Record, survey: Survey, stuck: set[str]) -> bool:
         """Whether it changed anything."""
         unsafe = [item for item in survey.items if self._unsafe(item, record)]
-        due = [item for item in unsafe if not (self.patient and item.kind == "step")]
+        due = [item for item in unsafe if not (self.patient and _can_wait(item))]
         due = [item for item in due if item.path not in stuck]
         self.unfinished |= len(due) < len(unsafe)
         due = [item for item in due if item.kind == "link"] or due
@@ -148,3 +148,8 @@ class Review:
         for path in (wanted - unsafe).intersection(survey.contents):
             if stamp := survey.stamps.get(path):
                 record.originals[path] = (stamp[1] & 0o777, survey.contents[path].decode("latin-1"))
+
+
+def _can_wait(item: Item) -> bool:
+    """A rebase runs its own steps, and an empty file is one that `program > file` has yet to fill."""
+    return item.kind == "step" or item.value == digest(b"")
