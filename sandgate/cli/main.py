@@ -25,6 +25,7 @@ _COMMANDS = {
     "stop": "sandgate.cli.sessions:stop",
     "call": "sandgate.cli.call:call",
     "verify": "sandgate.cli.verify:verify",
+    "allow": "sandgate.cli.allow:allow",
 }
 
 

@@ -39,6 +39,7 @@ CALLS = {
 RECOVERIES: tuple[str, ...] = (
     "sandgate.workspace.control.pending:recover",
     "sandgate.workspace.throwaway:recover",
+    "sandgate.backends.local.cgroups:recover",
 )
 """`(folders) -> None`: what a killed daemon left unfinished. They run before the first request."""
 
