@@ -23,6 +23,7 @@ _COMMANDS = {
     "host": "sandgate.cli.host:host",
     "sessions": "sandgate.cli.sessions:sessions",
     "stop": "sandgate.cli.sessions:stop",
+    "mcp": "sandgate.mcp_server:mcp",
     "call": "sandgate.cli.call:call",
     "verify": "sandgate.cli.verify:verify",
     "allow": "sandgate.cli.allow:allow",
