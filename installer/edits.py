@@ -143,7 +143,7 @@ def _replace(target: Path, edit: Edit) -> None:
             target.name,
             holder,
             edit.new,
-            mode=0o644 if edit.old is None else info.st_mode & 0o7777,
+            mode=0o600 if edit.old is None else info.st_mode & 0o7777,
             owner=(info.st_uid, info.st_gid) if keeps_owner else None,
         )
 

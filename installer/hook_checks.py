@@ -20,7 +20,7 @@ def hooks(subject: Subject) -> Iterator[tuple[str, Finding]]:
     known = [site for site in sites.remembered(folders) if site.project in (None, subject.workspace)]
     usual = [site for root in (None, subject.workspace) for site in sites.of(AGENTS, env, folders, root)]
     installed = [
-        site for site in dict.fromkeys(known + usual) if site in known or _has_entries(site, subject)
+        site for site in dict.fromkeys(known + usual) if site in known or sites.has_entries(site, folders)
     ]
     for site in installed:
         for finding in _examine(site, subject):
@@ -94,14 +94,6 @@ def _try(site: Site, subject: Subject, name: str) -> Finding:
     if not proof.exists():
         return findings.failed(f"{name} wrote a command that did nothing", _reinstall(site))
     return findings.ok(f"{name} rewrote a risky command, which ran contained")
-
-
-def _has_entries(site: Site, subject: Subject) -> bool:
-    try:
-        data = edits.read(AGENTS[site.agent].parts(site, subject.folders)[0].path)
-    except SandgateError:
-        return False
-    return subject.folders.hook.name.encode() in (data or b"")
 
 
 def _has_plugin(site: Site) -> bool:

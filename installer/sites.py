@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sandgate import safefs
+from sandgate.errors import SandgateError
 from sandgate.folders import Folders
+from sandgate.installer import edits
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 
@@ -25,6 +27,15 @@ def present(env: Mapping[str, str], folders: Folders) -> list[str]:
         if agent.folder(env, folders.home).is_dir()
         or any(shutil.which(program, path=env.get("PATH", "")) for program in agent.PROGRAMS)
     ]
+
+
+def has_entries(site: Site, folders: Folders) -> bool:
+    """Whether the hook's file names the hook, even if it cannot be parsed."""
+    try:
+        data = edits.read(AGENTS[site.agent].parts(site, folders)[0].path)
+    except SandgateError:
+        return False
+    return folders.hook.name.encode() in (data or b"")
 
 
 def remembered(folders: Folders) -> list[Site]:

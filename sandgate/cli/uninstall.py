@@ -60,7 +60,8 @@ def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
                 sites.remember(site, where, installed=False)
         except SandgateError as error:
             shared.complain(error)
-            whole = False
+            # A broken file that the hook never was in is no reason to stay installed.
+            whole &= site not in sites.remembered(where) and not sites.has_entries(site, where)
     if whole and not changed:
         shared.say("No entry of Sandgate's was found.")
     return whole

@@ -1,0 +1,122 @@
+import io
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from sandgate.backends.local import obstacles
+from sandgate.installer import machine, packages
+from tests.installer.test_doctor import examine
+from tests.world import CHECKOUT, World
+
+# The limit is that of a namespace of the test's own; the machine's is not touched.
+FORBIDDING = (
+    "unshare", "--user", "--map-root-user", "sh", "-c",
+    'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"', "sh",
+)  # fmt: skip
+NEWER_THAN_0_6 = (
+    "--size", "--disable-userns", "--assert-userns-disabled", "--argv0", "--bind-fd", "--ro-bind-fd",
+    "--overlay", "--overlay-src", "--tmp-overlay", "--ro-overlay", "--level-prefix",
+)  # fmt: skip
+
+
+@pytest.mark.sandbox
+def test_forbidden_namespaces_are_refused_with_the_cause_and_nothing_runs(user):
+    result = user.run(*FORBIDDING, user.folders.executor, "-c", "touch ran")
+    assert result.returncode == 125 and not (user.project / "ran").exists()
+    said = "sysctl -w user.max_user_namespaces="
+    assert said in result.stderr and "container" in result.stderr and result.stderr.count("\n") == 1
+    assert said in examine(user, *FORBIDDING)["failed"][0]
+    assert said in user.run(*FORBIDDING, user.folders.commands / "sandgate", "install").stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "complaint", "kind"),
+    [
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "setting up uid map: Denied", "apparmor"),
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "loopback: Failed RTM_NEWADDR", "apparmor"),
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "execvp python: No such file", "unknown"),
+        ("proc/sys/kernel/unprivileged_userns_clone", "0", "No permissions to create new namespace", "sysctl"),
+        (".dockerenv", "", "Creating new namespace failed: Operation not permitted", "container"),
+        ("run/.containerenv", "", "Can't mount proc on /newroot/proc", "container"),
+        ("proc/self/status", "Seccomp:\t2", "No permissions to create new namespace", "container"),
+    ],
+)  # fmt: skip
+def test_the_cause_is_read_from_the_kernels_settings(tmp_path, monkeypatch, file, text, complaint, kind):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text(text + "\n")
+    assert obstacles.explain(f"bwrap: {complaint}\n", tmp_path).kind == kind
+
+
+@pytest.fixture
+def as_root(tmp_path, monkeypatch):
+    """A `sudo` that only writes down what it is asked, and a package manager to be found."""
+    for name, text in {
+        "sudo": f'echo "$@" >> {tmp_path}/log; /bin/cat >> {tmp_path}/log',
+        "dnf": "exit 9",
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "log").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    return tmp_path / "log"
+
+
+@pytest.mark.parametrize(("typed", "yes"), [("", False), ("n\n", False), ("Y\n", False), ("", True)])
+def test_a_package_is_installed_only_with_consent(as_root, monkeypatch, typed, yes):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+    agreed = yes or typed == "Y\n"
+    assert packages.install("bubblewrap", yes=yes) == agreed
+    assert as_root.read_text() == "dnf install -y bubblewrap\n" * agreed
+
+
+def test_the_apparmor_profile_needs_consent_and_a_program_of_the_systems(as_root, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(""))
+    assert not machine.allow_in_apparmor("/usr/bin/bwrap", yes=False)
+    own = as_root.with_name("bwrap")
+    own.touch()
+    if os.getuid() == 0:
+        os.chown(own, 1234, 1234)
+    assert not machine.allow_in_apparmor(str(own), yes=True) and as_root.read_text() == ""
+    assert machine.allow_in_apparmor("/usr/bin/bwrap", yes=True)
+    file, profile = machine.PROFILE_FILE, machine.profile("/usr/bin/bwrap")
+    assert as_root.read_text() == f"tee {file}\n{profile}apparmor_parser --replace {file}\n"
+
+
+@pytest.mark.sandbox
+def test_a_bubblewrap_without_the_options_of_later_versions_will_do(user):
+    script = f"""#!/bin/sh
+    for word; do case $word in {"|".join(NEWER_THAN_0_6)}) echo "bwrap: Unknown option $word" >&2; exit 1;; esac; done
+    touch {user.root}/used
+    exec {shutil.which("bwrap")} "$@"
+    """
+    user.write(user.folders.commands / "bwrap", script, 0o755)
+    assert user.sh("echo hi").stdout == "hi\n" and (user.root / "used").exists()
+    assert user.sandgate("doctor", "--fix", "--yes").returncode == 0
+
+
+@pytest.mark.sandbox
+def test_a_long_home_with_spaces_and_chinese_and_no_runtime_folder_works(tmp_path):
+    world = World(tmp_path.resolve(), "张三 的 it's $HOME " + "很长的目录 " * 12 + "x")
+    world.env |= {"XDG_RUNTIME_DIR": "/run/user/none", "LANG": "C"}
+    world.configure("[network]\nallow = []\n")
+    try:
+        assert world.sandgate("install", "--agent", "claude", "--agent", "gemini").returncode == 0
+        found = examine(world)
+        assert not found["failed"] and sum("ran contained" in line for line in found["ok"]) == 2
+    finally:
+        world.close()
+
+
+@pytest.mark.sandbox
+def test_a_python_without_the_libraries_borrows_the_installed_environment(user):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.root / "bare"], check=True)
+    call = (user.root / "bare/bin/python", CHECKOUT / "sandbox_exec.py", "-c", "echo hi")
+    result = user.run(*call)
+    assert result.returncode == 125 and "install.sh" in result.stderr
+    (user.folders.data / "current").symlink_to(sys.prefix)
+    assert user.run(*call).stdout == "hi\n"
