@@ -69,7 +69,7 @@ def _point_to(new: Path, where: Folders) -> None:
 def _end_old_daemon() -> None:
     """Between commands. One that goes on for long is worth more than a prompt switch."""
     deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
-    while client.daemon_running() and any(session["commands"] for session in client.call("sessions")):
+    while not client.shut_down(if_idle=True):
         if time.monotonic() > deadline:
             cli.say("A command is still running, so the old version serves until it is next idle.", "yellow")
             return
@@ -77,7 +77,6 @@ def _end_old_daemon() -> None:
             cli.say("Waiting for a running command to end")
         told = True
         time.sleep(0.1)
-    client.shut_down()
 
 
 def _remove_unused(new: Path, where: Folders) -> None:

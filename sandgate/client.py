@@ -63,12 +63,14 @@ def daemon_running(env: Mapping[str, str] | None = None) -> bool:
     return sock is not None
 
 
-def shut_down(env: Mapping[str, str] | None = None) -> None:
-    """End the daemon and its local sandboxes, if it is running, and wait for that."""
+def shut_down(env: Mapping[str, str] | None = None, *, if_idle: bool = False) -> bool:
+    """End the daemon and its local sandboxes, and wait for that. False if it stayed, being busy."""
     if daemon_running(env):
-        channel = request("shutdown", env=env)
+        channel = request("shutdown", ["if-idle"] * if_idle, env=env)
         with contextlib.closing(channel.sock), contextlib.suppress(ConnectionError):
             channel.receive()
+            return False
+    return True
 
 
 def _encoded(env: Mapping[str, str] | None) -> dict[bytes, bytes]:

@@ -126,13 +126,16 @@ class _Server:
             with self._lock:
                 # The first client started this daemon, and would only start the same again.
                 replaceable = self._served and not self._serving
-                if request.verb == "shutdown" or (replaceable and _newer(request.version)):
+                dismissed = request.verb == "shutdown" and not (request.arguments and self._serving)
+                if dismissed or (replaceable and _newer(request.version)):
                     self._leaving = True
-                admitted = not self._leaving
+                admitted = not self._leaving and request.verb != "shutdown"
                 self._serving += admitted
                 self._served = True
             if request.verb == "shutdown":
                 client.send(wire.ACCEPTED)
+                if not self._leaving:
+                    return client.send(wire.EXIT, b"1")  # It was to leave only if idle.
             if not admitted:
                 self._leave()  # The client sees the connection close, and starts the successor.
             try:
