@@ -116,20 +116,34 @@ def replacing(
 
 
 def remove_tree(name: str, holder: int) -> None:
-    """Remove whatever `name` is, with folders that a sandbox locked, following no link."""
+    """Remove whatever `name` is, with folders that a sandbox locked or nested deeply, following no link."""
+    if not _remove_unless_folder(name, holder):
+        return
+    with folder(name, holder) as top:
+        while children := os.listdir(top):
+            for child in children:
+                if _remove_unless_folder(child, top):
+                    # Its folders move up to wait their turn, so depth costs neither stack nor descriptors.
+                    with folder(child, top) as fd:
+                        for inner in os.listdir(fd):
+                            if _remove_unless_folder(inner, fd):
+                                os.rename(inner, os.urandom(8).hex(), src_dir_fd=fd, dst_dir_fd=top)
+                    os.rmdir(child, dir_fd=top)
+    os.rmdir(name, dir_fd=holder)
+
+
+def _remove_unless_folder(name: str, holder: int) -> bool:
+    """Whether it is a folder, which is then unlocked."""
     try:
         if not stat.S_ISDIR(os.stat(name, dir_fd=holder, follow_symlinks=False).st_mode):
             os.unlink(name, dir_fd=holder)
-            return
+            return False
     except FileNotFoundError:
-        return
+        return False
     # Where the system cannot change a mode without following a link, it refuses the link.
     with contextlib.suppress(OSError, ValueError, NotImplementedError):
         os.chmod(name, 0o700, dir_fd=holder, follow_symlinks=False)
-    with folder(name, holder) as fd:
-        for child in os.listdir(fd):
-            remove_tree(child, fd)
-    os.rmdir(name, dir_fd=holder)
+    return True
 
 
 class PrivateFolder:

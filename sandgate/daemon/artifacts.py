@@ -104,7 +104,12 @@ def _write(name: str, top: int, archive: tarfile.TarFile, member: tarfile.TarInf
     parent, leaf = (name, "") if member.isdir() else os.path.split(name)
     with contextlib.ExitStack() as stack:
         try:
-            holder = stack.enter_context(safefs.folder(parent, top, create=0o777 & ~umask))
+            holder = top
+            for step in Path(parent).parts:
+                is_new = not os.access(step, os.F_OK, dir_fd=holder)
+                holder = stack.enter_context(safefs.folder(step, holder, create=0o700))
+                if is_new:
+                    os.fchmod(holder, 0o777 & ~umask)  # The caller's umask, not the daemon's.
         except NotADirectoryError:
             raise SandgateError(f"{parent} is, or lies behind, a link or a file. Move that away") from None
         if leaf:

@@ -66,7 +66,7 @@ def recover(folders: Folders) -> None:
 def _remove(name: str, holder: int) -> None:
     try:
         safefs.remove_tree(name, holder)
-    except (OSError, RecursionError):
+    except OSError:
         logging.exception("cannot remove the copy %s", name)
 
 

@@ -24,6 +24,12 @@ def test_a_copy_is_faithful_and_leaves_nothing(world):
     assert not list((world.folders.state / "copies").iterdir())
 
 
+def test_a_copy_is_removed_however_deep_it_has_become(world):
+    code = "import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')"
+    assert world.exec("--copy", "--code", code).returncode == 0
+    assert not list((world.folders.state / "copies").iterdir())
+
+
 def test_a_kept_copy_is_named(world):
     result = world.exec("--copy", "--keep-sandbox", "-c", "echo x >made")
     assert (Path(result.stderr.split()[-1]) / "made").read_text() == "x\n"
@@ -61,6 +67,7 @@ def test_get_brings_back_files_and_folders_even_after_a_failure(world):
     result = world.exec("--copy", "--get", "report", "--get", "out", "--get", "/tmp/log", "-c", script)
     assert (result.returncode, result.stderr) == (2, "")
     assert (world.project / "report").read_bytes() == b"\xff" and (world.project / "log").read_text() == "t\n"
+    assert (world.project / "out/deep").stat().st_mode == world.project.stat().st_mode
     assert os.access(world.project / "out/deep/x", os.X_OK) and not (world.project / "other").exists()
 
 

@@ -68,6 +68,8 @@ class Guard:
 
     def tell(self, events: list[Event]) -> None:
         for event in events:
+            if event.what == "aside":  # Of a key that is set again and again, the last value counts.
+                self._events = [one for one in self._events if _subject(one) != _subject(event)]
             if event not in self._events and event not in self._stuck and len(self._events) < _MOST_EVENTS:
                 self._events.append(event)
                 self._stuck.update([event] if event.what == "stuck" else [])
@@ -154,3 +156,7 @@ class Guard:
         for tree in reach.trees:
             if len(self._finders) < _MOST_FOLLOWED and not writable.covers(set(self._finders), tree):
                 self._finders[tree] = Finder(tree, self._folders, self._on_event)
+
+
+def _subject(event: Event) -> tuple[str, set[tuple[str, str]]]:
+    return event.what, {item[1:3] for item in event.items}

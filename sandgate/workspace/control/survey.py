@@ -98,8 +98,12 @@ class Survey:
 
     def read(self, path: str) -> bytes | None:
         """`path` is free of links."""
+        found = self.stamps[path] if stat.S_ISREG(self.mode(path)) else None
+        if found is None or not found[3]:
+            # A sandbox can name any path, and even opening a device or a file of the kernel's has effects.
+            return b"" if found else None
         try:
-            return safefs.read(path, limit=_LARGEST) if self.mode(path) else None
+            return safefs.read(path, limit=_LARGEST)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO):
                 raise  # That says nothing about the file.
