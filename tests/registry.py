@@ -70,6 +70,9 @@ def _pages(url):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
         page = _pages(self.server.url).get(self.path)
         self.server.requests.append(self.path)
         self.send_response(404 if page is None else 200)
@@ -77,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(page or b"")))
         self.send_header("Cache-Control", "max-age=600")
         self.end_headers()
-        self.wfile.write(page or b"")
+        return page or b""
 
     def log_message(self, *_):
         pass

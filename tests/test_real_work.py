@@ -72,7 +72,7 @@ def test_the_pip_option_and_its_index_setting(world, registry):
     del world.env["PIP_EXTRA_INDEX_URL"]
     with open(world.folders.config_file, "a") as config:
         config.write(f'[sandbox]\npip_index = "{registry.url}/simple"\n')
-    world.run("python3", "-m", "venv", ".venv")
+    use(world, CONDA / "bin")
     requirement = "demo[extra] >=1, <2 ; python_version >= '3'"
     result = world.exec("--pip", requirement, "--code", "import demo; demo.main()")
     assert (result.returncode, result.stdout) == (0, "demo\n"), result.stderr

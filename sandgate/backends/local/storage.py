@@ -16,6 +16,8 @@ from sandgate.folders import Folders
 from sandgate.workspace.locate import Workspace
 
 _SEEDED = "seeded.json"
+_VERSIONS = ("versions/*", "versions/node/*", "installs/*/*", "envs/*")
+"""Where pyenv, nvm, mise and conda keep each installation."""
 COMMANDS = ("sandgate", "sandbox_exec")
 
 
@@ -38,9 +40,7 @@ def installed(where: Folders, workspace: Workspace, program: str) -> bool:
     base = location(where, workspace)
     uppers = list(base.glob("slot-*/layers/*/upper"))
     places = [*uppers, *(base / "home" / name for name in (".local", ".cargo", "go"))]
-    nested = [
-        found for upper in uppers for found in (*upper.glob("versions/*"), *upper.glob("versions/node/*"))
-    ]
+    nested = [found for upper in uppers for pattern in _VERSIONS for found in upper.glob(pattern)]
     return any(
         os.path.lexists(place / folder / program)
         for place in places + nested

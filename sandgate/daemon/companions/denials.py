@@ -62,8 +62,8 @@ class Denials:
         named = self._paths(text, command)
         paths = dict.fromkeys([*written, *named, *self._paths("\n".join(errors), command)])
         causes = [self._explain(path, path in written, path in named, started) for path in paths]
-        # Dot-files in the home are caches and settings, which belong there.
-        strays = sorted(name for name in self._home_entries() - before if not name.startswith("."))
+        # Dot-files in the home are caches and settings, which belong there. So is Go's folder.
+        strays = sorted(name for name in self._home_entries() - before - {"go"} if not name.startswith("."))
         causes += [self._landed(f"{self._home}/{name}") for name in strays]
         for cause, message in _first_of_each(causes)[:_MOST_NOTES]:
             self._session.note(message, once=cause)
