@@ -9,19 +9,21 @@ from sandgate.routing.values import TOKEN
 
 def _sed_regex(delimiter: str) -> str:
     # seds disagree on a delimiter inside brackets, so none may be there.
-    bracket = rf"\[\^?+\]?+(?:\[:\w+:\]|[^\]\[\n{delimiter}])*+\]"
-    return rf"(?:\\[^\nc]|{bracket}|[^\\\[\n{delimiter}])*+{delimiter}"
+    bracket = rf"\[\^?+\]?+(?>(?:\[:\w+:\]|[^\]\[\n{delimiter}])*)\]"
+    return rf"(?>(?:\\[^\nc]|{bracket}|[^\\\[\n{delimiter}])*){delimiter}"
 
 
 @functools.cache
 def _sed_script(with_files: bool) -> re.Pattern[str]:
     address = rf"(?:\d+(?:~\d+)?|\$|/{_sed_regex('/')}I?)"
-    substitutions = "|".join(rf"s{d}{_sed_regex(d)}(?:\\[^\n]|[^\\\n{d}])*+{d}" for d in (r"\|", *"/#,@!%"))
+    substitutions = "|".join(
+        rf"s{d}{_sed_regex(d)}(?>(?:\\[^\n]|[^\\\n{d}])*){d}" for d in (r"\|", *"/#,@!%")
+    )
     command = rf"[pPdDnNgGhHxz=l]|[qQ]\d*+|(?:{substitutions})[gpiI\d]*+|y/[^/\\\n\[]*+/[^/\\\n\[]*+/"
     if with_files:
-        command += r"|[aic](?:\\\n)?+(?:[^\\\n]|\\.)++|[rRwW] [^\n]++"
+        command += r"|[aic](?>(?:\\\n)?)(?>(?:[^\\\n]|\\.)+)|[rRwW] [^\n]++"
     selector = rf"(?:{address}(?: *+, *+(?:{address}|[+~]\d+))?)? *+!? *+"
-    return re.compile(rf"(?:[\s;}}]++|{selector}(?:\{{|(?:{command}) *+(?=[;}}\n]|\Z)))*+", re.ASCII)
+    return re.compile(rf"(?>(?:[\s;}}]++|{selector}(?:\{{|(?:{command}) *+(?=[;}}\n]|\Z)))*)", re.ASCII)
 
 
 def sed_only_prints(script: str) -> bool:
@@ -50,7 +52,7 @@ def jq_only_prints(program: str) -> bool:
 
 SCRIPTS = {"sed": sed_only_prints, "awk": awk_only_prints, "jq": jq_only_prints}
 
-_TEXT_FORMAT = re.compile(r"(?!-)(?:[^%\\\x00-\x02]|\\[ntr\\\"']|%%|%-?\d{0,3}(?:\.\d{1,3})?[sd])*+")
+_TEXT_FORMAT = re.compile(r"(?!-)(?>(?:[^%\\\x00-\x02]|\\[ntr\\\"']|%%|%-?\d{0,3}(?:\.\d{1,3})?[sd])*)")
 _NUMBER = re.compile(rf"-?\d+|{TOKEN}")
 _FILE_TESTS = frozenset({"-e", "-f", "-d", "-s", "-r", "-x", "-L", "-h"})
 

@@ -10,10 +10,10 @@ from sandgate.shell.scan import scan
 _PIECE_BYTES = 120 * 1024  # Linux refuses an argument of 128 KiB.
 _MOST_WRAPPINGS = 4
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
-_WORD = r"""(?:'[^']*'|"(?:[^"\\$`]|\\.)*+"|\\.|[\w/.@+:,=-])++"""
+_WORD = r"""(?>(?:'[^']*'|"(?>(?:[^"\\$`]|\\.)*)"|\\.|[\w/.@+:,=-])+)"""
 _ROUTED = re.compile(
-    rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?: ++-c ++{_WORD})++"
-    rf"(?P<cd>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*+)\s*+",
+    rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?>(?: ++-c ++{_WORD})+)"
+    rf"(?P<cd>(?>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*))\s*+",
     re.DOTALL,
 )
 

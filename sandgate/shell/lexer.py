@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from sandgate.shell.nodes import Member, Piece, Redirect, Script, Word
 
-_BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
+# Groups are atomic, never possessive: before 3.11.5, Python keeps what a failed possessive repeat consumed.
+_BLANKS = re.compile(r"(?>(?:[ \t]|\\\n)*)(?:#[^\n]*)?")
 _REDIRECT = re.compile(r"(\d?)(<<<|<<-|<<|>&|<&|>>|>\||<>|[<>](?!\())|()(&>>?)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
 _EXPANSION = (
@@ -20,7 +21,8 @@ _EXPANSION = (
 )
 _UNQUOTED = re.compile(
     r"""(?P<text>[^ \t\n'"\\`$;&|()<>]+)|'(?P<quoted>[^']*)'|\\(?P<escaped>[^\n])|(?P<quote>")"""
-    r"""|(?P<process>[<>]\()|(?P<ansi>\$'(?:[^'\\]|\\[^c])*+')|(?P<dollar>\$(?=[ \t\n]|\Z))""" + _EXPANSION,
+    r"""|(?P<process>[<>]\()|(?P<ansi>\$'(?>(?:[^'\\]|\\[^c])*)')|(?P<dollar>\$(?=[ \t\n]|\Z))"""
+    + _EXPANSION,
     re.ASCII,
 )
 _QUOTED = re.compile(
@@ -28,7 +30,7 @@ _QUOTED = re.compile(
     r"""|(?P<dollar>\$(?=[ "|)/,.]|\\[^\n]))""" + _EXPANSION,
     re.ASCII,
 )
-_SIMPLE_ANSI = re.compile(r"\$'(?:[^'\\]|\\[nt])*+'")
+_SIMPLE_ANSI = re.compile(r"\$'(?>(?:[^'\\]|\\[nt])*)'")
 _DELIMITER = re.compile(r"""([\w.-]+)|'([\w. -]+)'|"([\w. -]+)"|\\([\w.-]+)""", re.ASCII)
 _MAY_RUN = re.compile(r"`|\$(?![A-Za-z_]\w*+(?!\[)|\{\w+\}|[\s\d?])")
 WORD_ENDS = ("", " ", "\t", "\n", ";", "&", "|", ")", "<", ">")

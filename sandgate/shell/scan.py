@@ -13,13 +13,13 @@ SUBSTITUTION = "$(…)"
 _CODE = re.compile(
     r"""(?P<blank>[ \t]+)|(?P<redirect>\d{0,4}(?:<<<|<<-?|&>>?|[<>]&|>[>|]|<>|[<>](?!\()))"""
     r"""|(?P<text>[^ \t\n'"\\`$;&|()<>]+)|(?P<end>\|\||&&|\|&?|[;&\n])|'(?P<single>[^']*)'?"""
-    r"""|(?P<open>[$<>]\()|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'?|(?P<quote>\$?")|\\(?P<escaped>.?)"""
-    r"""|`(?P<backticks>(?:[^`\\]|\\.)*+)`?|(?P<bracket>[()])|(?P<dollar>\$)""",
+    r"""|(?P<open>[$<>]\()|\$'(?P<ansi>(?>(?:[^'\\]|\\.)*))'?|(?P<quote>\$?")|\\(?P<escaped>.?)"""
+    r"""|`(?P<backticks>(?>(?:[^`\\]|\\.)*))`?|(?P<bracket>[()])|(?P<dollar>\$)""",
     re.DOTALL,
 )
 _QUOTED = re.compile(
     r"""(?P<text>[^"\\`$]+)|(?P<quote>")|(?P<open>\$\()|\\(?P<escaped>[$`"\\\n])"""
-    r"""|`(?P<backticks>(?:[^`\\]|\\.)*+)`?|(?P<dollar>[$\\])""",
+    r"""|`(?P<backticks>(?>(?:[^`\\]|\\.)*))`?|(?P<dollar>[$\\])""",
     re.DOTALL,
 )
 _ANSI = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-cA-C]?[0-9a-fA-F]{1,3})|([0-7]{1,3})|(.))", re.DOTALL)
