@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from sandgate.routing import git, languages, options, programs, tables
+from sandgate.routing import gh, git, languages, options, programs, tables
 from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
@@ -15,8 +15,6 @@ from sandgate.routing.values import ANY_TEXT, PIPE, TOKEN, Expected, Match
 _SYSTEM_PROGRAM = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew)?/bin/([\w.-]+)")
 _DURATION = re.compile(r"\d+(?:\.\d+)?[smh]?")
 _PLAIN_REVISION = re.compile(r"(?!.*\.\.)\w[\w/.~^@{}-]*|--(?:short(?:=\d+)?|verify|quiet)|-q")
-_REPOSITORY = re.compile(rf"[\w.{TOKEN}-]+/[\w.{TOKEN}-]+|{TOKEN}")
-_GH_TOKENS = (".number", ".nameWithOwner", ".owner.login", ".headRefOid", ".[0].number", ".[0].databaseId")
 _READS_FILE = re.compile(r"fileb?://|(?:template|jsonpath|columns)-?file")
 _START_HELPERS = (
     "git",
@@ -32,7 +30,6 @@ _START_HELPERS = (
     "fgrep",
 )
 _DIGITS_FORMAT = re.compile(r"\+(?:%[YmdHMSFs][_-]?)+")
-_MUTATION = re.compile(r"mutation|subscription|^query=(?!\s*(?:query\b|\{))")
 
 
 def peel(words: Sequence[str]) -> tuple[list[str], Sequence[str]]:
@@ -81,7 +78,7 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
     if tool.login and any(_READS_FILE.search(word) for word in rest):
         raise Unproven("an argument may make it read a local file")
     if name.startswith("gh "):
-        return _gh(files, name, arguments, cwd)
+        return gh.prove(files, name, arguments, cwd)
     _paths(files, tool, arguments, cwd, has_input)
     counts = name == "wc" and not arguments.operands and len(arguments.options) == 1
     return TOKEN if counts or (name == "date" and _DIGITS_FORMAT.fullmatch(" ".join(rest))) else ANY_TEXT
@@ -225,38 +222,3 @@ def _git(files: Files, words: Sequence[str], cwd: str) -> str:
         case "git rev-parse", _ if all(map(_PLAIN_REVISION.fullmatch, rest)):
             return TOKEN
     return TOKEN if name == "git merge-base" else ANY_TEXT
-
-
-def _gh(files: Files, name: str, arguments: Arguments, cwd: str) -> str:
-    filters = arguments.values("-q --jq")
-    if not all(languages.jq_only_prints(text) and TOKEN not in text for text in filters):
-        raise Unproven("its jq filter can read the environment")
-    repositories = arguments.values("-R --repo")
-    if not all(map(_REPOSITORY.fullmatch, repositories)):
-        raise Unproven("it names another server")
-    fields = arguments.values("-f -F --field --raw-field") if name == "gh api" else []
-    if name == "gh api":
-        _gh_api(arguments, fields)
-    names_repository = repositories or name.startswith(("gh api", "gh search", "gh auth"))
-    if not names_repository or (
-        name == "gh api" and any("{" in word for word in arguments.operands + fields)
-    ):
-        # gh runs git to learn the repository.
-        programs.require_own(files, "git", cwd)
-        git.require_trust(files, files.resolve(".", cwd)[0])
-    is_token = name != "gh api" and len(filters) == 1 and filters[0] in _GH_TOKENS
-    return TOKEN if is_token else ANY_TEXT
-
-
-def _gh_api(arguments: Arguments, fields: Sequence[str]) -> None:
-    methods = {method.upper() for method in arguments.values("-X --method")}
-    is_query = arguments.operands == ["graphql"] and not any(map(_MUTATION.search, fields))
-    # With a field and no method, gh sends a POST.
-    if methods - {"GET"} or (
-        fields and not is_query and (not methods or "graphql" in arguments.operands[0:1])
-    ):
-        raise Unproven("it is not a GET request or a GraphQL query")
-    if any("=@" in field for field in fields):
-        raise Unproven("it sends a file")
-    if not all(re.match(r"(?i)accept:|x-github-api-version:", h) for h in arguments.values("-H --header")):
-        raise Unproven("its headers may change the request")
