@@ -34,12 +34,15 @@ CALLS = {
     "explain": "sandgate.daemon.explain:explain",
     "conversation": "sandgate.daemon.conversations:latest",
     "stop": "sandgate.daemon.reports:stop",
+    "history": "sandgate.daemon.undo:update",
+    "revert": "sandgate.daemon.undo:revert",
 }
 """`(sessions, request, **body) -> JSON`, for `client.call`."""
 RECOVERIES: tuple[str, ...] = (
     "sandgate.workspace.control.pending:recover",
     "sandgate.workspace.throwaway:recover",
     "sandgate.backends.local.cgroups:recover",
+    "sandgate.workspace.history.recovery:recover",
 )
 """`(folders) -> None`: what a killed daemon left unfinished. They run before the first request."""
 

@@ -30,19 +30,20 @@ def log_verdict(folders: Folders, workspace: Workspace, session_id: str, verdict
 
     A command that runs in the sandbox is logged when it runs.
     """
-    line = opening("verdict", session_id, command) | {"verdict": verdict, "state": "routed"}
-    with (
-        contextlib.suppress(OSError, SandgateError),
-        safefs.PrivateFolder(location(folders, workspace.root)) as held,
-    ):
-        if append(held, line) > _MOST_BYTES:
-            # No sandboxed command has run here for thousands of verdicts: only the latest are kept.
-            with taken(held) as lines:
-                kept = lines[-_KEPT_LINES:] + [
-                    old for old in lines[:-_KEPT_LINES] if old.get("kind") != "verdict"
+    log(folders, workspace.root, opening("verdict", session_id, command) | {"verdict": verdict, "state": ""})
+
+
+def log(folders: Folders, root: Path, line: dict[str, Any]) -> None:
+    """Add a whole record that holds no changes. No command fails for want of it."""
+    with contextlib.suppress(OSError, SandgateError), safefs.PrivateFolder(location(folders, root)) as folder:
+        if append(folder, line | {"settled": True}) > _MOST_BYTES:
+            # No store has taken in thousands of lines: of such records, only the latest are kept.
+            with taken(folder) as lines:
+                kept = [
+                    old for old in lines[:-_KEPT_LINES] if old.get("kind") not in ("verdict", "unrecorded")
                 ]
-            for old in sorted(kept, key=lambda one: one.get("started") or one["ended"]):
-                append(held, old)
+            for old in kept + lines[-_KEPT_LINES:]:
+                append(folder, old)
 
 
 def opening(kind: str, session_id: str, command: str) -> dict[str, Any]:

@@ -49,6 +49,8 @@ class Tracker:
         """What the last refresh read again and found the same."""
         self.postponed: list[str] = []
         """New files that the last refresh left for `catch_up`."""
+        self.passing_names = False
+        """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
         self._read, self._unlock = read, unlock
         self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
         self._children: defaultdict[str, set[str]] = defaultdict(set)
@@ -99,6 +101,7 @@ class Tracker:
         if postpone_over is None or len(self.postponed) <= postpone_over:
             self._read_postponed()
         self._doubted = watch.Dirty(set(), set())
+        self.passing_names |= any(path not in self.entries and path not in self._before for path in paths)
         return self._changes()
 
     def catch_up(self) -> dict[str, Change]:
@@ -106,6 +109,21 @@ class Tracker:
         self.restamped = set()
         self._read_postponed()
         return self._changes()
+
+    def stale(self) -> list[str]:
+        """The files that a stat walk finds changed, for `doubt`. Any thread may call it."""
+        found = []
+        for folder, _, listing in watch.walk(self.root):
+            entries, listing[:] = list(listing), []
+            for entry in entries:
+                old = self.entries.get(path := join(folder, entry.name))
+                if old and old.kind == "folder":
+                    listing.append(entry)
+                elif old and old.kind in ("file", "large"):
+                    with contextlib.suppress(OSError):
+                        if not old.stamp or old.stamp != snapshot.stamp_of(entry.stat(follow_symlinks=False)):
+                            found.append(path)
+        return found
 
     def _changes(self) -> dict[str, Change]:
         before, self._before = self._before, {}
@@ -169,7 +187,9 @@ class Tracker:
                     listed.add(folder)
                     covered = self._all_git or (old is not None and old.kind == "folder")
                     if not covered and self.coverage.leaves_out(folder, listing):
-                        self._put(folder, Entry("left out", mode, int(bool(listing))))
+                        self._put(
+                            folder, Entry("left out", mode, int(bool(listing)), inode=os.fstat(fd).st_ino)
+                        )
                     else:
                         self._put(folder, Entry("folder", mode))
                         pending += self._compare(folder, fd, listing)
@@ -214,7 +234,12 @@ class Tracker:
             self._drop(path)
         elif old is None:
             self.postponed.append(path)
-        elif path in self._written or not old.stamp or old.stamp != snapshot.stamp_of(info):
+        elif (
+            path in self._written
+            or old.kind == "large"
+            or not old.stamp
+            or old.stamp != snapshot.stamp_of(info)
+        ):
             self._written.discard(path)
             self._read_file(path, name, holder)
         elif info.st_nlink > 1:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sandgate.daemon.session import Session
 
 _MAKERS = (
+    "sandgate.daemon.companions.history:attach",
     "sandgate.daemon.companions.control:attach",
     "sandgate.daemon.companions.tmp:attach",
     "sandgate.daemon.companions.denials:attach",

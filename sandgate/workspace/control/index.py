@@ -45,25 +45,25 @@ def _inspect(path: str, hash_size: int, stamp: survey.Stamp) -> Findings:
     if stamp is None:
         return Findings()
     try:
-        entries = list(_entries(safefs.read(path, limit=_LARGEST), hash_size))
+        found = list(entries(safefs.read(path, limit=_LARGEST), hash_size))
     except (OSError, ValueError, IndexError):
         return Findings(fault="cannot be read")
-    links = tuple(name.decode(errors="surrogateescape") for kind, name in entries if kind == _GITLINK)
-    if _ESCAPES.search(b"\0" + b"\0".join(name for _, name in entries)):
+    links = tuple(name.decode(errors="surrogateescape") for kind, name, _ in found if kind == _GITLINK)
+    if _ESCAPES.search(b"\0" + b"\0".join(name for _, name, _ in found)):
         return Findings(links, "names files outside the repository")
     # In a split index, a nameless entry takes the place of a shared one.
     return Findings(links, "has a submodule without a name" if "" in links else None)
 
 
-def _entries(data: bytes, hash_size: int) -> Iterator[tuple[int, bytes]]:
-    """The type and name of each entry: see gitformat-index(5)."""
+def entries(data: bytes, hash_size: int) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each entry's type, its name, and what it stages (mode, hash, flags): see gitformat-index(5)."""
     version, position, name = int.from_bytes(data[4:8]), 12, b""
     if data[:4] != b"DIRC" or version not in (2, 3, 4):
         raise ValueError("not an index")
     for _ in range(int.from_bytes(data[8:12])):
         flags = position + 40 + hash_size
         start = flags + (4 if data[flags] & 0x40 else 2)
-        kept = b""
+        kept, staged = b"", data[position + 24 : position + 28] + data[position + 40 : start]
         if version == 4:
             dropped = data[start] & 0x7F
             while data[start] & 0x80 and dropped <= len(name):
@@ -75,5 +75,5 @@ def _entries(data: bytes, hash_size: int) -> Iterator[tuple[int, bytes]]:
         name = kept + data[start:end]
         if min(len(name), 0xFFF) != (data[flags] & 0xF) << 8 | data[flags + 1] or len(name) > 1 << 16:
             raise ValueError("a name has the wrong length")
-        yield data[position + 26] >> 4, name
+        yield data[position + 26] >> 4, name, staged
         position = end + 1 if version == 4 else position + ((end - position + 8) & ~7)

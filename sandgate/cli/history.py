@@ -1,0 +1,70 @@
+"""What `log`, `diff`, `undo` and `restore` share: finding the history, and reading it."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from sandgate import client, folders
+from sandgate.errors import SandgateError
+from sandgate.text import printable
+from sandgate.workspace import journal, locate
+from sandgate.workspace.history.store import Store
+from sandgate.workspace.snapshot import Change
+
+RECORD = click.IntRange(min=1)
+
+
+def here() -> Path:
+    """The current folder, even if a command has just deleted it."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path(os.path.realpath(os.environ.get("PWD", "/")))
+
+
+def find_root() -> Path | None:
+    """The nearest workspace that has a history. `.git` may be gone, so it plays no part."""
+    where, start = folders.current(), here()
+    for folder in (start, *start.parents):
+        if journal.location(where, folder).is_dir():
+            return folder
+        if locate.unfit(folder, where):
+            break
+    return None
+
+
+def root() -> Path:
+    found = find_root()
+    if found is None:
+        raise SandgateError(f"no command has run in {here()} or above it. Change to the project's folder")
+    return found
+
+
+@contextlib.contextmanager
+def reading(workspace: Path) -> Iterator[Store]:
+    place = journal.location(folders.current(), workspace)
+    try:
+        client.call("history", root=str(workspace))
+    except SandgateError as error:
+        click.echo(f"sandgate: the latest changes may be missing: {printable(str(error))}", err=True)
+    try:
+        with contextlib.closing(Store(place)) as store:
+            yield store
+    except sqlite3.Error as error:
+        raise SandgateError(
+            f"cannot read the history in {place}: {error}. Free some room, or remove it"
+        ) from None
+
+
+def describe(change: Change) -> str:
+    return "added" if change.before is None else "deleted" if change.after is None else "modified"
+
+
+def git_folder(path: str) -> str | None:
+    """For showing a git folder's many files as one line."""
+    head, found, _ = f"/{path}".partition("/.git/")
+    return f"{head}/.git"[1:] if found else None

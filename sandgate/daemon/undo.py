@@ -1,0 +1,118 @@
+"""The daemon's side of `sandgate log`, `diff`, `undo` and `restore`. It alone writes to a history."""
+
+import contextlib
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sandgate.config import files
+from sandgate.daemon.companions.history import History
+from sandgate.daemon.request import Request
+from sandgate.daemon.sessions import Sessions
+from sandgate.errors import SandgateError
+from sandgate.workspace import journal, locate
+from sandgate.workspace.history import keeping, planning, pulse, reverting
+from sandgate.workspace.history.store import Step
+from sandgate.workspace.history.timeline import Timeline
+
+_MOST_LISTED = 10_000
+
+
+def update(sessions: Sessions, request: Request, root: str) -> None:
+    """Bring the stored history up to this moment, for the caller to read."""
+    with _timeline(sessions, request, root) as timeline:
+        if timeline.open_trees is not None or timeline.pulse.state != pulse.IDLE:
+            _look_closely(timeline)
+        timeline.store.take_journal()
+        if timeline.open_trees is None:
+            keeping.prune(timeline)
+
+
+def revert(
+    sessions: Sessions,
+    request: Request,
+    root: str,
+    record: int | None,
+    path: str | None = None,
+    force: bool = False,
+    apply: bool = False,
+    shown: str | None = None,
+) -> dict[str, Any]:
+    """Plan to undo a record, or to restore `path` from it; with `apply`, do so.
+
+    `shown` is the digest of a plan that the user agreed to. No other is then carried out.
+    """
+    with _timeline(sessions, request, root) as timeline:
+        _look_closely(timeline)
+        chosen = timeline.store.choose(record)
+        if not chosen.settled:
+            raise SandgateError(f"command {chosen.id} is still running. Wait for it, or run `sandgate stop`")
+        if path is not None:
+            plan, text = planning.restore(timeline, chosen, path, force=force), f"restore {path or '.'} --at"
+        elif chosen.kind in ("verdict", "unrecorded"):
+            why = "it did not run in the sandbox" if chosen.kind == "verdict" else "undo was off"
+            raise SandgateError(f"command {chosen.id} cannot be undone: {why}")
+        else:
+            plan, text = planning.undo(timeline, chosen, force=force), "undo"
+        steps = [plan.steps[name] for name in sorted(plan.steps)]
+        summary = [(step.path, step.now and step.now[:4], step.wanted and step.wanted[:4]) for step in steps]
+        digest = hashlib.sha256(ascii(summary).encode()).hexdigest()
+        if apply and shown not in (None, digest):
+            raise SandgateError(
+                "the workspace has changed since that plan, so nothing was done. Run it again"
+            )
+        made, failures = None, dict[str, str]()
+        if apply and (steps or (plan.impossible and not plan.refused and path is None)):
+            undone = chosen if path is None else None
+            made, failures = reverting.carry_out(timeline, plan, f"sandgate {text} {chosen.id}", undone)
+    if made is not None:
+        _mount_again(sessions)
+    return {
+        "id": chosen.id,
+        "kind": chosen.kind,
+        "command": chosen.command,
+        "plan": digest,
+        "applied": made is not None,
+        "undo_id": made,
+        "step_count": len(steps),
+        "steps": [{"path": step.path, "action": _action(step)} for step in steps[:_MOST_LISTED]],
+        "refused": _listed(plan.refused),
+        "impossible": _listed(plan.impossible | failures),
+        "kept": _listed(plan.kept),
+    }
+
+
+def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.AbstractContextManager[Timeline]:
+    folders = sessions.folders.for_caller(request.env)
+    workspace, stored = locate.at(Path(root)), pulse.read(journal.location(folders, Path(root)))
+    if workspace.common_dir is None and stored is not None:
+        workspace = stored.workspace  # A command may have broken the link to its git folder.
+    return keeping.locked(folders, workspace, files.load(folders, workspace.root).undo)
+
+
+def _look_closely(timeline: Timeline) -> None:
+    walked = timeline.open_trees is None
+    timeline.trees.configure(timeline.settings)
+    timeline.audit([] if walked else timeline.trees.stale())
+    timeline.beat()
+
+
+def _mount_again(sessions: Sessions) -> None:
+    """What undo brought back may need a guard or a mask, and background processes wait for no command."""
+    for session in sessions.running():
+        for companion in session.companions:
+            if isinstance(companion, History) and companion.policy.config.sandbox.backend == "local":
+                with contextlib.suppress(SandgateError):
+                    if sandbox := session.sandbox:
+                        sandbox.prepare(session.policy(companion.policy.env))
+
+
+def _action(step: Step) -> str:
+    if step.source:
+        return "move back"
+    return "remove" if step.wanted is None else "bring back" if step.now is None else "revert"
+
+
+def _listed(reasons: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"path": path, "reason": reasons[path]} for path in sorted(reasons)[:_MOST_LISTED]]

@@ -1,0 +1,82 @@
+"""What undo must know about a git folder's files to leave a sound repository. It never runs git."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+
+from sandgate.errors import SandgateError
+from sandgate.folders import within
+from sandgate.workspace.control import index
+from sandgate.workspace.history.store import Store
+from sandgate.workspace.history.trees import Trees
+from sandgate.workspace.snapshot import Change, Entry
+
+_OBJECT = re.compile(
+    r"/(?:objects/(?:[0-9a-f]{2}(?:/[0-9a-f]{38,62})?|pack/pack-[^/]+)|lfs/objects(?:/.*)?)\Z"
+)
+_INDEX = re.compile(r"(?:/modules/.+)?(?:/worktrees/[^/]+)?/index")
+_REMEMBERED = 16
+_meanings: dict[bytes, bytes] = {}
+
+
+def folder_of(path: str, outer: str) -> str | None:
+    """The git folder that `path` is, or lies in. `outer` is the one outside the workspace."""
+    if path.startswith("/"):
+        return outer if outer and within(path, outer) else None
+    found = f"/{path}/".find("/.git/")
+    return None if found < 0 else path[: found + 4]
+
+
+def is_object(path: str) -> bool:
+    """Whether a path in a git folder is named for its content, so that later commits may rely on it."""
+    return bool(_OBJECT.search(path))
+
+
+def is_index(path: str) -> bool:
+    if not path.endswith("/index"):
+        return False
+    _, found, rest = f"/{path}".partition(".git/")
+    return bool(found and _INDEX.fullmatch(f"/{rest}"))
+
+
+def only_refreshed(store: Store, path: str, change: Change) -> bool:
+    """Whether git only noted new file times in an index, as `git status` does."""
+    before, after = change
+    if not (is_index(path) and before and after and before.kind == after.kind == "file"):
+        return False
+    return _meaning(store, before) == _meaning(store, after)
+
+
+def state(trees: Trees, store: Store, paths: Iterable[str]) -> bytes | None:
+    """A digest of the git folders that hold any of `paths`."""
+    tops = {folder_of(path, trees.git) for path in paths}
+    hasher = hashlib.sha256()
+    for path in sorted(path for top in tops if top for path in trees.below(top)):
+        if (entry := trees.get(path)) and entry.kind != "folder":
+            content = _meaning(store, entry) if is_index(path) else entry.content
+            hasher.update(os.fsencode(path) + b"\0" + content)
+    return hasher.digest() if any(tops) else None
+
+
+def _meaning(store: Store, entry: Entry) -> bytes:
+    """A digest of what an index stages. One that is not fully understood stands for itself."""
+    found = _meanings.get(entry.content)
+    if found is None:
+        found = entry.content
+        try:
+            data = store.blobs.read(entry.content)
+        except SandgateError:
+            return found
+        # In a split index, an extension says which shared entries count.
+        for hash_size in () if b"link\0\0" in data[-(1 << 16) :] else (20, 32):
+            try:
+                staged = b"\0".join(identity + name for _, name, identity in index.entries(data, hash_size))
+            except (ValueError, IndexError):
+                continue
+            found = hashlib.sha256(staged).digest()
+            break
+        if len(_meanings) >= _REMEMBERED:
+            _meanings.clear()
+        _meanings[entry.content] = found
+    return found

@@ -1,0 +1,234 @@
+"""Charges each change of a workspace to the record of its interval."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from sandgate import safefs
+from sandgate.config.undo import Undo
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+from sandgate.workspace import journal
+from sandgate.workspace.history import gitfiles, pulse
+from sandgate.workspace.history.store import Record, Store
+from sandgate.workspace.history.trees import Trees
+from sandgate.workspace.locate import Workspace
+from sandgate.workspace.snapshot import Change
+
+_CLOCK_SLACK = 0.02
+"""File times come from a coarser clock."""
+
+
+class Processes(Protocol):
+    """What a sandbox runs between commands."""
+
+    def any(self) -> bool: ...
+
+    def sample(self) -> Mapping[Any, tuple[int, int]]:
+        """For each process, its group and how often it has written."""
+
+    def mapped(self) -> list[str]:
+        """The files that they can write through memory, which raises no event."""
+
+
+@dataclass
+class Run:
+    """A command or an undo that is changing the workspace."""
+
+    line: dict[str, Any]
+    changed: bool = False
+    groups: set[int] = field(default_factory=set)
+    shared_git: bool = False
+
+    @property
+    def token(self) -> str:
+        return str(self.line["token"])
+
+
+class Timeline:
+    """All but the constructor needs `lock`, and belongs in a `guarded` block."""
+
+    def __init__(self, folders: Folders, workspace: Workspace, settings: Undo) -> None:
+        self.folders, self.workspace, self.settings = folders, workspace, settings
+        self.lock = threading.Lock()
+        self.folder = safefs.PrivateFolder(journal.location(folders, workspace.root))
+        self.pulse = pulse.Pulse(self.folder, workspace)
+        self.sandboxes: list[Processes] = []
+        self.runs: list[Run] = []
+        self.awake: dict[Any, tuple[int, int]] = {}
+        """The background processes at the last look."""
+        self.origin: dict[str, Any] = {}
+        """The opening line of the last command that left any."""
+        self.unsynced = False
+        self.last_run = time.monotonic()
+        self.open_store: Store | None = None
+        self.open_trees: Trees | None = None
+
+    @property
+    def store(self) -> Store:
+        if self.open_store is None:
+            self.open_store = Store(self.folder.path)
+        return self.open_store
+
+    @property
+    def trees(self) -> Trees:
+        """The first use loads or takes the snapshot, and finishes what was cut short."""
+        if self.open_trees is None:
+            self.open_trees = Trees(self.workspace, self.settings, self.store)
+            self._recover()
+        return self.open_trees
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """After a failure, memory may be ahead of the store: the next use starts from the store again."""
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            self.unload()
+            cause = error.strerror if isinstance(error, OSError) else str(error)
+            damaged = type(error) is sqlite3.DatabaseError
+            fix = f"Remove {self.folder.path}" if damaged else f"Free some room for {self.folder.path}"
+            raise SandgateError(
+                f"cannot take a snapshot for undo: {cause}. {fix}, "
+                f"or set undo.enabled = false in {self.folders.config_file}"
+            ) from None
+
+    def unload(self) -> None:
+        trees, store, self.open_trees, self.open_store = self.open_trees, self.open_store, None, None
+        if trees is not None:
+            trees.close()
+        if store is not None:
+            with contextlib.suppress(sqlite3.Error):
+                store.close()
+
+    def look(self, *, postpone_over: int | None = None) -> None:
+        """Bring the snapshot up to date."""
+        trees, earlier = self.trees, self.awake
+        self.awake = {key: value for one in self.sandboxes for key, value in one.sample().items()}
+        mapped = [path for one in self.sandboxes for path in one.mapped()] if self.awake else []
+        trees.doubt(mapped)
+        if changes := trees.refresh(postpone_over=postpone_over):
+            with self.saving():
+                if self.runs:
+                    self.charge(changes)
+                elif not earlier:
+                    self._between("outside", changes)
+                elif earlier == self.awake and not mapped and _hold_new_content(changes):
+                    # None of them has written, so this was an editor. It is listed in case that is wrong.
+                    self._between("outside", changes, "listed")
+                else:
+                    self._between("background", changes)
+
+    def audit(self, stale: list[str]) -> None:
+        """Charge changes that raised no event to the commands that ran at their time."""
+        self.look()
+        self.trees.doubt(stale)
+        changes = self.trees.refresh()
+        with self.saving():
+            rest = {}
+            for path, change in changes.items():
+                moment = self.trees.changed_at(path)
+                where = "kind = 'command' AND ended >= ? AND started <= ?"
+                found = self.store.records(where, moment, moment + _CLOCK_SLACK, limit=1)
+                if found:
+                    self.store.add_changes(found[0].id, {path: change})
+                else:
+                    rest[path] = change
+            if self.runs:
+                self.charge(rest)
+            else:
+                self._between("background" if self.awake else "outside", rest)
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        """The snapshot is only ever stored together with the records that lead up to it."""
+        self.unsynced = True
+        with self.store.transaction():
+            yield
+            if self.open_trees is not None:
+                self.open_trees.save()
+
+    def charge(self, changes: Mapping[str, Change]) -> None:
+        for run in self.runs if changes else ():
+            run.changed = True
+            self.store.add_changes(self.store.record(run.token).id, changes)
+
+    def seal(self, record: Record) -> dict[str, Change]:
+        """Note how the record left git, and return its changes. Within `saving`."""
+        changes = self.store.changes(record.id)
+        if all(gitfiles.only_refreshed(self.store, path, change) for path, change in changes.items()):
+            self.store.drop_changes(record.id, changes)
+            changes = {}
+        git = gitfiles.state(self.trees, self.store, changes) if record.kind != "outside" else None
+        self.store.write({"token": record.token, "settled": True, "git": git})
+        return changes
+
+    def beat(self) -> None:
+        self.last_run = time.monotonic()
+        undoing = any(run.line["kind"] == "undo" for run in self.runs)
+        self.pulse.set(pulse.UNDOING if undoing else pulse.RUNNING if self.runs or self.awake else pulse.IDLE)
+
+    def _between(self, kind: str, changes: Mapping[str, Change], state: str = "") -> None:
+        if not changes:
+            return
+        origin = self.origin if kind == "background" else {}
+        line = journal.opening(kind, origin.get("session", ""), origin.get("command", ""))
+        self.store.write(line | {"state": state, "ended": time.time(), "origin": origin.get("started")})
+        record = self.store.record(line["token"])
+        self.store.add_changes(record.id, changes)
+        if not self.seal(record):
+            self.store.database.execute("DELETE FROM records WHERE id = ?", (record.id,))
+
+    def _recover(self) -> None:
+        self.store.take_journal()
+        own = {run.token for run in self.runs}
+        orphans = [record for record in self.store.records("NOT settled") if record.token not in own]
+        last_beat = self.pulse.take_inherited()
+        for record in orphans:
+            if record.kind == "undo":
+                finish_undo(self, record)
+        changes = self.trees.refresh()
+        with self.saving():
+            theirs = {}
+            if orphans or last_beat:
+                end = max([last_beat, *(record.ended or record.started for record in orphans)]) + pulse.SLACK
+                undone = {step.path for record in orphans for step in self.store.steps(record.id)}
+                theirs = {p: c for p, c in changes.items() if p in undone or self.trees.changed_at(p) <= end}
+            for record in orphans:
+                self.store.add_changes(record.id, theirs)
+                self.store.set_steps(record.id, ())
+                self.seal(record)
+                if record.ended is None:
+                    state = "completed" if record.kind == "undo" else "lost"
+                    self.store.write({"token": record.token, "state": state, "ended": end})
+            rest = {path: change for path, change in changes.items() if path not in theirs}
+            if self.runs:
+                self.charge(changes)
+            else:
+                self._between("background", {} if orphans else theirs)
+                self._between("outside", rest, "listed" if orphans or last_beat else "")
+        self.beat()
+
+
+def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
+    """Carry out an undo's stored steps, however many were done before. Returns why any failed."""
+    from sandgate.workspace import control
+    from sandgate.workspace.history import writer
+
+    steps = timeline.store.steps(record.id)
+    try:
+        return writer.apply(timeline.trees, timeline.store.blobs, steps, record.token)
+    finally:
+        control.restored(timeline.folders, timeline.workspace, [step.path for step in steps])
+
+
+def _hold_new_content(changes: Mapping[str, Change]) -> bool:
+    """Whether they took more than removing, renaming and setting modes."""
+    old = {before.content for before, _ in changes.values() if before}
+    return any(
+        new and new.kind == "file" and new.size and new.content not in old for _, new in changes.values()
+    )

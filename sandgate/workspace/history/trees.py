@@ -1,0 +1,146 @@
+"""What one history covers, as one snapshot: the workspace, and its git folder if that is elsewhere."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from sandgate.config.undo import Undo
+from sandgate.folders import within
+from sandgate.workspace.history.store import Store
+from sandgate.workspace.locate import Workspace
+from sandgate.workspace.snapshot import Change, Coverage, Entry
+from sandgate.workspace.tracker import Tracker
+
+MB = 1 << 20
+
+
+def coverage(settings: Undo) -> Coverage:
+    return Coverage(
+        settings.skip,
+        settings.markers,
+        settings.keep,
+        int(settings.max_file_mb * MB),
+        settings.max_files,
+        int(settings.max_workspace_mb * MB),
+    )
+
+
+def outer_git(workspace: Workspace) -> str:
+    """The git folder of a linked worktree or a submodule, else ""."""
+    common = workspace.common_dir
+    return "" if common is None or within(common, workspace.root) else str(common)
+
+
+class Trees:
+    def __init__(self, workspace: Workspace, settings: Undo, store: Store) -> None:
+        self.root, self.git = workspace.root, outer_git(workspace)
+        self.settings = settings
+        self._store = store
+        tops = {"": workspace.root} | ({self.git: workspace.common_dir} if self.git else {})
+        self._trackers: dict[str, Tracker] = {}
+        for prefix, top in tops.items():
+            known = ((self.split(path), entry) for path, entry in store.entries())
+            self._trackers[prefix] = Tracker(
+                top or workspace.root,
+                coverage(settings),
+                entries=((inner, entry) for (at, inner), entry in known if at == prefix and inner[:1] != "/"),
+                read=store.blobs.add,
+                unlock=True,
+            )
+        self._unsaved: dict[str, Entry | None] = {}
+
+    def close(self) -> None:
+        for tracker in self._trackers.values():
+            tracker.close()
+
+    def split(self, path: str) -> tuple[str, str]:
+        """The tree's prefix, and the path within it."""
+        if self.git and path.startswith("/") and within(path, self.git):
+            return self.git, path[len(self.git) + 1 :]
+        return "", path
+
+    def get(self, path: str) -> Entry | None:
+        prefix, inner = self.split(path)
+        return self._trackers[prefix].entries.get(inner)
+
+    def below(self, path: str) -> Iterator[str]:
+        prefix, inner = self.split(path)
+        return (_whole(prefix, found) for found in self._trackers[prefix].below(inner))
+
+    def count(self) -> int:
+        return sum(len(tracker.entries) for tracker in self._trackers.values())
+
+    def bytes(self) -> int:
+        return sum(tracker.bytes for tracker in self._trackers.values())
+
+    def overfull(self) -> bool:
+        return any(tracker.overfull for tracker in self._trackers.values())
+
+    def postponed(self) -> list[str]:
+        return [_whole(at, path) for at, tracker in self._trackers.items() for path in tracker.postponed]
+
+    def take_suspicion(self) -> bool:
+        """Whether a file could have been written under a name that is gone, since this was last asked."""
+        found = any(tracker.passing_names for tracker in self._trackers.values())
+        for tracker in self._trackers.values():
+            tracker.passing_names = False
+        return found
+
+    def configure(self, settings: Undo) -> None:
+        if settings is not self.settings and settings != self.settings:
+            for tracker in self._trackers.values():
+                tracker.coverage = coverage(settings)
+                tracker.doubt(trees=[""])
+        self.settings = settings
+
+    def doubt(self, paths: Iterable[str]) -> None:
+        """`paths` may be absolute."""
+        top = f"{self.root}/"
+        for path in paths:
+            prefix, inner = self.split(path.removeprefix(top))
+            if not inner.startswith("/"):
+                self._trackers[prefix].doubt([inner])
+
+    def stale(self) -> list[str]:
+        return [_whole(at, path) for at, tracker in self._trackers.items() for path in tracker.stale()]
+
+    def changed_at(self, path: str) -> float:
+        """When it was last touched, or 0."""
+        try:
+            return os.lstat(self.root / path).st_ctime
+        except OSError:
+            return 0
+
+    def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
+        found: dict[str, Change] = {}
+        for prefix, tracker in self._trackers.items():
+            found |= self._take(prefix, tracker.refresh(postpone_over=postpone_over))
+        return found
+
+    def catch_up(self) -> dict[str, Change]:
+        found: dict[str, Change] = {}
+        for prefix, tracker in self._trackers.items():
+            found |= self._take(prefix, tracker.catch_up())
+        return found
+
+    def save(self) -> None:
+        """Within a transaction of the store."""
+        self._store.set_entries(self._unsaved)
+        self._unsaved = {}
+
+    def _take(self, prefix: str, changes: dict[str, Change]) -> dict[str, Change]:
+        tracker = self._trackers[prefix]
+        for path in (*changes, *tracker.restamped):
+            self._unsaved[_whole(prefix, path)] = tracker.entries.get(path)
+        # What a folder held when it came to be covered is not known to be new.
+        for path, (before, after) in list(changes.items()):
+            if after and after.kind == "folder":
+                if not path and before is None:
+                    return {}
+                if before and before.kind in ("left out", "unreadable"):
+                    for inner in tracker.below(path):
+                        changes.pop(inner, None)
+        return {_whole(prefix, path): change for path, change in changes.items()} if prefix else changes
+
+
+def _whole(prefix: str, path: str) -> str:
+    return f"{prefix}/{path}" if prefix and path else prefix or path

@@ -1,0 +1,299 @@
+"""Undo as a user meets it: real sandboxes, and the `sandgate` command."""
+
+import os
+import pty
+import signal
+
+import pytest
+
+from sandgate import client
+from tests.trees import listing
+from tests.world import wait_for
+
+pytestmark = pytest.mark.sandbox
+
+
+@pytest.fixture
+def project(world):
+    world.commit({"src/a.py": "one\n", "src/b.py": "two\n", ".gitignore": ".env\n"})
+    world.write(world.project / "src/a.py", "edited\n")
+    world.write(world.project / ".env", "DATABASE=hunter2\n", 0o600)
+    world.write(world.project / "notes.txt", "untracked\n")
+    return world.project
+
+
+def sh(world, command, *arguments, **options):
+    result = world.sh(command, *arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def undo(world, *arguments, **options):
+    return world.report("undo", "--yes", *arguments, **options)
+
+
+def changed(record):
+    return [change["path"] for change in record["changes"]]
+
+
+def test_the_usual_disasters_are_taken_back_whole(world, project):
+    world.git("config", "core.pager", "cat")
+    world.write(project / ".git/hooks/pre-commit", "#!/bin/sh\n", 0o755)
+    before = listing(project)
+    for command in (
+        "git reset --hard",
+        "git clean -fdX",
+        "rm -rf .git src",
+        "sed -i s/e/x/ src/*.py",
+        "mkdir old && mv src notes.txt old && rm -r old",
+        "git add -A && git commit -qm work && git gc -q --prune=now",
+    ):
+        world.sh(command)
+        assert listing(project) != before
+        undo(world)
+        assert listing(project) == before, command
+    world.git("fsck", "--full")
+
+
+def test_undo_works_from_a_subfolder_with_the_daemon_and_git_gone(world, project):
+    before = listing(project)
+    result = world.exec("-c", "rm -rf .git src/a.py")
+    assert "deleted or overwrote the git repository" in result.stderr
+    client.shut_down(world.env)
+    world.run("rm", "-rf", ".git/hooks")
+    undo(world, cwd=project / "src")
+    assert listing(project) == {path: entry for path, entry in before.items() if "/hooks" not in path}
+
+
+def test_later_work_stays_unless_forced_and_undo_can_be_undone(world, project):
+    sh(world, "mkdir out; echo x > out/x; echo new | tee src/a.py src/b.py")
+    world.write(project / "src/a.py", "mine\n")
+    world.write(project / "out/mine", "mine\n")
+    result = world.sandgate("undo", "--yes")
+    assert result.returncode == 1 and "src/a.py: it was changed since" in result.stdout
+    assert [(project / name).read_text() for name in ("src/a.py", "src/b.py")] == ["mine\n", "two\n"]
+    assert os.listdir(project / "out") == ["mine"]
+    forced = undo(world, "--force")
+    assert (project / "src/a.py").read_text() == "edited\n" and (project / "out/mine").exists()
+    undo(world, forced["undo_id"])
+    assert (project / "src/a.py").read_text() == "mine\n"
+
+
+def test_without_yes_it_only_shows_the_plan_or_asks_on_a_terminal(world, project):
+    sh(world, "rm notes.txt")
+    result = world.sandgate("undo")
+    assert result.returncode == 1 and "bring back notes.txt" in result.stdout and "--yes" in result.stderr
+    for answer, restored in ((b"n\n", False), (b"y\n", True)):
+        assert not (project / "notes.txt").exists()
+        ours, theirs = pty.openpty()
+        os.write(ours, answer)
+        with world.start(world.folders.commands / "sandgate", "undo", stdin=theirs, stdout=theirs) as process:
+            assert process.wait() == (not restored)
+        os.close(ours)
+        os.close(theirs)
+    assert (project / "notes.txt").exists()
+
+
+def test_the_log_masks_secrets_and_does_not_charge_edits_between_commands(world, project):
+    world.hook("ls")
+    world.sh("echo x > made; API_TOKEN=hunter2 false")
+    world.write(project / "by-hand", "x")
+    sh(world, "true")
+    log = world.report("log")
+    assert [(one["verdict"], one["status"], changed(one)) for one in log] == [
+        ("host", None, []),
+        ("sandbox", 1, ["made"]),
+        ("sandbox", 0, []),
+    ]
+    text = world.sandgate("log", "-n", "2").stdout
+    assert "API_TOKEN=***" in text and "hunter2" not in text and "host" not in text
+
+
+def test_diff_shows_no_secret_hidden_file_or_terminal_escape(world, project):
+    world.configure('[sandbox]\nhide = ["private/plan.txt"]\n')
+    world.write(project / "private/plan.txt", "classified\n")
+    sh(world, r"mv private moved; mv .env env.txt; printf 'x\033[2J\n' | tee src/b.py $'odd\033]0;'")
+    for result in (world.sandgate("diff"), world.sandgate("diff", "1", "--json")):
+        assert (
+            "-two" in result.stdout and "DATABASE=***" in result.stdout and "moved/plan.txt" in result.stdout
+        )
+        assert not any(leak in result.stdout for leak in ("\033", "hunter2", "classified"))
+    assert "\033[31m-two" in world.sandgate("diff", env={"FORCE_COLOR": "1"}).stdout
+
+
+def test_restore_brings_back_one_path(world, project):
+    sh(world, "echo 2 > src/a.py; rm notes.txt")
+    sh(world, "echo 3 > src/a.py")
+    world.report("restore", "a.py", "--at", "1", cwd=project / "src")
+    assert (project / "src/a.py").read_text() == "edited\n" and not (project / "notes.txt").exists()
+    world.write(project / "src/a.py", "mine\n")
+    assert world.sandgate("restore", "src", "--at", "2").returncode == 1
+    world.report("restore", "src", "--at", "2", "--force")
+    assert (project / "src/a.py").read_text() == "2\n"
+    for path, number, cause in (
+        ("../x", 1, "not a path in"),
+        ("x", 1, "did not exist"),
+        ("src", 99, "no record"),
+    ):
+        assert cause in world.sandgate("restore", path, "--at", number).stderr
+
+
+def test_commands_of_two_sessions_that_overlap_need_force(world, project):
+    slow = "touch started; until [ -e quick ]; do sleep 0.02; done"
+    with world.start(world.folders.executor, "--session", "one", "-c", slow) as first:
+        wait_for((project / "started").exists)
+        sh(world, "touch quick", "--session", "two")
+        assert first.wait() == 0
+    assert [one["overlaps"] for one in world.report("log")] == [[2], [1]]
+    result = world.sandgate("undo", "1", "--yes")
+    assert result.returncode == 1 and "at the same time" in result.stdout and (project / "quick").exists()
+    undo(world, "1", "--force")
+    assert not (project / "started").exists()
+
+
+def test_what_a_background_process_does_is_undoable(world, project):
+    sh(world, "(until [ -e go ]; do sleep 0.02; done; rm -r src) >/dev/null 2>&1 &")
+    (project / "go").touch()
+    wait_for(lambda: not (project / "src").exists())
+    assert undo(world)["kind"] == "background"
+    assert (project / "src/a.py").read_text() == "edited\n"
+
+
+def test_an_edit_beside_an_idle_background_process_is_not_undone(world, project):
+    sh(world, "sleep 600 >/dev/null 2>&1 &")
+    sh(world, "rm notes.txt")
+    world.write(project / "src/a.py", "mine\n")
+    undo(world)
+    assert (project / "notes.txt").exists() and (project / "src/a.py").read_text() == "mine\n"
+
+
+def test_a_mapping_that_stays_open_is_seen(world, project):
+    code = (
+        "import mmap,time; f=open('notes.txt','r+b'); m=mmap.mmap(f.fileno(),0); m[:2]=b'XX'; time.sleep(600)"
+    )
+    sh(world, f'python3 -c "{code}" >/dev/null 2>&1 & until grep -q XX notes.txt; do sleep 0.02; done')
+    assert changed(world.report("log")[0]) == ["notes.txt"]
+
+
+def test_a_command_cut_short_by_killing_the_daemon_is_undoable(world, project):
+    before = listing(project)
+    with world.start(
+        world.folders.executor, "--keep-alive", "-c", "rm -r src; touch gone; sleep 600"
+    ) as process:
+        wait_for((project / "gone").exists)
+        os.kill(world.report("status")["daemon"]["pid"], signal.SIGKILL)
+        assert process.wait() == 125
+    assert world.report("log")[0]["state"] == "lost"
+    undo(world)
+    assert listing(project) == before
+
+
+def test_an_undo_cut_short_by_kill_is_finished(world, project):
+    for index in range(2000):
+        world.write(project / f"many/{index % 20}/{index}", str(index))
+    before = listing(project)
+    sh(world, "rm -r many")
+    daemon = world.report("status")["daemon"]["pid"]
+    with world.start(world.folders.commands / "sandgate", "undo", "--yes"):
+        while not (project / "many/0/0").exists():
+            pass
+        os.kill(daemon, signal.SIGKILL)
+    assert [one["state"] for one in world.report("log")] == ["completed", "completed"]
+    assert listing(project) == before
+
+
+def test_markers_modes_and_hard_links_do_not_dodge_the_snapshot(world, project):
+    before = listing(project)
+    sh(world, "touch src/CACHEDIR.TAG src/pyvenv.cfg")
+    sh(world, "echo x > src/a.py; rm src/b.py; chmod 000 src/a.py src")
+    sh(world, "ln notes.txt other; echo more >> other; rm other")
+    for _ in range(3):
+        undo(world)
+    assert listing(project) == before
+
+
+def test_losing_what_is_not_covered_is_reported_and_moving_it_is_undone(world, project):
+    world.configure("[undo]\nmax_file_mb = 0.001\n")
+    world.write(project / "web/node_modules/x/index.js", "x")
+    world.write(project / "web/large", "x" * 2000)
+    before = listing(project)
+    assert sh(world, "mv web site").stderr == ""
+    undo(world)
+    assert listing(project) == before
+    assert "cannot bring back web/large, web/node_modules" in sh(world, "rm -r web").stderr
+    result = world.sandgate("undo", "--yes")
+    assert result.returncode == 1 and "web/large: it was not covered" in result.stdout
+
+
+def test_only_losing_much_unsaved_work_gets_a_note(world, project):
+    world.commit({f"saved/{index}": f"{index}\n" * 50 for index in range(10)})
+    for index in range(10):
+        world.write(project / f"drafts/{index}", f"draft {index}\n")
+    assert sh(world, "rm -r saved notes.txt; mv drafts kept").stderr == ""
+    note = sh(world, "rm -r kept").stderr
+    assert (
+        note
+        == "sandgate: this deleted or overwrote unsaved work in 10 files. To take it back: sandgate undo 2\n"
+    )
+
+
+def test_refreshing_the_index_is_not_a_change(world, project):
+    sh(world, "git add notes.txt")
+    os.utime(project / "src/b.py", (1, 1))
+    index = (project / ".git/index").read_bytes()
+    sh(world, "git status")
+    assert (project / ".git/index").read_bytes() != index
+    assert undo(world)["command"] == "git add notes.txt"
+    assert "?? notes.txt" in world.git("status", "--short")
+
+
+def test_undoing_an_older_git_command_leaves_a_sound_repository(world, project):
+    sh(world, "git add -A; git commit -qm first")
+    sh(world, "git checkout -qb next; git commit -q --allow-empty -m second")
+    before = listing(project)
+    assert world.sandgate("undo", "1", "--yes").returncode == 1
+    assert listing(project) == before
+    undo(world, "1", "--force")
+    world.git("fsck", "--full")
+    assert world.git("log", "--format=%s", "next").split() == ["second", "first", "change"]
+
+
+def test_a_deleted_branch_comes_back_with_objects_that_were_pruned_since(world, project):
+    world.git("update-ref", "refs/heads/side", world.git("commit-tree", "-m", "side", "HEAD^{tree}").strip())
+    sh(world, "git branch -D side")
+    world.git("prune", "--expire=now")
+    undo(world, "1")
+    world.git("fsck", "--full")
+    assert world.git("log", "--format=%s", "side") == "side\n"
+
+
+def test_a_command_in_another_worktree_is_undone_from_there(world, project):
+    other = world.home / "other"
+    world.git("worktree", "add", "-q", other)
+    before = listing(other), listing(project)
+    result = world.through_hook("true; touch first")
+    result = world.through_hook("git rm -q src/b.py && git commit -qm gone", cwd=other)
+    assert result.returncode == 0, result.stderr
+    (project / "first").unlink()
+    undo(world, cwd=other)
+    assert (listing(other), listing(project)) == before
+
+
+def test_a_control_file_that_was_put_aside_is_not_brought_back(world, project):
+    setting = "git config core.fsmonitor ./evil; touch set; sleep 600"
+    with world.start(world.folders.executor, "--keep-alive", "-c", setting) as process:
+        wait_for((project / "set").exists)
+        world.report("log")
+        process.terminate()
+    for record in [*world.report("log"), *world.report("log")]:
+        world.sandgate("undo", record["id"], "--yes", "--force")
+        assert "fsmonitor" not in (project / ".git/config").read_text()
+
+
+def test_a_workspace_over_the_limit_is_refused_until_undo_is_off(world, project):
+    world.configure("[undo]\nmax_files = 5\n")
+    result = world.sh("touch ran")
+    assert result.returncode == 125 and "undo.max_files" in result.stderr and not (project / "ran").exists()
+    world.configure("[undo]\nmax_files = 5\nenabled = false\n")
+    sh(world, "touch ran")
+    assert "undo was off" in world.sandgate("undo", world.report("log")[-1]["id"]).stderr
