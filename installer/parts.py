@@ -1,6 +1,7 @@
 """What Sandgate adds to one of an agent's files, as pure functions of the file's text."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -139,15 +140,22 @@ def parse(text: str | None, *, comments: bool = False, last_commas: bool = False
             text if text and text.strip() else "{}\n", comments=comments, last_commas=last_commas
         )
     except json.JSONDecodeError as error:
-        line = len((error.doc[: error.pos] + ".").encode(errors="replace").splitlines())
-        comment = error.doc.startswith(("//", "/*"), error.pos) and not comments
-        cause = "a comment, which makes the agent ignore the whole file" if comment else error.msg
-        raise Unusable(f"line {line}: {cause}") from None
+        raise Unusable(_fault(error)) from None
     except (RecursionError, ValueError):
         raise Unusable("a value is too long, or nested too deeply") from None
     if not isinstance(document.value, dict):
         raise Unusable(f"line {document.line([])}: the settings are not a JSON object")
     return document
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos], error.doc[error.pos :]
+    cause = f"{error.msg.removesuffix(' at')}, at {rest[:1]!a}" if rest else "it ends too early"
+    if rest.startswith(("//", "/*")):
+        cause = "a comment, which makes the agent ignore the whole file"
+    elif last_comma := re.match(r",\s*[\]}]", error.doc[len(before.rstrip().removesuffix(",")) :].lstrip()):
+        before, cause = before.rstrip(), f"a comma before {last_comma[0][-1]}"
+    return f"line {len((before + '.').encode(errors='replace').splitlines())}: {cause}"
 
 
 def _elements(value: object) -> list[Any]:

@@ -137,6 +137,8 @@ def test_comments_stay_where_the_agent_takes_them(tmp_path):
         (b'{\n"hooks": []}', "line 2: hooks is not an object"),
         (b'{"hooks": {\n\n"PreToolUse": {}}}', "line 3: hooks.PreToolUse is not an array"),
         (b"\n[]", "line 2"),
+        (b'{\n"a": 1,\n}', "line 2: a comma before }"),
+        ('{"a":\xa01}'.encode(), r"line 1: .*\\xa0"),
         ("{}".encode("utf-16"), "UTF-16"),
         (b"[" * 100_000, "nested too deeply"),
     ],

@@ -158,7 +158,7 @@ def test_colour_on_a_terminal_yields_to_no_color(user, env, coloured):
 
 def test_bash_completes_commands_and_agents(user):
     script = """eval "$(_SANDGATE_COMPLETE=bash_source sandgate)"
-    COMP_WORDS=(sandgate unin) COMP_CWORD=1; _sandgate_completion sandgate; echo "${COMPREPLY[@]}"; COMPREPLY=()
-    COMP_WORDS=(sandgate install --agent cod) COMP_CWORD=3; _sandgate_completion sandgate; echo "${COMPREPLY[@]}"
+    tab() { COMP_WORDS=(sandgate "$@") COMP_CWORD=$#; _sandgate_completion sandgate; echo "${COMPREPLY[@]}"; }
+    (tab unin); tab install --agent cod
     """
     assert user.run("bash", "-c", script).stdout == "uninstall\ncodebuddy codex\n"

@@ -16,6 +16,7 @@ FORBIDDING = (
     "unshare", "--user", "--map-root-user", "sh", "-c",
     'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"', "sh",
 )  # fmt: skip
+APPARMOR = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 NEWER_THAN_0_6 = (
     "--size", "--disable-userns", "--assert-userns-disabled", "--argv0", "--bind-fd", "--ro-bind-fd",
     "--overlay", "--overlay-src", "--tmp-overlay", "--ro-overlay", "--level-prefix",
@@ -35,10 +36,10 @@ def test_forbidden_namespaces_are_refused_with_the_cause_and_nothing_runs(user):
 @pytest.mark.parametrize(
     ("file", "text", "complaint", "kind"),
     [
-        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "setting up uid map: Denied", "apparmor"),
-        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "loopback: Failed RTM_NEWADDR", "apparmor"),
-        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "execvp python: No such file", "unknown"),
-        ("proc/sys/kernel/unprivileged_userns_clone", "0", "No permissions to create new namespace", "sysctl"),
+        (APPARMOR, "1", "setting up uid map: Denied", "apparmor"),
+        (APPARMOR, "1", "loopback: Failed RTM_NEWADDR", "apparmor"),
+        (APPARMOR, "1", "execvp python: No such file", "unknown"),
+        ("proc/sys/kernel/unprivileged_userns_clone", "0", "No permissions for a namespace", "sysctl"),
         (".dockerenv", "", "Creating new namespace failed: Operation not permitted", "container"),
         ("run/.containerenv", "", "Can't mount proc on /newroot/proc", "container"),
         ("proc/self/status", "Seccomp:\t2", "No permissions to create new namespace", "container"),
@@ -90,7 +91,9 @@ def test_the_apparmor_profile_needs_consent_and_a_program_of_the_systems(as_root
 @pytest.mark.sandbox
 def test_a_bubblewrap_without_the_options_of_later_versions_will_do(user):
     script = f"""#!/bin/sh
-    for word; do case $word in {"|".join(NEWER_THAN_0_6)}) echo "bwrap: Unknown option $word" >&2; exit 1;; esac; done
+    for word; do
+        case $word in {"|".join(NEWER_THAN_0_6)}) echo "bwrap: Unknown option $word" >&2; exit 1;; esac
+    done
     touch {user.root}/used
     exec {shutil.which("bwrap")} "$@"
     """
