@@ -4,8 +4,10 @@ import codecs
 import functools
 import hashlib
 import os
+import re
 import threading
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -63,8 +65,8 @@ def edit(folders: Folders, change: Callable[[Any], None]) -> None:
             document = tomlkit.parse(_decode(old, path) if old is not None else "version = 1\n")
             change(document)
             text = tomlkit.dumps(document)
-            if old and "\r\n" in old.decode(_encoding(old)):
-                text = text.replace("\n", "\r\n")
+            if old and (line_end := re.search("\r\n?", old.decode(_encoding(old)))):
+                text = text.replace("\n", line_end[0])
             new = text.encode(_encoding(old or b""))
             _parse(None, new, path, True)
             safefs.write(path.name, holder, new, mode=0o600 if old is None else path.stat().st_mode & 0o777)
@@ -142,4 +144,13 @@ def _parse(below: tuple[bytes | None, Path] | None, data: bytes | None, path: Pa
             f"{path}: {error} would loosen Sandgate. Read the file, then run `sandgate trust` in that project"
         ) from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: {error}. Correct the file") from None
+        raise ConfigError(f"{path}: {error}{_lookalike(error, data, path)}. Correct the file") from None
+
+
+def _lookalike(error: Exception, data: bytes, path: Path) -> str:
+    """Names a pasted character at the fault, since it looks like the space or quote that belongs there."""
+    place = re.search(r"\(at line (\d+), column (\d+)\)$", str(error))
+    if not place or not isinstance(error, tomllib.TOMLDecodeError):
+        return ""
+    found = _decode(data, path).split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return "" if found.isascii() else f", which is a {unicodedata.name(found, ascii(found)).lower()}"
