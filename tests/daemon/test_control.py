@@ -281,3 +281,15 @@ def test_a_restored_file_stays_and_accepting_git_does_not_trust_the_project_file
     assert "would loosen" in repo.sh("true").stderr
     assert repo.report("trust")["trusted"] and ok(repo, "true") == ""
     assert "nothing was put aside" in repo.sandgate("trust", "--restore", "../x").stderr
+
+
+def test_undo_brings_back_the_users_config_but_accepts_no_remote(repo):
+    repo.git("config", "core.sshCommand", "ssh -v")
+    config = (repo.project / ".git/config").read_text()
+    ok(repo, "rm -rf .git || true")
+    assert repo.sandgate("undo", "--yes").returncode == 0
+    assert ok(repo, "git remote add o /x") == ""
+    redo = re.search(r"sandgate undo (\d+)", repo.sandgate("undo", "--yes").stdout)[1]
+    assert (repo.project / ".git/config").read_text() == config and on_host(repo)
+    assert repo.sandgate("undo", redo, "--yes").returncode == 0
+    assert setting(repo, "remote.o.url") == "/x" and not on_host(repo)
