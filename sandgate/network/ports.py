@@ -53,6 +53,7 @@ class Ports:
         self._mirrored: set[Place] = set()
         self._published: dict[int, list[socket.socket]] = {}
         self._theirs: set[Place] = set()
+        self._refused: set[Place] = set()
         self._closed = False
 
     def serve_inside(self, place: Place, attend: Handler) -> None:
@@ -79,6 +80,10 @@ class Ports:
             for port in sorted(wanted - self._published.keys())[: _MOST_PORTS - len(self._published)]:
                 self._publish(port)
             self.mirror(network)
+            # Whoever was waiting for a server that has come up since has no need of an explanation.
+            served = {port for _, port in self._theirs | self._mirrored}
+            tried = self._refused | (self._refusals.take() if len(self._refused) < _MOST_PORTS else set())
+            self._refused = {place for place in tried if place.port not in served}
 
     def mirror(self, network: Network) -> None:
         """An allowed port is held inside only while the host listens on it, so that probes tell the truth."""
@@ -97,14 +102,11 @@ class Ports:
                     self._mirrored.add(place)
 
     def refused(self) -> list[tuple[Place, bool]]:
-        """Where connections inside were refused lately, and whether the host would have answered."""
+        """Where connections inside were refused since the last call, and whether the host would have answered."""
         with self._lock:
-            places = set() if self._closed else self._refusals.take()
-            if not places:
-                return []
-            served = {port for _, port in self._theirs | self._mirrored}
-            answered = self._host_places()
-            return [(place, place in answered) for place in sorted(places) if place.port not in served]
+            places, self._refused = self._refused, set()
+            answered = self._host_places() if places and not self._closed else set()
+            return [(place, place in answered) for place in sorted(places)]
 
     def reach_inside(self, addresses: Iterable[str], port: int) -> socket.socket | None:
         """A connection to the sandbox's own server, if it has one there."""

@@ -109,3 +109,9 @@ def test_listeners_are_found_on_a_kernel_without_sock_diag(web):
 
     places = {(address, web(address=address).port) for address in ADDRESSES if address.endswith("1")}
     assert places <= tables.Listeners(no_netlink, "self").now()
+
+
+def test_waiting_for_the_sandboxs_own_server_is_no_attempt_on_the_hosts(world, web):
+    port = web().port
+    command = f"(sleep .2; exec python3 -m http.server {port} 2>&-) & until curl -s localhost:{port}; do :; done"
+    assert "sandgate allow" not in world.sh(command).stderr

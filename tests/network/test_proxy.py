@@ -196,5 +196,5 @@ def test_maven_downloads_through_the_proxy(world, web):
         world.home / ".m2/settings.xml", f"<settings><mirrors><mirror>{mirror}</mirror></mirrors></settings>"
     )
     allow(world, "registry.invalid")
-    assert "Picked up" not in world.sh("mvn -B a:b:1:c").stderr
+    assert "Picked up" not in world.sh("mvn -B -s ~/.m2/settings.xml -Dmaven.repo.local=m2 a:b:1:c").stderr
     assert company.seen[0][0].startswith("GET http://registry.invalid:8081/m2/a/b/1/")

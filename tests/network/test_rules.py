@@ -74,7 +74,7 @@ def test_every_spelling_of_an_address_is_that_address(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "*", "a b", "a\0.org", "a.org\n", "a..org", "a.org:0", "a.org:65536", "u@a.org", "*.10.0.0.1",
+    "text", ["", "*", "a b", "a\0.org", "a.org\n", "a..org", "a.org:0", "a.org:65536", "u@a.org", "*.1.1",
              "a.*.org", "fe80::1%eth0", "1.2.3.4.5", "-a.org", "a.org/x"],
 )  # fmt: skip
 def test_a_malformed_entry_is_refused(text):

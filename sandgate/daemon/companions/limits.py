@@ -50,8 +50,9 @@ class Caps:
         self._hits = dict.fromkeys(cgroups.CONTROLLERS, 0)
         self._crowded_since: float | None = None
         self._peak = 0
+        self._full: set[str] = set()
         self._told: set[str] = set()
-        """The caps that are still met, and have had their note."""
+        """The caps that have had their note: in this command, or since a folder filled up."""
         with contextlib.ExitStack() as parts:
             self._cgroups = cgroups.Cgroups(session.folders, sandbox.pid, cgroups.parents())
             parts.callback(self._cgroups.close)
@@ -96,7 +97,7 @@ class Caps:
         with self._lock:
             if output:
                 self._read_errors(output, command, started)
-            self._told.discard("processes")
+            self._told &= self._full
             self._peak = 0
 
     def _rlimit_applies(self) -> bool:
@@ -143,8 +144,9 @@ class Caps:
                 space = os.fstatvfs(fd)
                 if space.f_blocks and not (space.f_bavail and space.f_favail):
                     self._note_full(path)
+                    self._full.add(path)
                 else:
-                    self._told.discard(path)
+                    self._full.discard(path)
             return max(pause, _SHORTEST_PAUSE)
 
     def _thin_out(self, found: list[Process], patient: bool) -> int:

@@ -79,7 +79,8 @@ class Gateway:
             yield
             self._active = time.monotonic()
             self._pulse.wake()
-            self._look()
+            self._ports.sync(network := self._loosest())
+            self._explain_refusals(network)
         if _NO_ROUTE.search(command.outcome.head + command.outcome.tail):
             self._explain_no_route()
         self._room = _MOST_NOTES
@@ -148,8 +149,10 @@ class Gateway:
             self._ports.sync(self._loosest())
 
     def _look(self) -> float:
-        network = self._loosest()
-        self._ports.sync(network)
+        self._ports.sync(self._loosest())
+        return _EAGER_PAUSE if time.monotonic() - self._active < _EAGER_SECONDS else _CALM_PAUSE
+
+    def _explain_refusals(self, network: Network) -> None:
         for (address, port), host_answers in self._ports.refused():
             if name := self._names.name_at(address):
                 message = (
@@ -160,7 +163,6 @@ class Gateway:
             elif host_answers:
                 message = str(dial.denial(network, address, port))
                 self._note(message, once=message)
-        return _EAGER_PAUSE if time.monotonic() - self._active < _EAGER_SECONDS else _CALM_PAUSE
 
     def _explain_no_route(self) -> None:
         """The output may only be quoting such an error, so the kernel's count has to agree."""
