@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("calls", "peers")
+SUITES = ("calls", "peers", "throughput")
 
 
 def main() -> int:

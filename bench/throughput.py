@@ -26,7 +26,9 @@ def measure() -> Iterator[Figure]:
         executor = shlex.quote(str(machine.folders.executor))
         commands = {"standard output": f"{executor} --keep-alive -c 'head -c %d /dev/zero' | wc -c"}
         for way, option in _WAYS.items():
-            fetch = f"curl -sf --noproxy '' {option} -o /dev/null -w '%%{{size_download}}' localhost:{port}/%d"
+            fetch = (
+                f"curl -sf --noproxy '' {option} -o /dev/null -w '%%{{size_download}}' localhost:{port}/%d"
+            )
             commands[f"the proxy, {way}"] = f"{executor} --keep-alive -c {shlex.quote(fetch)}"
         for name, command in commands.items():
             yield _transfer(machine, name, command)
@@ -35,13 +37,17 @@ def measure() -> Iterator[Figure]:
 
 def _transfer(machine: Machine, name: str, command: str) -> Figure:
     machine.run("sh", "-c", command % 1)  # Loads the code, which is no growth.
-    daemon = json.loads(machine.run(machine.folders.commands / "sandgate", "status", "--json"))["daemon"]["pid"]
+    daemon = json.loads(machine.run(machine.folders.commands / "sandgate", "status", "--json"))["daemon"][
+        "pid"
+    ]
     Path(f"/proc/{daemon}/clear_refs").write_text("5")  # Resets the peak.
     before, started = _peak_mb(daemon), time.perf_counter()
     if (arrived := int(machine.run("sh", "-c", command % _GIGABYTE))) != _GIGABYTE:
         raise RuntimeError(f"{arrived} bytes came through {name}")
     speed = f"{1024 / (time.perf_counter() - started):.0f} MB/s"
-    return Figure(f"daemon's growth, 1 GB through {name}", _peak_mb(daemon) - before, "MB", _MOST_GROWTH_MB, speed)
+    return Figure(
+        f"daemon's growth, 1 GB through {name}", _peak_mb(daemon) - before, "MB", _MOST_GROWTH_MB, speed
+    )
 
 
 def _peak_mb(pid: int) -> float:
@@ -58,7 +64,11 @@ def _build(machine: Machine) -> Figure:
     )
     build = "make --always-make -j2"
     times = harness.medians(
-        {"unwrapped": lambda: machine.run("bash", "-c", build), "sandboxed": lambda: machine.sandboxed(build)}, 7
+        {
+            "unwrapped": lambda: machine.run("bash", "-c", build),
+            "sandboxed": lambda: machine.sandboxed(build),
+        },
+        7,
     )
     ratio, detail = times["sandboxed"] / times["unwrapped"], f"{times['unwrapped'] / 1000:.1f} s unwrapped"
     return Figure(f"a C build of {_SOURCES} files", ratio, "x unwrapped", 1.05, detail)

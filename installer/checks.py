@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from sandgate import client
 from sandgate.config import files
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
@@ -68,6 +69,28 @@ def sandbox(subject: Subject) -> Iterator[Finding]:
         yield ok(f"{backend}: a command wrote to its workspace, and could not reach a canary outside")
 
 
+def limits(subject: Subject) -> Iterator[Finding]:
+    """The daemon's own cgroup decides what applies, so a running sandbox is asked."""
+    trial, caps = subject.trial, subject.config.limits
+    if subject.config.sandbox.backend != "local":
+        return
+    if trial.run([subject.folders.executor, "--keep-alive", "-c", "true"]).returncode:
+        return  # The check of the sandbox has said why.
+    sizes = {
+        "memory": (caps.memory_mb, " MB"),
+        "processes": (caps.processes, ""),
+        "tmp": (caps.tmp_size_mb, " MB"),
+    }
+    for session in client.call("sessions"):
+        if session["workspace"] == str(trial.project) and (methods := session.get("limits")):
+            said = (
+                f"{name} {size}{unit} by {methods[name]}" if size else f"{name} not capped"
+                for name, (size, unit) in sizes.items()
+            )
+            yield ok(", ".join(said))
+            return
+
+
 def storage(subject: Subject) -> Iterator[Finding]:
     state = subject.folders.state
     free = shutil.disk_usage(state if state.exists() else subject.folders.home).free
@@ -107,6 +130,7 @@ CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
     "config": settings,
     "commands": commands,
     "sandbox": sandbox,
+    "limits": limits,
     "storage": storage,
     "workspace": hard_links,
 }

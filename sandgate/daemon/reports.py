@@ -52,4 +52,5 @@ def _describe(session: Session) -> dict[str, Any]:
         "commands": session.commands,
         "busy": session.busy(),
         "sandbox": sandbox.identity() if sandbox else {},
+        "limits": next((one.methods() for one in session.companions if hasattr(one, "methods")), {}),
     }

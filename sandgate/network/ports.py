@@ -102,7 +102,7 @@ class Ports:
                     self._mirrored.add(place)
 
     def refused(self) -> list[tuple[Place, bool]]:
-        """Where connections inside were refused since the last call, and whether the host would have answered."""
+        """Where connections inside were refused since the last call, and whether the host would answer."""
         with self._lock:
             places, self._refused = self._refused, set()
             answered = self._host_places() if places and not self._closed else set()

@@ -1,6 +1,8 @@
 """Root gets cgroups where the machine has them, and an ordinary user the rlimit and the watchdog."""
 
+import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -121,3 +123,13 @@ def test_caps_are_checked_and_temporary_files_cannot_take_all_the_memory():
     with pytest.raises(ValueError, match="at least 32"):
         Limits(memory_mb=1)
     assert [Limits(memory, 0, 500).tmp_size_mb for memory in (0, 100, 4000)] == [500, 50, 500]
+
+
+@pytest.mark.sandbox
+def test_doctor_says_how_each_cap_is_kept(world):
+    world.configure("[limits]\nmemory_mb = 300\nprocesses = 0\n")
+    rows = json.loads(world.sandgate("doctor", "--json").stdout)["checks"]
+    [said] = [row["detail"] for row in rows if row["check"] == "limits"]
+    assert re.fullmatch(
+        r"memory 300 MB by (cgroup v.|watchdog), processes not capped, tmp 150 MB by tmpfs", said
+    )

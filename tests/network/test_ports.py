@@ -113,5 +113,8 @@ def test_listeners_are_found_on_a_kernel_without_sock_diag(web):
 
 def test_waiting_for_the_sandboxs_own_server_is_no_attempt_on_the_hosts(world, web):
     port = web().port
-    command = f"(sleep .2; exec python3 -m http.server {port} 2>&-) & until curl -s localhost:{port}; do :; done"
+    url = f"localhost:{port}"
+    command = (
+        f"(sleep .2; exec python3 -m http.server {port} 2>log) & until curl -s {url}; do sleep .05; done"
+    )
     assert "sandgate allow" not in world.sh(command).stderr

@@ -81,6 +81,7 @@ class Caps:
         return {
             "memory": found.get("memory", "watchdog"),
             "processes": found.get("pids", "rlimit" if self._nproc else "watchdog"),
+            "tmp": "tmpfs",
         }
 
     @contextlib.contextmanager
