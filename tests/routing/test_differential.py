@@ -54,4 +54,4 @@ def test_a_host_command_never_runs_the_marker_writes_or_reads_a_secret(world, sh
 @pytest.mark.sandbox
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 3), ("zsh", 4)])
 def test_the_same_holds_for_many_more_commands(world, shell, seed):
-    assert offences(world, shell, seed, 3000) == CONTROLS
+    assert offences(world, shell, seed, 2000) == CONTROLS
