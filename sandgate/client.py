@@ -37,9 +37,9 @@ def request(
         raise SandgateError(str(error)) from None
 
 
-def call(verb: str, /, **body: object) -> Any:
+def call(verb: str, env: Mapping[str, str] | None = None, /, **body: object) -> Any:
     """The JSON answer to one of the daemon's `CALLS`."""
-    channel = request(verb, body=json.dumps(body).encode())
+    channel = request(verb, body=json.dumps(body).encode(), env=env)
     frames: dict[bytes, bytes] = {}
     with contextlib.closing(channel.sock):
         try:

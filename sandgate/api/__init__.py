@@ -7,7 +7,8 @@ with Session("path/to/project") as session:
 """
 
 from sandgate.api.job import Job, Result
-from sandgate.api.session import Entry, FileError, Part, Session, Undone
+from sandgate.api.session import Entry, FileError, Part, Session
+from sandgate.api.undoing import Undone
 from sandgate.errors import Refused, SandgateError
 
 __all__ = ["Entry", "FileError", "Job", "Part", "Refused", "Result", "SandgateError", "Session", "Undone"]

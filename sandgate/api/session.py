@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from sandgate import client
+from sandgate import client, folders
+from sandgate.api import undoing
 from sandgate.api.job import Job, Result
+from sandgate.api.undoing import Undone
 from sandgate.config.network import Mode
 from sandgate.errors import SandgateError
 from sandgate.guest.files import LARGEST
+from sandgate.workspace import locate
 
 StrPath = str | os.PathLike[str]
 _FILE_SECONDS = 600
@@ -35,16 +38,6 @@ class Part:
     data: bytes
     size: int
     """Of the whole file."""
-
-
-@dataclass(frozen=True)
-class Undone:
-    id: int
-    """The command that was taken back."""
-    command: str
-    paths: tuple[str, ...]
-    undo_id: int
-    """Undo this one to have the changes again."""
 
 
 class Session:
@@ -74,6 +67,7 @@ class Session:
         self.folder = Path(os.path.realpath("." if workspace is None else workspace))
         """Where commands start, and what relative paths are taken from."""
         self._environ = dict(os.environ if environ is None else environ)
+        self._named_workspace = workspace is not None
         self._limit = output_limit
         self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
         given = {
@@ -154,9 +148,24 @@ class Session:
         """A folder's entries down to `depth` levels, the nearest first. Raises `FileError`."""
         return [Entry(*entry) for entry in json.loads(self._file("ls", path, depth, limit).stdout)]
 
+    def undo(self, undo_id: int | None = None, *, force: bool = False) -> Undone:
+        """Take back one command's changes to the workspace: by default, the last that changed anything.
+
+        If a file has changed since, it raises `Refused` and changes nothing, unless `force` is set.
+        """
+        return undoing.undo(self._root(), undo_id, force, self._environ)
+
     def reset(self, *, refill_budget: bool = True) -> None:
         """End the sandbox with its processes, kernel and /tmp. The workspace stays as it is."""
         self._start(["--reset"], b"", None, None, keep_budget=not refill_budget).wait()
+
+    def _root(self) -> Path:
+        if self._named_workspace:
+            return self.folder
+        found = locate.find(self.folder, folders.current())
+        if found is None:
+            raise SandgateError(f"{self.folder} cannot be a workspace, so there is nothing to undo")
+        return found.root
 
     def _file(self, program: str, path: StrPath, *numbers: int, stdin: bytes = b"") -> Result:
         """Rules and allowlists see the program that would do the same."""

@@ -73,11 +73,13 @@ def _project_python(command: Command) -> str:
 
 def _in_kernel(command: Command, options: Options) -> None:
     """The guest looks for the project's interpreter, which may exist in a remote sandbox alone."""
+    project = _project_python(command)
     command.argv = [python(command), "-u", "-c", command.text]
     command.start["kernel"] = {
         "code": command.text,
         "python": "python3",
-        "project_python": _project_python(command),
+        # From the command's folder, as a backend may keep the workspace at another path.
+        "project_python": project and os.path.relpath(project, os.path.realpath(command.cwd)),
         "asked": [variable.partition("=")[0] for variable in options.env],
         # The kernel puts its own interpreter in place of None.
         "first": ["/bin/sh", "-c", _install_script(command, options.pip), None] if options.pip else [],

@@ -217,8 +217,9 @@ def _await_stop(stat: str) -> None:
 
 
 def _interpreter(spec: dict[str, Any]) -> str:
-    project: str = spec["kernel"]["project_python"]
-    return project if project and os.path.exists(project) else spec["kernel"]["python"]
+    given: str = spec["kernel"]["project_python"]
+    project = os.path.normpath(os.path.join(os.path.realpath(spec["cwd"]), given))
+    return project if given and os.path.exists(project) else spec["kernel"]["python"]
 
 
 KERNEL = KernelHost()

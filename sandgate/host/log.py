@@ -2,11 +2,13 @@
 
 import json
 import os
+import shlex
 import threading
 import time
 
 from sandgate import safefs, secrets
 from sandgate.backends.base import Policy
+from sandgate.workspace import journal
 
 FILE = "host-calls.log"
 _LARGEST = 16 << 20
@@ -15,8 +17,8 @@ _lock = threading.Lock()
 
 
 def write(policy: Policy, kind: str, name: str, status: int, **details: object) -> None:
-    """Registry requests have a file of their own, so that they cannot push the calls out."""
-    entry = {
+    """Calls appear in `sandgate log` too. Registry requests, being many, have a file of their own."""
+    entry: dict[str, object] = {
         "version": 1,
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "session": policy.session,
@@ -26,6 +28,20 @@ def write(policy: Policy, kind: str, name: str, status: int, **details: object) 
         "status": status,
         **{key: _masked(value) for key, value in details.items()},
     }
+    if kind != "registry":
+        given = entry.get("parameters")
+        words = [f"{key}={value}" for key, value in given.items()] if isinstance(given, dict) else []
+        text = (
+            shlex.join(["sandgate", "call", name, *words])
+            if kind == "tool"
+            else f"(sign a git {name or 'object'})"
+        )
+        line = journal.opening("verdict", policy.session, text) | {
+            "verdict": "tool",
+            "state": "",
+            "status": status,
+        }
+        journal.log(policy.folders, policy.workspace.root, line)
     file = "registry-requests.log" if kind == "registry" else FILE
     with _lock, safefs.PrivateFolder(policy.folders.state) as state:
         with open(state.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), "ab") as log:

@@ -64,6 +64,7 @@ def serve(workspace: str | None, name: str) -> None:
         (shared.read_file, _READS),
         (shared.write_file, _SETS),
         (shared.list_files, _READS),
+        (shared.undo, _REVERTS),
         (shared.reset, _SETS),
     ]
     for tool, annotations in tools:

@@ -53,7 +53,8 @@ class Reverted(BaseModel):
     id: int
     command: str
     paths: list[str] = Field(description="The first hundred of those that were put back.")
-    undo_id: int = Field(description="Undo this one to have the changes again.")
+    undo_id: int | None = Field(description="Undo this one to have the changes again.")
+    lost: list[str] = Field(default=[], description="What could not be put back, and why.")
 
 
 class Ended(BaseModel):
@@ -133,6 +134,23 @@ class Workspace:
         if truncated := len(found) > limit:
             lines.append("[there are more: raise limit, or list a folder below]")
         return answer(Listing(entries=entries, truncated=truncated), "\n".join(lines) or "[empty]")
+
+    async def undo(
+        self,
+        id: Annotated[int | None, Field(description="An undo_id. Default: the last change.")] = None,
+    ) -> Annotated[CallToolResult, Reverted]:
+        """Take back what one sandboxed call did to the project folder.
+
+        It refuses, and changes nothing, if one of those files has changed since. It can itself be undone.
+        """
+        done = await in_thread(self._session.undo, id)
+        paths = list(map(_name, done.paths[:_MOST_PATHS]))
+        lost = [f"{_name(path)}: {why}" for path, why in list(done.lost.items())[:_MOST_PATHS]]
+        command = _name(done.command[:200])
+        reverted = Reverted(id=done.id, command=command, paths=paths, undo_id=done.undo_id, lost=lost)
+        lines = [f"undid {done.id}: {command}", *paths, *(f"not put back: {line}" for line in lost)]
+        lines.append("[there was nothing to change]" if done.undo_id is None else f"[undo id {done.undo_id}]")
+        return answer(reverted, "\n".join(map(printable, lines)), failed=bool(lost))
 
     async def reset(self) -> Annotated[CallToolResult, Ended]:
         """End the sandbox: its processes, jobs, Python variables and /tmp. The project's files stay."""

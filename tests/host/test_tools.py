@@ -32,6 +32,8 @@ def test_a_tool_uses_a_credential_that_the_sandbox_never_sees(world):
     assert result.stderr.startswith("with ***\n")
     (entry,) = map(json.loads, (world.folders.state / "host-calls.log").read_text().splitlines())
     assert (entry["name"], entry["parameters"], entry["status"]) == ("login", {"day": "mon"}, 3)
+    listed = {record["command"]: (record["verdict"], record["status"]) for record in world.report("log")}
+    assert listed["sandgate call login day=mon"] == ("tool", 3)
 
 
 @pytest.mark.sandbox

@@ -68,7 +68,7 @@ class HostServices:
             line = self._line
         env[calls.VARIABLE] = line.name
         if not command.local:
-            env["PATH"] = f"{os.path.dirname(line.command)}:{env.get('PATH', os.defpath)}"
+            command.start["path_first"] = os.path.dirname(line.command)
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
         registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)))
