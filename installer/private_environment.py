@@ -110,11 +110,12 @@ def _pip(new: Path, work: Path, *, yes: bool) -> list[str]:
     python = str(new / "bin/python")
     venv = [os.path.realpath(sys.executable), "-I", "-m", "venv", str(new)]
     install = ["install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user", "--compile"]
+    _run([*venv, "--without-pip"], work, "making the environment")
+    # Giving the environment a pip of its own would take as long as all the rest.
+    pip = [sys.executable, "-I", "-m", "pip", "--python", python]
+    if not subprocess.run([*pip, "--version"], capture_output=True, cwd=work).returncode:
+        return [*pip, *install]
     if not importlib.util.find_spec("ensurepip"):  # Debian keeps it in a package of its own.
-        _run([*venv, "--without-pip"], work, "making the environment")
-        pip = [sys.executable, "-I", "-m", "pip", "--python", python]
-        if not subprocess.run([*pip, "--version"], capture_output=True, cwd=work).returncode:
-            return [*pip, *install]
         if uv := shutil.which("uv"):
             return [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", python]
         package = f"python3.{sys.version_info.minor}-venv"

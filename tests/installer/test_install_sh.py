@@ -1,0 +1,113 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sandgate.installer import launchers
+from tests.installer import shipping
+from tests.installer.test_doctor import examine
+from tests.installer.test_machine import FORBIDDING
+from tests.world import CHECKOUT, World, wait_for
+
+NOBODY = 65534
+
+
+@pytest.fixture
+def fresh():
+    """A user with nothing installed, and a checkout. Unlike pytest's folders, another uid can enter."""
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder).resolve()
+        root.chmod(0o755)
+        world = World(root, "李 雷's home")
+        shutil.rmtree(world.home / ".local")
+        world.configure("[network]\nallow = []\n")
+        world.script = shipping.copy_checkout(root / "checkout") / "installer/install.sh"
+        world.env |= shipping.libraries(root / "wheels") | {"PYTHON": os.path.realpath(sys.executable)}
+        yield world
+        world.close()
+
+
+def environments(world):
+    return sorted((world.folders.data / "environments").glob("*"))
+
+
+def test_a_wrong_agent_or_python_is_refused_before_anything_is_built(world):
+    script = CHECKOUT / "installer/install.sh"
+    result = world.run(script, "--agent", "clod")
+    assert result.returncode == 2 and "claude" in result.stderr
+    assert all(option in world.run(script, "--help").stdout for option in ("--yes", "--extra", "--force"))
+    result = world.run(script, env={"PYTHON": "/bin/false"})
+    assert result.returncode == 1 and "no Python 3.11" in result.stderr and not environments(world)
+
+
+@pytest.mark.slow
+def test_an_ordinary_user_installs_from_a_read_only_checkout_that_is_then_deleted(fresh):
+    checkout, become = fresh.root / "checkout", ()
+    subprocess.run(["chmod", "-R", "a+rX,a-w", checkout], check=True)
+    if os.geteuid() == 0:
+        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", fresh.home], check=True)
+        become = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
+    sandgate = (*become, fresh.folders.commands / "sandgate")
+    try:
+        result = fresh.run(*become, fresh.script, "--agent", "claude", env={"PATH": "/usr/bin:/bin"})
+        assert result.returncode == 0, result.stdout + result.stderr
+        for said in ("leaves it alone", " --routed ", "Contained", "is not on PATH"):
+            assert said in result.stdout
+        subprocess.run(["chmod", "-R", "u+w", checkout], check=True)
+        shutil.rmtree(checkout)
+        assert not examine(fresh, *become)["failed"]
+    finally:
+        assert fresh.run(*sandgate, "uninstall", "--all").returncode == 0
+        shutil.rmtree(fresh.folders.state)
+    assert not fresh.folders.data.exists() and not (fresh.home / ".claude").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_upgrades_and_kills_never_break_a_running_session(fresh):
+    before = sorted((fresh.root / "checkout").rglob("*"))
+    fresh.write(fresh.home / ".claude/settings.json", '{"mine": 1}')
+    result = fresh.run(fresh.script, "--yes")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert sorted((fresh.root / "checkout").rglob("*")) == before
+    [old] = environments(fresh)
+    package = next(old.glob("lib/*/site-packages/sandgate"))
+    assert len(list(package.rglob("*.py"))) == len(list(package.rglob("*.pyc")))
+    settings = (fresh.home / ".claude/settings.json").read_bytes()
+
+    moments = (
+        lambda: any((path / "building").exists() for path in environments(fresh)),
+        lambda: old.name.encode() not in fresh.folders.executor.read_bytes(),
+    )
+    for number, moment in enumerate(moments):
+        with fresh.start(fresh.script, start_new_session=True) as upgrade:
+            wait_for(moment, 120)
+            os.killpg(upgrade.pid, signal.SIGKILL)
+        assert fresh.through_hook(f"echo {number} >> log").returncode == 0
+
+    routed = fresh.hook("echo 2 >> log; read -r _; echo 3 >> log").command
+    with fresh.start("sh", "-c", routed) as command, fresh.start(fresh.script, text=True) as upgrade:
+        assert any("Waiting for a running command" in line for line in upgrade.stdout)
+        command.communicate(b"\n")
+        upgrade.communicate()
+    assert (command.returncode, upgrade.returncode) == (0, 0)
+    assert fresh.through_hook("echo 4 >> log").returncode == 0
+    assert (fresh.project / "log").read_text().split() == list("01234")
+    [new] = environments(fresh)
+    assert new != old and (fresh.home / ".claude/settings.json").read_bytes() == settings
+    assert all(new.name.encode() in path.read_bytes() for path in launchers.paths(fresh.folders))
+    assert new.name in Path(f"/proc/{fresh.report('status')['daemon']['pid']}/cmdline").read_text()
+
+
+@pytest.mark.slow
+def test_without_a_sandbox_or_a_registry_no_agent_is_touched(fresh):
+    result = fresh.run(fresh.script, "--agent", "claude", env={"PIP_FIND_LINKS": str(fresh.project)})
+    assert result.returncode == 1 and "nothing was changed" in result.stderr and not environments(fresh)
+    result = fresh.run(*FORBIDDING, fresh.script, "--agent", "claude")
+    assert result.returncode == 1 and "user.max_user_namespaces" in result.stderr
+    assert not (fresh.home / ".claude").exists()
