@@ -21,12 +21,13 @@ import select
 from sandgate import thin, wire
 
 _FORWARDED = ("INT", "TERM", "HUP", "QUIT")
+_MOST_RETURNS = 10
 
 
 def main(python: str = sys.executable) -> None:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     try:
-        status = _relay(_request(python))
+        status = _relay(_request(python), python)
     except thin.Unreachable as error:
         thin.say(str(error))
         status = 125
@@ -39,7 +40,7 @@ def main(python: str = sys.executable) -> None:
     posix._exit(status)
 
 
-def _request(python: str) -> wire.Channel:
+def _request(python: str, body: bytes = b"") -> wire.Channel:
     while (fd := posix.open("/dev/null", posix.O_RDWR)) <= 2:
         pass  # A closed standard stream must not become the socket.
     posix.close(fd)
@@ -49,12 +50,12 @@ def _request(python: str) -> wire.Channel:
         raise thin.Unreachable("the current folder no longer exists. Change to one that does") from None
     umask = posix.umask(0o077)
     # Where both streams are one file, one pipe inside keeps their order.
-    flags = b"m" if posix.fstat(1)[1:3] == posix.fstat(2)[1:3] else b""
+    flags = b"rm" if posix.fstat(1)[1:3] == posix.fstat(2)[1:3] else b"r"
     flags += b"t" if posix.isatty(0) and posix.isatty(1) else b""
     flags += b"p" if posix.isatty(2) else b""
     arguments = [thin.encode(argument) for argument in sys.argv[1:]]
     return thin.request(
-        b"exec", arguments, env=_environment(), cwd=cwd, umask=umask, flags=flags, python=python
+        b"exec", arguments, body, env=_environment(), cwd=cwd, umask=umask, flags=flags, python=python
     )
 
 
@@ -70,7 +71,7 @@ def _environment() -> dict[bytes, bytes]:
     return env
 
 
-def _relay(daemon: wire.Channel) -> int:
+def _relay(daemon: wire.Channel, python: str) -> int:
     def tell(kind: bytes, payload: bytes) -> None:
         try:
             daemon.sock.sendall(wire.frame(kind, payload))
@@ -83,25 +84,39 @@ def _relay(daemon: wire.Channel) -> int:
             _signal.signal(number, lambda *_, name=name: tell(wire.SIGNAL, name.encode()))
     _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)  # In the background, a terminal reads as empty.
     wanted, restore = False, None
+    ticket, outputs, given, returns = b"", 0, 0, 0  # For a remote command, which outlives the daemon.
     try:
         while True:
             found = daemon.take()
             if found is None:
                 if wanted and 0 in select.select([0, daemon.fileno()], [], [])[0]:
                     wanted = False
-                    tell(wire.STDIN, _read_stdin())
-                else:
+                    given += len(data := _read_stdin())
+                    tell(wire.STDIN, data)
+                    continue
+                try:
                     daemon.fill()
+                except ConnectionError:
+                    if not ticket or (returns := returns + 1) > _MOST_RETURNS:
+                        raise
+                    daemon.sock.close()
+                    daemon, wanted = (
+                        _request(python, b'{"resume":[%b,%d,%d]}' % (ticket, outputs, given)),
+                        False,
+                    )
                 continue
             kind, payload = found
             if kind in (wire.STDOUT, wire.STDERR):
+                outputs += 1
                 try:
                     thin.write(1 if kind == wire.STDOUT else 2, payload)
                 except BrokenPipeError:
                     tell(wire.CLOSED, kind)
             elif kind == wire.WANT_STDIN:
                 wanted = True
-            elif kind == wire.TERMINAL:
+            elif kind == wire.RESUME:
+                ticket, outputs = payload, 0
+            elif kind == wire.TERMINAL and not restore:
                 from sandgate import terminal
 
                 restore = terminal.attach(tell)

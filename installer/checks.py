@@ -12,7 +12,7 @@ from sandgate import client
 from sandgate.config import files
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
-from sandgate.installer import findings, hook_checks, launchers, machine
+from sandgate.installer import findings, hook_checks, launchers, machine, provider_check
 from sandgate.installer import trial as trials
 from sandgate.installer.findings import Finding, Subject, failed, ok, warning
 from sandgate.workspace import locate
@@ -129,6 +129,7 @@ def hard_links(subject: Subject) -> Iterator[Finding]:
 CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
     "config": settings,
     "commands": commands,
+    "provider": provider_check.provider,
     "sandbox": sandbox,
     "limits": limits,
     "storage": storage,

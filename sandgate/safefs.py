@@ -3,6 +3,8 @@
 Everything goes through directory descriptors, and is checked after it is opened, never before.
 """
 
+from __future__ import annotations  # The remote guest uses this, on Python 3.9 or later.
+
 import contextlib
 import errno
 import fcntl
@@ -164,7 +166,7 @@ class PrivateFolder:
             self.close()
             raise SandgateError(f"other users can enter {path}. Give it mode 700 with chmod")
 
-    def __enter__(self) -> "PrivateFolder":
+    def __enter__(self) -> PrivateFolder:
         return self
 
     def __exit__(self, *_: object) -> None:

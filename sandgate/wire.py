@@ -12,6 +12,7 @@ BODY = b"B"  # always follows REQUEST
 # Daemon to client
 ACCEPTED = b"A"  # before this the daemon has done nothing, so a client may ask again
 TERMINAL = b"T"  # put the terminal in raw mode
+RESUME = b"U"  # the command can outlive this daemon: see daemon/resume.py
 RESULT = b"J"  # JSON, for clients that want more than a status
 # Daemon to guest, and back
 READY = b"Y"
@@ -84,6 +85,10 @@ class Channel:
         data = self.sock.recv(CHUNK + 5)
         if not data:
             raise ConnectionError("the connection was closed")
+        self._inbox += data
+
+    def feed(self, data: bytes) -> None:
+        """`fill`, for bytes that came some other way."""
         self._inbox += data
 
     def take(self) -> "tuple[bytes, bytes] | None":

@@ -57,5 +57,11 @@ class Sandbox(Protocol):
     def stop(self) -> None:
         """End it and all that runs in it. Safe to repeat."""
 
+    def rest(self) -> None:
+        """It has been idle: `stop`, or pause it for a later start with the same `Memory`."""
+
+    def release(self) -> None:
+        """The daemon lets go of it: `stop`, unless it can run on for the next daemon."""
+
 
 Start = Callable[[Policy, Memory], Sandbox]

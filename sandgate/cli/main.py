@@ -29,6 +29,8 @@ _COMMANDS = {
     "undo": "sandgate.cli.undo:undo",
     "restore": "sandgate.cli.undo:restore",
     "call": "sandgate.cli.call:call",
+    "login": "sandgate.cli.login:login",
+    "logout": "sandgate.cli.login:logout",
     "verify": "sandgate.cli.verify:verify",
     "allow": "sandgate.cli.allow:allow",
 }

@@ -4,8 +4,11 @@ from typing import Any
 
 import click
 
-from sandgate import client
+from sandgate import client, folders
 from sandgate.cli import output
+from sandgate.config import files
+from sandgate.errors import ConfigError
+from sandgate.text import printable
 
 
 def running() -> list[dict[str, Any]]:
@@ -15,8 +18,8 @@ def running() -> list[dict[str, Any]]:
 @click.command()
 @output.json_option
 def sessions(as_json: bool) -> None:
-    """List the running sandboxes."""
-    found = running()
+    """List the running sandboxes, with any that are paused or left over at a provider."""
+    found = running() + _elsewhere()
     if as_json:
         output.print_json(found)
     elif not found:
@@ -25,8 +28,24 @@ def sessions(as_json: bool) -> None:
         output.print_table(("ID", "Owner", "Name", "Backend", "Used", "Workspace"), map(_row, found))
 
 
+def _elsewhere() -> list[dict[str, Any]]:
+    where = folders.current()
+    try:
+        remote = files.load(where).sandbox.backend != "local"
+    except ConfigError:
+        remote = False
+    if not (remote or (where.state / "providers").exists()):
+        return []
+    answer = client.call("elsewhere")
+    for fault in answer["faults"]:
+        click.echo(f"sandgate: strays may be missing from the list: {printable(fault)}", err=True)
+    return list(answer["found"])
+
+
 def _row(session: dict[str, Any]) -> list[str]:
-    used = "busy" if session["busy"] else output.ago(session["last_used"])
+    used = session.get("state", "running")
+    if used == "running":
+        used = "busy" if session["busy"] else output.ago(session["last_used"])
     return [
         session["id"][:12],
         session["owner"],

@@ -7,7 +7,7 @@ from typing import Literal
 
 from sandgate.config.schema import always, setting, smaller
 
-BackendName = Literal["local"]
+BackendName = Literal["local", "container", "e2b", "cube", "daytona", "execd"]
 BACKEND_NAMES: tuple[str, ...] = typing.get_args(BackendName)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandgate import wire
-from sandgate.daemon import admission, extras, placement, programs, relay, stored
+from sandgate.daemon import admission, extras, placement, programs, relay, resume, stored
 from sandgate.daemon import options as option_parser
 from sandgate.daemon.command import Command
 from sandgate.daemon.options import Options
@@ -53,20 +53,25 @@ def _serve(
     if options.shell and "t" not in request.flags:
         raise SandgateError("--shell needs a terminal. Use -c COMMAND in a script")
     asked = extras.of(request)
-    if options.reset:
+    ticket = resume.Ticket(*asked.resume) if asked.resume else None
+    if options.reset and not ticket:
         placement.reset(sessions, request, options, keep_budget=asked.keep_budget)
         if not options.commands:
             return 0
     with contextlib.ExitStack() as stack:
-        session = stack.enter_context(placement.session(sessions, request, options))
+        session = stack.enter_context(
+            placement.session(sessions, request, options, ticket.session if ticket else "")
+        )
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout = options.timeout
         command.start = {"merged": "m" in request.flags, "sweep": not (options.kept or options.shell)}
-        if "p" in request.flags:
+        if "p" in request.flags and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
         stack.callback(_tell, client, session, command)
         placement.place(command, sessions, session, options)
         asked.apply(command, options.argv)
+        if ticket:
+            ticket.apply(command)
         if recorder:
             recorder.prepared(command)
         admission.check(command, options, request)
@@ -109,6 +114,8 @@ def run(
             command.env |= asked
             if options.shell:
                 client.queue(wire.TERMINAL)
+            if "r" in request.flags and not (command.local or options.copy or "resume" in command.start):
+                client.send(wire.RESUME, resume.issue(command))
             relay.run(command, client, guest)
             if command.outcome.state == "lost":
                 sandbox.stop()
@@ -116,7 +123,7 @@ def run(
                     "the sandbox ended while the command ran. It was not run again: check what it did"
                 )
             elif command.outcome.state == "timed_out":
-                command.notes.append(f"timed out after {command.timeout:g} seconds")
+                command.notes.append(f"timed out after {options.timeout or command.timeout:g} seconds")
         if options.get and command.outcome.state in ("completed", "timed_out"):
             from sandgate.daemon import artifacts
 

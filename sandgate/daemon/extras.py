@@ -24,6 +24,8 @@ class Extras:
     spool: dict[str, Any] | None = None
     keep_budget: bool = False
     """A reset does not refill the budget of host-tool calls."""
+    resume: list[Any] | None = None
+    """From `sandbox_exec` itself: the fields of a `resume.Ticket`."""
 
     def apply(self, command: Command, argv: tuple[str, ...]) -> None:
         command.start["figures"] = self.report

@@ -36,14 +36,14 @@ def _kept(sessions: Sessions, request: Request, options: Options) -> Session:
 
 
 @contextlib.contextmanager
-def session(sessions: Sessions, request: Request, options: Options) -> Iterator[Session]:
+def session(sessions: Sessions, request: Request, options: Options, known_as: str = "") -> Iterator[Session]:
     if options.routed is not None:
         yield sessions.routed(options.routed, request.cwd, request.env)
     elif options.kept or (options.shell and not options.copy):
         yield _kept(sessions, request, options)
     else:
         with sessions.passing(
-            _workspace(sessions, request, options), request.env, options.backend
+            _workspace(sessions, request, options), request.env, options.backend, known_as
         ) as passing:
             yield passing
 
@@ -59,6 +59,10 @@ def reset(sessions: Sessions, request: Request, options: Options, *, keep_budget
         from sandgate.backends.local import storage
 
         storage.forget_layers(kept.folders, kept.workspace)
+    else:
+        from sandgate.daemon import leftovers
+
+        leftovers.end_for(kept, request)
 
 
 def policy(session: Session, request: Request, options: Options) -> Policy:

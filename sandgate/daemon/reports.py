@@ -19,6 +19,14 @@ def sessions(known: Sessions, request: Request) -> list[dict[str, Any]]:
     return [_describe(session) for session in known.running() if session.sandbox and session.sandbox.alive()]
 
 
+def elsewhere(known: Sessions, request: Request) -> dict[str, Any]:
+    """The remote sandboxes that `sessions` leaves out. This asks the providers."""
+    from sandgate.daemon import leftovers
+
+    found, faults = leftovers.search(known, request)
+    return {"found": [leftovers.describe(known, one) for one in found], "faults": list(faults.values())}
+
+
 def stop(
     known: Sessions, request: Request, session: str | None = None, everything: bool = False
 ) -> list[str]:
@@ -30,13 +38,21 @@ def stop(
         matches = [s for s in here if s.record.name == session] or [
             s for s in chosen if s.record.name == session or (len(session) >= 4 and s.id.startswith(session))
         ]
-        chosen = [s for s in matches if s.sandbox] or matches[:1]
-        if len(chosen) != 1:
-            count = "several sessions match" if chosen else "no session matches"
-            raise SandgateError(f"{count} {session!r}. Take an id from `sandgate sessions`")
+        chosen = [s for s in matches if s.sandbox or s.record.memory] or matches[:1]
+        if len(chosen) > 1:
+            raise SandgateError(f"several sessions match {session!r}. Take an id from `sandgate sessions`")
     elif not everything:
         chosen = here
-    return [s.id for s in chosen if s.end()]
+    remote = [s for s in chosen if s.record.backend != "local" and (s.sandbox or s.record.memory)]
+    stopped = [s.id for s in chosen if s.end()]
+    stray = session if session is not None and not chosen and len(session) >= 4 else None
+    if everything or remote or stray:
+        from sandgate.daemon import leftovers
+
+        stopped += leftovers.sweep(known, request, None if everything else remote, stray)
+    if session is not None and not (chosen or stopped):
+        raise SandgateError(f"no session matches {session!r}. Take an id from `sandgate sessions`")
+    return list(dict.fromkeys(stopped))
 
 
 def _describe(session: Session) -> dict[str, Any]:
@@ -49,6 +65,7 @@ def _describe(session: Session) -> dict[str, Any]:
         "backend": record.backend,
         "created": record.created,
         "last_used": session.last_used,
+        "state": "running",
         "commands": session.commands,
         "busy": session.busy(),
         "sandbox": sandbox.identity() if sandbox else {},

@@ -14,7 +14,8 @@ class Request:
     cwd: Path
     umask: int
     flags: str
-    """m: stdout and stderr are one file. t: stdin and stdout are a terminal. p: stderr is one."""
+    """m: stdout and stderr are one file. t: stdin and stdout are a terminal. p: stderr is one.
+    r: the client can ask again, for a command that outlives the daemon."""
     arguments: list[str]
     env: dict[str, str]
     body: bytes

@@ -33,6 +33,7 @@ CALLS = {
     "sessions": "sandgate.daemon.reports:sessions",
     "explain": "sandgate.daemon.explain:explain",
     "conversation": "sandgate.daemon.conversations:latest",
+    "elsewhere": "sandgate.daemon.reports:elsewhere",
     "stop": "sandgate.daemon.reports:stop",
     "history": "sandgate.daemon.undo:update",
     "revert": "sandgate.daemon.undo:revert",

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from sandgate import wire
 from sandgate.backends import registry
@@ -133,7 +133,7 @@ class Session:
             if if_idle and time.time() - self.last_used < self.idle_seconds:
                 return False
             had_one = self.sandbox is not None
-            self._dismantle()
+            self._dismantle("rest" if if_idle else "stop")
             if self.record.running:
                 self.record.running = False
                 self.save()
@@ -144,7 +144,7 @@ class Session:
     def release(self) -> None:
         """The daemon is leaving. The record stays as it is, so its successor tells what was lost."""
         with self._lifecycle:
-            self._dismantle()
+            self._dismantle("release")
 
     def _reach(self, policy: Policy) -> tuple[Sandbox, list[Companion], wire.Channel]:
         with self._lifecycle:
@@ -179,11 +179,11 @@ class Session:
             raise
         return sandbox
 
-    def _dismantle(self) -> None:
+    def _dismantle(self, how: Literal["stop", "rest", "release"] = "stop") -> None:
         sandbox, beside = self.sandbox, self.companions
         self.sandbox, self.companions = None, []
         # The sandbox goes first, so that the companions' last look sees all that it did.
-        for close in ([sandbox.stop] if sandbox else []) + [
+        for close in ([getattr(sandbox, how)] if sandbox else []) + [
             companion.close for companion in reversed(beside)
         ]:
             try:

@@ -42,10 +42,17 @@ class Sessions:
 
     @contextlib.contextmanager
     def passing(
-        self, workspace: Workspace | None, env: Mapping[str, str], backend: str | None = None
+        self,
+        workspace: Workspace | None,
+        env: Mapping[str, str],
+        backend: str | None = None,
+        known_as: str = "",
     ) -> Iterator[Session]:
-        """A session for one command. It has no file, and nothing outlives the block."""
-        session_id = records.new_id(records.key_for(os.urandom(8).hex()))
+        """A session for one command. It has no file, and nothing outlives the block.
+
+        `known_as` is the id that it had under an earlier daemon.
+        """
+        session_id = known_as or records.new_id(records.key_for(os.urandom(8).hex()))
         record = self._record(session_id, USER, "(one command)", workspace, env, backend)
         session = self._loaded[record.key] = Session(record, self.folders, lambda _: None)
         try:
@@ -95,6 +102,9 @@ class Sessions:
                 with contextlib.suppress(SandgateError):
                     self._load(key)
             return list(self._loaded.values())
+
+    def loaded(self, session_id: str) -> Session | None:
+        return self._loaded.get(records.key_of(session_id) or "")
 
     def running(self) -> list[Session]:
         return [session for session in list(self._loaded.values()) if session.sandbox or session.commands]

@@ -4,11 +4,10 @@ import functools
 from dataclasses import dataclass, replace
 
 from sandgate.backends.base import Policy
-from sandgate.daemon import approvals, programs, stored
+from sandgate.daemon import approvals, programs, stored, view
 from sandgate.daemon.deferred_cd import DeferredCd
 from sandgate.daemon.session import Session
 from sandgate.daemon.sessions import Sessions
-from sandgate.daemon.view import SessionView
 from sandgate.errors import Refused
 from sandgate.hooks import settings
 from sandgate.hooks.protocol import Adapter, Answer, Caller, Event
@@ -33,7 +32,7 @@ class Judge:
     def own(self) -> Settings:
         """The agent's settings."""
         sources = self.adapter.sources(self.event, self.caller) if self.adapter else []
-        return settings.gather(self.event.settings, sources, SessionView(self.sessions, self.policy))
+        return settings.gather(self.event.settings, sources, view.of(self.sessions, self.policy))
 
     def open_folders(self) -> None:
         """Give the session the agent's additional directories."""
@@ -51,7 +50,7 @@ class Judge:
             workspace=self.session.workspace.root,
             env=self.caller.env,
             config=self.policy.config,
-            view=SessionView(self.sessions, self.policy),
+            view=view.of(self.sessions, self.policy),
             executor=self.sessions.folders.executor,
             session=self.session.id,
             agent_rules=settings.rules_for(command, self.own),

@@ -124,6 +124,8 @@ class LocalSandbox:
             self._stopped = True
             self._parts.close()
 
+    rest = release = stop
+
     def prepare(self, policy: Policy) -> None:
         with self._lock:
             if self._stopped:

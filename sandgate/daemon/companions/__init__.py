@@ -20,6 +20,7 @@ _MAKERS = (
     "sandgate.daemon.companions.network:attach",
     "sandgate.daemon.companions.limits:attach",
     "sandgate.daemon.companions.host:HostServices",
+    "sandgate.daemon.companions.sync:attach",
 )  # fmt: skip
 """Outermost first. Each is called when a sandbox has started, and may return None."""
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sandgate.backends.local.plan import Plan
     from sandgate.daemon.session import Session
 
-_IDLE_POLL_SECONDS = {"local": 0.05, "container": 0.5}
+_IDLE_POLL_SECONDS = {"local": 0.05}
 """The backends whose background processes can write the host's folders, and how often they are asked."""
 _BATCH_SECONDS = 0.02
 

@@ -1,6 +1,8 @@
 """Reads from git's index what leads git beyond a repository's own files."""
 
+import contextlib
 import functools
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +24,21 @@ class Findings(NamedTuple):
 def gitlinks(path: str) -> tuple[str, ...]:
     """The submodules, if git itself wrote the index. Quick where there is none: it runs after commands."""
     return _gitlinks(path, survey.stamp(path))
+
+
+def names(path: str) -> frozenset[str]:
+    """The tracked files; none if the index cannot be read."""
+    return _names(path, survey.stamp(path))
+
+
+@functools.lru_cache(maxsize=4)
+def _names(path: str, stamp: survey.Stamp) -> frozenset[str]:
+    for hash_size in (20, 32):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            return frozenset(
+                os.fsdecode(name) for _, name, _ in entries(safefs.read(path, limit=_LARGEST), hash_size)
+            )
+    return frozenset()
 
 
 def inspect(path: str, hash_size: int) -> Findings:

@@ -1,0 +1,175 @@
+"""Applies a batch from a sandbox to the host. Nothing in it is trusted."""
+
+import hashlib
+import io
+import os
+import time
+from collections.abc import Mapping
+from typing import IO
+
+from sandgate import safefs
+from sandgate.backends.base import Policy
+from sandgate.backends.remote import gitlogins
+from sandgate.backends.remote.share import Share
+from sandgate.folders import within
+from sandgate.guest.remote import batch
+from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree, is_plain
+from sandgate.workspace import control, snapshot
+from sandgate.workspace.control import names
+
+_NAMED = 3
+_KEPT_SECONDS = 14 * 24 * 3600
+
+
+class Arrivals:
+    def __init__(self, shares: Mapping[str, Share], policy: Policy) -> None:
+        self._shares, self._policy = shares, policy
+        self._limit = policy.config.remote.max_download_mib * (1 << 20)
+        self._conflicts: list[str] = []
+        self._refused: dict[str, list[str]] = {}
+        self._aside: Tree | None = None
+        self._agent_folders: list[str] | None = None
+
+    def apply(self, file: IO[bytes]) -> None:
+        try:
+            for change, content in batch.read(file, self._limit):
+                share = self._shares.get(change.tree)
+                if share is None or not share.returns or not is_plain(change.path):
+                    self._refuse(change.path, "that is not in the workspace")
+                else:
+                    self._take(share, change, content)
+        except ValueError as error:
+            self._refuse("the rest of its changes", str(error))
+
+    def notes(self) -> list[str]:
+        saved = f". The sandbox's version is in {self._aside.root}" if self._aside else ""
+        found = [
+            f"not taken from the sandbox: {listed(paths)} ({why}){saved}"
+            for why, paths in self._refused.items()
+        ]
+        if self._conflicts:
+            found.append(
+                f"changed both here and in the sandbox: {listed(self._conflicts)}. Yours is kept{saved}"
+            )
+        return found
+
+    def _take(self, share: Share, change: Change, content: IO[bytes]) -> None:
+        path, new = change.path, change.new
+        if change.displaced:
+            return self._conflict(share, change, content)
+        if new is None:
+            share.base.pop(path, None)
+        else:
+            share.base[path] = new
+        # Whatever is not taken is thereby set right in the sandbox, before the next command.
+        share.dirty.add(path)
+        if share.is_transient(path) or share.in_dependencies(path):
+            return None
+        try:
+            now = share.current(path)
+            if now == new:
+                return None
+            if why := self._objection(share, change, now, content):
+                self._refuse(path, why)
+                return self._save(share, change, content)
+            if now != change.old:
+                return self._conflict(share, change, content, now)
+            if new is None:
+                share.tree.remove(path)
+                return None
+            if new.kind == FILE and gitlogins.is_config(share.in_repository(path)):
+                new, content = self._merged_config(share, path, now, new, content)
+            share.tree.put(path, new, content, max(0, min(change.mtime_ns, time.time_ns())))
+        except NotADirectoryError:
+            self._refuse(path, "a link or a file is on the way there")
+            self._save(share, change, content)
+        except (OSError, ValueError) as error:
+            self._refuse(path, getattr(error, "strerror", None) or str(error))
+            self._save(share, change, content)
+        return None
+
+    def _objection(self, share: Share, change: Change, now: State | None, content: IO[bytes]) -> str | None:
+        new, path = (
+            change.new,
+            share.in_repository(change.path).casefold(),
+        )  # The file system may ignore case.
+        if share.hides(change.path) or (new and new.kind == FOLDER and share.hides(change.path + "/")):
+            return "sandbox.hide names it"
+        if self._agent_folders is None:
+            root = self._policy.source or self._policy.workspace.root
+            self._agent_folders = [name for name in names.AGENT_FOLDERS if os.path.lexists(root / name)]
+        protected = "a control file, which no sandbox may change"
+        # As locally, where these folders are read-only, less the worktrees that agents keep in them.
+        if any(within(path, name) and not within(path, f"{name}/worktrees") for name in self._agent_folders):
+            return protected
+        if (new is not None and new.kind == FOLDER) or (
+            new is None and now is not None and now.kind == FOLDER
+        ):
+            return (
+                protected
+                if new is not None and now is not None and now.kind != FOLDER and path == ".git"
+                else None
+            )
+        if path == ".git" or any(name.startswith(path + "/") for name in names.SETTINGS if new is not None):
+            return protected
+        if not control.is_control_path(path) or (
+            gitlogins.is_config(path) and (new is None or new.kind == FILE)
+        ):
+            return None
+        if new is not None and new.kind != FILE and snapshot.in_git(path):
+            return "a link in a git folder"
+        if new is None and not (names.is_settings(path) or "/hooks/" in path):
+            return None
+        data = content.read(1 << 20)
+        content.seek(0)
+        unsafe = control.unsafe_to_restore(self._policy.folders, self._policy.workspace, path, data)
+        return protected if unsafe else None
+
+    def _merged_config(
+        self, share: Share, path: str, now: State | None, new: State, content: IO[bytes]
+    ) -> tuple[State, IO[bytes]]:
+        known = now is not None and now.kind == FILE
+        own, sent = (safefs.read(share.root / path), share.outward(path) or b"") if known else (b"", b"")
+        data, refused = gitlogins.inward(own, sent, content.read(1 << 20), str((share.root / path).parent))
+        for key in refused:
+            self._refuse(f"{key} in {path}", "git could run it as a program. The user can set it")
+        return new._replace(content=hashlib.sha256(data).hexdigest()), io.BytesIO(data)
+
+    def _conflict(self, share: Share, change: Change, content: IO[bytes], now: State | None = None) -> None:
+        inner = share.in_repository(change.path)
+        folders_only = all(state is None or state.kind == FOLDER for state in (change.new, now))
+        # One object can be compressed in two ways.
+        if not folders_only and not (snapshot.in_git(inner) and "/objects/" in inner):
+            self._conflicts.append(inner)
+            self._save(share, change, content)
+
+    def _refuse(self, what: str, why: str) -> None:
+        self._refused.setdefault(why, []).append(what)
+
+    def _save(self, share: Share, change: Change, content: IO[bytes]) -> None:
+        """Outside the workspace, and never as a link or a program."""
+        if change.new is None or change.new.kind == FOLDER:
+            return
+        content.seek(0)
+        data = content if change.new.kind == FILE else io.BytesIO(os.fsencode(change.new.content))
+        path = share.in_repository(change.path)
+        try:
+            self._aside = self._aside or self._new_aside()
+            self._aside.put(path.replace(".git/", "_git/"), State(FILE, 0o600, ""), data, time.time_ns())
+        except (OSError, ValueError):
+            self._refuse(path, "its version could not be saved either")
+
+    def _new_aside(self) -> Tree:
+        with safefs.PrivateFolder(self._policy.folders.state / "conflicts") as folder:
+            for name in folder.names():
+                if time.time() - os.lstat(name, dir_fd=folder.fd).st_mtime > _KEPT_SECONDS:
+                    safefs.remove_tree(name, folder.fd)
+            name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+            os.mkdir(name, 0o700, dir_fd=folder.fd)
+        return Tree(str(folder.path / name))
+
+
+def listed(paths: list[str]) -> str:
+    shown = ", ".join(path[:200] for path in paths[:_NAMED])
+    return shown + (f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else "")

@@ -1,0 +1,44 @@
+"""Holds the settings against what a provider can do. What it cannot is an error, never a weaker sandbox."""
+
+from sandgate.backends.remote.provider import KINDS, Egress
+from sandgate.config import Config, hosts
+from sandgate.errors import ConfigError
+
+_WEB_PORTS = (None, 80, 443)
+
+
+def check(name: str, config: Config) -> None:
+    kind, settings = KINDS[name], config.remote
+    if settings.when_idle == "pause" and not kind.pause:
+        raise ConfigError(f'{name} cannot pause a sandbox. Set remote.when_idle = "end"')
+    if settings.ports and not kind.ports:
+        raise ConfigError(f"{name} cannot give a sandbox ports of its own. Empty remote.ports")
+    egress(name, config)
+
+
+def check_terminal(name: str) -> None:
+    if not KINDS[name].terminal:
+        raise ConfigError(f"{name} cannot give a terminal. Use -c COMMAND, or another backend")
+
+
+def egress(name: str, config: Config) -> Egress:
+    """The network policy to ask the provider for."""
+    networks, mode = KINDS[name].networks, config.network.mode
+    allowed = tuple(sorted({entry.host for entry in config.network.entries() if enforceable(entry)}))
+    if mode == "allowlist" and mode not in networks and not config.remote.provider_network and not allowed:
+        mode = "off" if "off" in networks else mode
+    if mode in networks:
+        return Egress(mode, allowed if mode == "allowlist" else ())
+    if config.remote.provider_network and mode != "off":
+        return Egress(None)
+    fixes = [f"set network.mode to {' or '.join(map(repr, networks))}"] if networks else []
+    fixes += ["accept its own network rules with remote.provider_network = true"] if mode != "off" else []
+    fix = ", or ".join(fixes) or "use another backend"
+    raise ConfigError(f"{name} cannot enforce network.mode = {mode!r}. {fix[0].upper()}{fix[1:]}")
+
+
+def enforceable(entry: hosts.Entry) -> bool:
+    """Providers filter by host alone, and this machine's loopback is not theirs. The rest is left out."""
+    address = hosts.address(entry.host)
+    here = address.is_loopback if address else entry.host.rpartition(".")[2] == "localhost"
+    return entry.port in _WEB_PORTS and not here

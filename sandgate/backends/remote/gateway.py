@@ -1,0 +1,154 @@
+"""The daemon's way to a provider: a deadline for each request, backoff, and errors that name the fix."""
+
+import contextlib
+import pickle
+import random
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from sandgate import bootstrap, wire
+from sandgate.backends.remote.provider import Access, BadAddress, BadKey, Gone, Unavailable, Unreachable
+from sandgate.errors import SandgateError
+from sandgate.folders import PACKAGE
+
+T = TypeVar("T")
+_START_SECONDS = 60
+_TRIES = 6
+_LONGEST_LINE = 1 << 20
+_doors: dict[Access, socket.socket] = {}
+_lock = threading.Lock()
+
+
+def ask(access: Access, method: str, *arguments: object, seconds: float | None = None) -> Any:
+    """One attempt at one of the provider's methods."""
+    return dict(_exchange(access, method, arguments, seconds or access.request_seconds))[wire.RESULT]
+
+
+def run(access: Access, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+    """One attempt at running a script: the lines that it prints."""
+    rest = ""
+    for kind, text in _exchange(access, "run", (sandbox, script, env, seconds), seconds):
+        if kind == wire.STDOUT:
+            *lines, rest = (rest + text).split("\n")
+            yield from lines
+            if len(rest) > _LONGEST_LINE:
+                raise Unavailable("the sandbox sent a line without end")
+    if rest:
+        yield rest
+
+
+class Backoff:
+    """Paces the repeats of a request: a few, or as many as fit in `patience` seconds."""
+
+    def __init__(self, access: Access, patience: float = 0) -> None:
+        self._failures = 0
+        self._patience, self._limit = patience, max(patience, 2 * access.request_seconds)
+        self._since = time.monotonic()
+
+    def wait(self, error: Unavailable) -> None:
+        """Sleep before the next attempt, or raise `error` if there is to be none."""
+        if not self._failures and self._patience:
+            self._since = time.monotonic()
+        self._failures += 1
+        delay = max(error.retry_after, min(0.05 * 2 ** min(self._failures, 10), 4) * random.uniform(0.7, 1))
+        spent = time.monotonic() - self._since + delay
+        if spent > self._limit or (self._failures >= _TRIES and spent > self._patience):
+            raise error
+        time.sleep(delay)
+
+
+def repeat(access: Access, attempt: Callable[[], T]) -> T:
+    """For what is safe to do twice."""
+    backoff = Backoff(access)
+    while True:
+        try:
+            return attempt()
+        except Unavailable as error:
+            backoff.wait(error)
+
+
+def insist(access: Access, method: str, *arguments: object, seconds: float | None = None) -> Any:
+    return repeat(access, lambda: ask(access, method, *arguments, seconds=seconds))
+
+
+def explain(access: Access, error: SandgateError) -> str:
+    """A provider's error as a line for the user."""
+    name = access.name
+    where = f"{name} at {access.url}" if access.url else name
+    if isinstance(error, BadKey):
+        cause = "refused the key" if access.key else "needs a key"
+        return f"{where} {cause} ({error}). Run `sandgate login {name}`, or correct its variable"
+    if isinstance(error, Unreachable | BadAddress):
+        return f"cannot reach {where}: {error}. Check the network and remote.{name}.url"
+    if isinstance(error, Unavailable | Gone):
+        return f"{where} failed: {error}. Try again, or run `sandgate doctor`"
+    return f"{where}: {error}"
+
+
+def _exchange(access: Access, method: str, arguments: object, seconds: float) -> Iterator[tuple[bytes, Any]]:
+    with _connect(access) as sock:
+        deadline, channel = time.monotonic() + seconds, wire.Channel(sock)
+        try:
+            sock.settimeout(seconds)
+            channel.send(wire.REQUEST, pickle.dumps((method, arguments)))
+            while True:
+                while (found := channel.take()) is None:
+                    sock.settimeout(max(deadline - time.monotonic(), 0.001))
+                    channel.fill()
+                if found[0] == wire.RESULT:
+                    break
+                yield wire.STDOUT, found[1].decode()
+                if time.monotonic() > deadline + seconds:
+                    raise TimeoutError
+        except TimeoutError:
+            raise Unavailable(f"no answer within {seconds:g} seconds") from None
+        except OSError:
+            raise Unavailable("the process that talks to it died") from None
+    result = pickle.loads(found[1])  # From our own process. What a sandbox says is only ever text.
+    if isinstance(result, SandgateError):
+        raise result
+    yield wire.RESULT, result
+
+
+def _connect(access: Access) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    with _lock, theirs:
+        if access in _doors:
+            with contextlib.suppress(OSError):
+                socket.send_fds(_doors[access], [b"+"], [theirs.fileno()])
+                return ours
+            _doors.pop(access).close()  # It left when idle.
+        try:
+            _doors[access] = _start_worker(access)
+            socket.send_fds(_doors[access], [b"+"], [theirs.fileno()])
+        except OSError as error:
+            ours.close()
+            raise SandgateError(f"its library does not load ({error}). Install Sandgate again") from None
+    return ours
+
+
+def _start_worker(access: Access) -> socket.socket:
+    argv = bootstrap.command(
+        sys.executable, str(PACKAGE.parent), "sandgate.backends.remote.worker", site=True
+    )
+    door, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            argv,
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            cwd="/",
+            env=dict(access.env),
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+    door.settimeout(_START_SECONDS)
+    channel = wire.Channel(door)
+    channel.send(wire.REQUEST, pickle.dumps(access))
+    channel.receive()
+    return door

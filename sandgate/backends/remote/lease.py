@@ -1,0 +1,155 @@
+"""A sandbox as its provider knows it: found again or made, renewed, paused and ended."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+from typing import Any
+
+from sandgate import safefs
+from sandgate.backends.base import Memory, Policy
+from sandgate.backends.remote import capabilities, gateway
+from sandgate.backends.remote.credentials import Credentials
+from sandgate.backends.remote.provider import Access, BadKey, Gone, Labels, Unavailable
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+
+VERSION = 1
+OWNER, SESSION, WORKSPACE, ORIGIN = "sandgate", "sandgate-session", "sandgate-workspace", "sandgate-origin"
+_SESSION_KEY_LENGTH = 12
+_CREATE_SECONDS = {"container": 600}
+"""An engine may have to pull the image."""
+
+
+def owner_label(folders: Folders) -> Labels:
+    """Tells our sandboxes from those of others who share the account, even if all our state is lost."""
+    return {OWNER: _digest(os.uname().nodename, os.geteuid(), str(folders.state))}
+
+
+def session_labels(policy: Policy) -> Labels:
+    """The same for a session that is made again after its file was lost."""
+    session = {SESSION: policy.session[:_SESSION_KEY_LENGTH], WORKSPACE: policy.workspace.key}
+    return owner_label(policy.folders) | session
+
+
+class Lease:
+    def __init__(self, policy: Policy, memory: Memory) -> None:
+        self.name: str = policy.config.sandbox.backend
+        self.policy = policy
+        """The latest caller's, with its keys."""
+        self.folder = ""
+        """The guest's, inside."""
+        self._memory = memory
+        self._credentials = Credentials(self.name, policy.folders)
+        if memory.data.get("version") != VERSION or not isinstance(memory.data.get("sandbox"), str):
+            memory.data.clear()
+
+    @property
+    def id(self) -> str:
+        return str(self._memory.data.get("sandbox", ""))
+
+    @property
+    def lifetime(self) -> int:
+        return math.ceil(self.policy.config.remote.lifetime_minutes * 60)
+
+    def access(self) -> Access:
+        return self._credentials.access(self.policy.config.remote, self.policy.env)
+
+    def recall(self, name: str, default: Any) -> Any:
+        value = self._memory.data.get(name)
+        return value if type(value) is type(default) else default
+
+    def remember(self, **facts: object) -> None:
+        if self.id and any(self._memory.data.get(name) != value for name, value in facts.items()):
+            self._memory.data.update(facts)
+            self._memory.save()
+
+    def ask(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
+        """Repeats it where that may help, so only for what is safe to repeat."""
+        access = self.access()
+        try:
+            return gateway.insist(access, method, *arguments, seconds=seconds)
+        except BadKey:
+            self._credentials.forget()
+            if self.access() == access:
+                raise
+        return gateway.insist(self.access(), method, *arguments, seconds=seconds)
+
+    def acquire(self) -> bool:
+        """Have a running sandbox: the remembered one, else one with our labels. True if it is a new one."""
+        if self.id and self._resume():
+            return False
+        for sandbox, labels in self.ask("find", session_labels(self.policy)).items():
+            self._adopt(sandbox, labels.get(ORIGIN, ""), None)
+            if self._resume():
+                return False
+        self._create()
+        return True
+
+    def conform(self) -> None:
+        """Apply changed settings. Raises Gone where that takes a new sandbox."""
+        if self.recall("origin", "") != self._origin():
+            raise Gone("the sandbox's template or options have changed")
+        egress = capabilities.egress(self.name, self.policy.config)
+        if self.recall("egress", "") != _digest(egress):
+            self.ask("restrict", self.id, egress)
+            self.remember(egress=_digest(egress))
+
+    def renew(self) -> None:
+        self.ask("renew", self.id, self.lifetime)
+
+    def pause(self) -> None:
+        self.ask("pause", self.id, seconds=4 * self.policy.config.remote.request_seconds)
+        self.remember(paused=True)
+
+    def end(self) -> None:
+        """If this fails, the sandbox is a stray until its lifetime ends."""
+        sandbox = self.id
+        if sandbox:
+            self._memory.data.clear()
+            self._memory.save()
+            self.ask("destroy", sandbox)
+
+    def _resume(self) -> bool:
+        try:
+            seconds = 4 * self.policy.config.remote.request_seconds if self.recall("paused", False) else None
+            self.folder = self.ask("resume", self.id, self.lifetime, seconds=seconds)
+            self.conform()
+        except Gone:
+            with contextlib.suppress(SandgateError):
+                self.end()
+            return False
+        self.remember(paused=False)
+        return True
+
+    def _create(self) -> None:
+        settings, access = self.policy.config.remote, self.access()
+        labels = session_labels(self.policy) | {ORIGIN: self._origin()}
+        egress = capabilities.egress(self.name, self.policy.config)
+        arguments = (os.urandom(8).hex(), labels, self.lifetime, egress, settings.when_idle == "pause")
+        seconds = _CREATE_SECONDS.get(self.name, 4 * settings.request_seconds)
+        with safefs.PrivateFolder(self.policy.folders.state / "providers") as used:
+            used.write(self.name, b"")  # So that strays are looked for there.
+        backoff, sandbox = gateway.Backoff(access), None
+        while sandbox is None:
+            try:
+                sandbox = gateway.ask(access, "create", *arguments, seconds=seconds)
+            except Unavailable as error:
+                backoff.wait(error)
+                sandbox = next(iter(self.ask("find", labels)), None)  # Only the answer may have been lost.
+        self._adopt(sandbox, labels[ORIGIN], _digest(egress))
+        self.folder = self.ask("resume", sandbox, self.lifetime)
+
+    def _adopt(self, sandbox: str, origin: str, egress: str | None) -> None:
+        self._memory.data.clear()
+        self._memory.data.update(version=VERSION, sandbox=sandbox, origin=origin, egress=egress)
+        self._memory.save()
+
+    def _origin(self) -> str:
+        access = self.access()
+        return _digest(access.template, access.run_options, self.policy.config.remote.when_idle)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]

@@ -1,0 +1,73 @@
+"""Brings `remote.ports` to this machine's loopback. Each connection is a small command inside.
+
+A provider's own public addresses would show the server to anyone who learns the sandbox's id.
+"""
+
+import contextlib
+import json
+import select
+import socket
+import threading
+from collections.abc import Callable
+
+from sandgate import wire
+from sandgate.errors import SandgateError
+
+_PUMP = """
+import os,socket,sys,threading
+s=socket.create_connection(("localhost",int(sys.argv[1])))
+def inward():
+    while d:=os.read(0,65536):s.sendall(d)
+    s.shutdown(socket.SHUT_WR)
+threading.Thread(target=inward,daemon=True).start()
+while d:=s.recv(65536):sys.stdout.buffer.write(d);sys.stdout.flush()
+os._exit(0)
+"""
+
+
+class Ports:
+    def __init__(self, connect: Callable[[], socket.socket]) -> None:
+        self._connect = connect
+        self._listeners: dict[int, socket.socket] = {}
+
+    def offer(self, ports: tuple[int, ...]) -> list[int]:
+        """Listen on just these. Returns those that are taken."""
+        for port in self._listeners.keys() - set(ports):
+            with self._listeners.pop(port) as listener, contextlib.suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
+        taken = []
+        for port in set(ports) - self._listeners.keys():
+            try:
+                self._listeners[port] = socket.create_server(("127.0.0.1", port))
+            except OSError:
+                taken.append(port)
+            else:
+                threading.Thread(target=self._accept, args=(self._listeners[port], port), daemon=True).start()
+        return taken
+
+    def _accept(self, listener: socket.socket, port: int) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._carry, args=(listener.accept()[0], port), daemon=True).start()
+
+    def _carry(self, visitor: socket.socket, port: int) -> None:
+        argv = ["python3", "-I", "-S", "-c", _PUMP, str(port)]
+        spec = {"argv": argv, "cwd": "/", "env": {}, "umask": 0o077, "aside": True}
+        with visitor, contextlib.suppress(OSError, SandgateError), self._connect() as sock:
+            guest, wanted = wire.Channel(sock), False
+            guest.send(wire.START, json.dumps(spec).encode())
+            while True:
+                while (found := guest.take()) is not None:
+                    if found[0] == wire.EXIT:
+                        return
+                    wanted |= found[0] == wire.WANT_STDIN
+                    if found[0] == wire.STDOUT:
+                        visitor.sendall(found[1])
+                poller = select.poll()
+                for source in (sock, visitor) if wanted else (sock,):
+                    poller.register(source, select.POLLIN)
+                if visitor.fileno() in dict(poller.poll()):
+                    wanted = False
+                    guest.send(wire.STDIN, visitor.recv(wire.CHUNK))
+                else:
+                    guest.fill()

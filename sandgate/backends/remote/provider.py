@@ -1,0 +1,176 @@
+"""What the driver needs from a provider, and what each provider can do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from sandgate.config.network import Mode
+from sandgate.errors import SandgateError
+
+Labels = dict[str, str]
+PRIVATE_RANGES = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"]
+EVERYWHERE = "0.0.0.0/0"
+PAUSED_SECONDS = 7 * 24 * 3600
+"""How long a paused sandbox is kept, where the provider can be told."""
+
+
+class Gone(SandgateError):
+    """The provider no longer runs this sandbox."""
+
+
+class Unavailable(SandgateError):
+    """The request failed in a way that may pass. It may have been carried out."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Unreachable(Unavailable):
+    """Nothing answers at the address."""
+
+
+class BadKey(SandgateError):
+    pass
+
+
+class BadAddress(SandgateError):
+    """Something answers, but it is not the provider, or cannot prove that it is."""
+
+
+class Egress(NamedTuple):
+    mode: Mode | None
+    """None leaves it to the provider."""
+    hosts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that it takes to make a provider."""
+
+    name: str
+    request_seconds: float
+    key: str = field(default="", repr=False)
+    url: str = ""
+    sandbox_url: str = ""
+    template: str = ""
+    engine: tuple[str, ...] = ()
+    run_options: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """The whole environment of the provider's process: proxies, certificates, an SDK's settings."""
+
+
+class Provider(Protocol):
+    """Made from an `Access`, and used from many threads. Methods raise the errors above, and never retry."""
+
+    def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
+        """Start one that ends after `lifetime` seconds, and return its id. A repeat has the same token."""
+
+    def find(self, labels: Labels) -> dict[str, Labels]:
+        """Every running or paused sandbox with these labels, by id."""
+
+    def resume(self, sandbox: str, lifetime: int) -> str:
+        """Wake it if it is paused, and renew it. Returns the folder for the guest."""
+
+    def renew(self, sandbox: str, lifetime: int) -> None: ...
+
+    def restrict(self, sandbox: str, egress: Egress) -> None:
+        """Replace its network policy. Raises Gone where that takes a new sandbox."""
+
+    def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+        """The output of a shell script, in pieces of any size. Lines of ASCII must come through whole."""
+
+    def put(self, sandbox: str, path: str, data: bytes) -> bool:
+        """Write a file. False if there is no file API."""
+
+    def pause(self, sandbox: str) -> None: ...
+
+    def destroy(self, sandbox: str) -> None:
+        """Safe to repeat."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What is known of a provider without loading it."""
+
+    source: str
+    networks: tuple[Mode, ...]
+    """The modes that it can enforce."""
+    pause: bool = True
+    ports: bool = True
+    terminal: bool = True
+    key_variables: tuple[str, ...] = ()
+    url_variables: tuple[str, ...] = ()
+    template_variable: str = ""
+    hosted: bool = False
+    """It has an address of its own, and always needs a key."""
+
+
+_HERE = "sandgate.backends.remote.providers"
+KINDS = {
+    "container": Kind(f"{_HERE}.container:Container", ("off",), pause=False),
+    "e2b": Kind(
+        f"{_HERE}.e2b:E2B",
+        ("off", "allowlist", "public"),
+        key_variables=("E2B_API_KEY",),
+        url_variables=("E2B_API_URL",),
+        hosted=True,
+    ),
+    "cube": Kind(
+        f"{_HERE}.cube:Cube",
+        ("off", "allowlist", "public"),
+        key_variables=("CUBE_API_KEY",),
+        url_variables=("CUBE_API_URL",),
+        template_variable="CUBE_TEMPLATE_ID",
+    ),
+    "daytona": Kind(
+        f"{_HERE}.daytona:Daytona",
+        ("off", "allowlist"),
+        key_variables=("DAYTONA_API_KEY",),
+        url_variables=("DAYTONA_V2_API_URL",),
+        hosted=True,
+    ),
+    # Its sessions share one network, and it looks for new output only ten times a second.
+    "execd": Kind(
+        f"{_HERE}.execd:Execd",
+        (),
+        pause=False,
+        ports=False,
+        terminal=False,
+        key_variables=("EXECD_ACCESS_TOKEN", "EXECD_API_KEY", "SANDBOX_API_KEY"),
+        url_variables=("EXECD_URL", "SANDBOX_URL"),
+    ),
+}
+
+
+def guest_folder(sandbox: str) -> str:
+    """Out of the way of commands that clear out `/tmp` or the home folder."""
+    return f"/var/tmp/.sandgate-{sandbox[:24]}"
+
+
+def refusal(status: int, detail: str, retry_after: object = None) -> SandgateError:
+    """The error for an HTTP status that does not mean a missing sandbox."""
+    message = f"HTTP {status}: {' '.join(detail.split())[:200]}".rstrip(": ")
+    if status in (401, 403):
+        return BadKey(message)
+    if status in (408, 429) or status >= 500:
+        return Unavailable(message, float(str(retry_after)) if str(retry_after).isdigit() else 0)
+    return (BadAddress if status in (404, 405) or status < 400 else SandgateError)(message)
+
+
+def broken_connection(error: BaseException) -> SandgateError:
+    """The error for a request that got no whole answer. Libraries wrap the cause in several layers."""
+    causes: list[str] = []
+    cause: BaseException | None = error
+    while cause is not None and len(causes) < 8:
+        causes.append(f"{type(cause).__name__} {cause}".lower())
+        cause = cause.__cause__ or cause.__context__
+    text, shown = " ".join(causes), " ".join(str(error).split())[:200] or type(error).__name__
+    if "certificate" in text:
+        return BadAddress("its TLS certificate is not trusted (remote.ca_bundle names a private authority)")
+    if any(
+        sign in text
+        for sign in ("refused", "dns error", "name or service", "name resolution", "connecttimeout")
+    ):
+        return Unreachable(shown)
+    return Unavailable(shown)

@@ -1,0 +1,137 @@
+"""Daytona, through version 2 of its SDK."""
+
+import contextlib
+import ipaddress
+from collections.abc import Iterator
+from typing import Any
+
+import daytona
+from daytona import v2
+
+from sandgate.backends.remote import provider
+from sandgate.backends.remote.provider import Access, Egress, Gone, Labels
+from sandgate.errors import SandgateError
+
+_ENDED = ("destroyed", "destroying", "error")
+
+
+class Daytona:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        # The SDK takes its address from DAYTONA_V2_API_URL alone, which is set for this process.
+        events = v2.SandboxEventsConfig(enabled=False)  # The few waits here do not need a socket kept open.
+        config = daytona.DaytonaConfig(
+            api_key=access.key, request_timeout=access.request_seconds, events=events
+        )
+        self._root = daytona.Daytona(config)
+        self._connected: dict[str, v2.Sandbox] = {}
+
+    def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
+        with _translated(missing=None):
+            made = self._root.v2.create(
+                self._access.template or None,
+                labels=labels,
+                persistent=pausable,
+                lifecycle_policy={"timeout_seconds": lifetime, "on_timeout": "delete"},
+                network_policy=_network(egress),
+                idempotency_key=token,
+            )
+            if made.state != "started":
+                made.wait()
+        self._connected[made.id] = made
+        return made.id
+
+    def find(self, labels: Labels) -> dict[str, Labels]:
+        found: dict[str, Labels] = {}
+        cursor = None
+        with _translated(missing=None):
+            while True:
+                page = self._root.v2.search(labels=labels, cursor=cursor)
+                found |= {item.id: dict(item.labels or {}) for item in page.items if item.state not in _ENDED}
+                if not (cursor := page.next_cursor):
+                    return found
+
+    def resume(self, sandbox: str, lifetime: int) -> str:
+        with _translated():
+            handle = self._handle(sandbox)
+            handle.refresh_data()  # A search can still list one that has ended.
+            if handle.state in _ENDED:
+                raise Gone("the sandbox has expired")
+            if handle.state in ("paused", "pausing"):
+                handle.wait(until="paused").resume()
+            elif handle.state == "stopped":
+                handle.start()
+        self.renew(sandbox, lifetime)
+        return provider.guest_folder(sandbox)
+
+    def renew(self, sandbox: str, lifetime: int) -> None:
+        with _translated():
+            self._handle(sandbox).update_lifecycle_policy(timeout_seconds=lifetime, on_timeout="delete")
+
+    def restrict(self, sandbox: str, egress: Egress) -> None:
+        with _translated():
+            handle = self._handle(sandbox)
+            handle.update_network_policy(
+                network_policy=_network(egress), if_match=handle.get_network_policy().etag
+            )
+
+    def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+        with _translated():
+            # `timeout` would only stop the waiting.
+            process = self._handle(sandbox).process.start(
+                argv=["/bin/sh", "-c", script], env=env, execution_timeout=seconds
+            )
+            for event in process.stream_logs():
+                if isinstance(event, v2.StreamLogFrameEvent) and event.frame.channel == "stdout":
+                    yield event.frame.data
+
+    def put(self, sandbox: str, path: str, data: bytes) -> bool:
+        with _translated():
+            self._handle(sandbox).fs.write_bytes(path, data)
+        return True
+
+    def pause(self, sandbox: str) -> None:
+        self.renew(sandbox, provider.PAUSED_SECONDS)
+        with _translated():
+            self._handle(sandbox).pause()
+
+    def destroy(self, sandbox: str) -> None:
+        with contextlib.suppress(Gone), _translated():
+            self._handle(sandbox).delete()
+        self._connected.pop(sandbox, None)
+
+    def _handle(self, sandbox: str) -> v2.Sandbox:
+        if sandbox not in self._connected:
+            self._connected[sandbox] = self._root.v2.get(sandbox)
+        return self._connected[sandbox]
+
+
+def _network(egress: Egress) -> Any:
+    if egress.mode is None:
+        return {"block_all": False}
+    ranges = []
+    for host in egress.hosts:
+        with contextlib.suppress(ValueError):
+            ranges.append((host, str(ipaddress.ip_network(host))))
+    domains = [host for host in egress.hosts if host not in dict(ranges)]
+    allowed = {"allow_cidrs": [network for _, network in ranges], "allow_domains": domains}
+    return {"block_all": True} | {name: values for name, values in allowed.items() if values}
+
+
+@contextlib.contextmanager
+def _translated(missing: str | None = "the sandbox has expired") -> Iterator[None]:
+    try:
+        yield
+    except (v2.ProcessNotFoundError, v2.CursorExpiredError) as error:
+        raise provider.Unavailable(str(error)) from None
+    except v2.DaytonaError as error:
+        stopped = isinstance(
+            error, v2.NotFoundError | v2.SandboxNotRunningError | v2.SandboxTerminalStateError
+        )
+        if stopped and missing and not isinstance(error, v2.FileNotFoundError):
+            raise Gone(missing) from None
+        if isinstance(error, v2.ImageNotFoundError):
+            raise SandgateError(f"{error}. Check remote.daytona.template") from None
+        if error.status_code is None or isinstance(error, v2.ConnectionError | v2.ClientTimeoutError):
+            raise provider.broken_connection(error) from None
+        raise provider.refusal(error.status_code, str(error)) from None

@@ -1,0 +1,268 @@
+"""A running remote sandbox: the one driver above every provider."""
+
+import contextlib
+import json
+import logging
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sandgate import secrets, wire
+from sandgate.backends.base import Memory, Policy
+from sandgate.backends.remote import capabilities, gateway
+from sandgate.backends.remote.caller import Absent, Caller
+from sandgate.backends.remote.credentials import KEY_VARIABLES
+from sandgate.backends.remote.lease import Lease
+from sandgate.backends.remote.link import Link
+from sandgate.backends.remote.ports import Ports
+from sandgate.backends.remote.provider import Gone
+from sandgate.backends.remote.share import WORKSPACE
+from sandgate.backends.remote.sync import Progress, Sync
+from sandgate.errors import ConfigError, SandboxGone, SandgateError
+from sandgate.folders import within
+
+_PASSED = frozenset(
+    {
+        "TERM",
+        "COLORTERM",
+        "NO_COLOR",
+        "FORCE_COLOR",
+        "CLICOLOR",
+        "CLICOLOR_FORCE",
+        "COLUMNS",
+        "LINES",
+        "TZ",
+        "CI",
+    }
+    | {"NODE_ENV", "DEBUG", "RUST_BACKTRACE", "RUST_LOG", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"}
+    | {f"GIT_{role}_{part}" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL", "DATE")}
+)
+_BACKGROUND_SECONDS = 30
+_BOOTSTRAP_SECONDS = 1800
+
+
+class RemoteSandbox:
+    def __init__(self, policy: Policy, memory: Memory) -> None:
+        self.notes: list[str] = []
+        self.links: dict[str, Link] = {}
+        """By job name, for as long as whoever named the job wants it."""
+        self.catch_up: Callable[[], None] = lambda: None
+        """Brings back what background processes have written."""
+        self.lease = Lease(policy, memory)
+        self.caller = Caller(self.lease)
+        self.sync = Sync(self.caller, self.notes)
+        self._open: weakref.WeakSet[Link] = weakref.WeakSet()
+        self._ports = Ports(self.connect)
+        self._left = threading.Event()
+        self._expired = False
+        self.taken_ports: list[int] = []
+        capabilities.check(self.lease.name, policy.config)
+        known = self.lease.id
+        with self.explained():
+            made = self.lease.acquire()
+            try:
+                self._meet_guest(install=made)
+            except BaseException:
+                self.sync.close()
+                if made:
+                    with contextlib.suppress(SandgateError):
+                        self.lease.end()
+                raise
+        if known and made:
+            self.notes.append(
+                "the sandbox had expired, so this is a new one: only the workspace is as it was"
+            )
+        self.prepare(policy)
+        threading.Thread(target=self._keep_alive, daemon=True).start()
+
+    def identity(self) -> dict[str, str]:
+        found = {"runtime": self.lease.name, "id": self.lease.id, "kernel": self.sync.kernel}
+        return found | {"workspace": self.sync.roots[WORKSPACE]}
+
+    def alive(self) -> bool:
+        return not (self._left.is_set() or self._expired)
+
+    def busy(self) -> bool:
+        """As of the last sync: until the next, the host's files may be behind."""
+        return bool(self.lease.recall("busy", False))
+
+    def prepare(self, policy: Policy) -> None:
+        self.lease.policy = policy
+        capabilities.check(self.lease.name, policy.config)
+        try:
+            with self.explained():
+                self.lease.conform()
+        except Gone as gone:
+            raise SandboxGone(str(gone.__cause__)) from None
+        self.taken_ports = self._ports.offer(policy.config.remote.ports)
+
+    def environment(self, policy: Policy) -> dict[str, str]:
+        asked = policy.config.sandbox.pass_env
+        usual = {name: value for name, value in policy.env.items() if name in _PASSED}
+        safe = {name: value for name, value in usual.items() if not secrets.secret_value(value)}
+        return safe | {
+            name: policy.env[name] for name in asked if name in policy.env and name not in KEY_VARIABLES
+        }
+
+    def connect(self) -> socket.socket:
+        if not self.alive():
+            raise SandboxGone("the sandbox has ended")
+        ours, theirs = socket.socketpair()
+        self._open.add(Link(self, theirs, self.links.__setitem__))
+        return ours
+
+    def stop(self) -> None:
+        self._leave(self.lease.end, last_look=True)
+        for link in list(self._open):
+            link.cut()
+
+    def rest(self) -> None:
+        if self.lease.policy.config.remote.when_idle == "end":
+            return self.stop()
+        self._leave(self.lease.pause, last_look=True)
+        for link in list(self._open):
+            link.cut()
+
+    def release(self) -> None:
+        """It runs on until its lifetime ends, for the next daemon to find."""
+
+        def acknowledge() -> None:
+            if self.lease.recall("applied", 0):
+                dict(self.caller.call("status"))
+
+        self._leave(acknowledge, last_look=False)
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        """Give a provider's error its name and its fix."""
+        try:
+            yield
+        except ConfigError:
+            raise
+        except SandgateError as error:
+            raise (Gone if isinstance(error, Gone) else SandgateError)(self.explain(error)) from error
+
+    def explain(self, error: SandgateError) -> str:
+        try:
+            return gateway.explain(self.lease.access(), error)
+        except SandgateError as unset:
+            return str(unset)
+
+    def bring_in_step(self, progress: Progress = lambda _: None) -> None:
+        """Before a command. A sandbox that has expired or lost its files gets everything again."""
+        with self.sync.lock:
+            for last_try in (False, True):
+                instance = self.lease.recall("instance", "")
+                try:
+                    if not self.sync.is_current(self.lease.policy):
+                        self.sync.greet(self.lease.policy)
+                    self.sync.push(progress)
+                    break
+                except Gone as gone:
+                    if last_try:
+                        raise
+                    self.revive(gone, instance)
+            if self.lease.policy.config.remote.bootstrap not in ("", self.sync.bootstrapped):
+                self._bootstrap(progress)
+
+    def revive(self, cause: Gone, instance: str) -> None:
+        with self.sync.lock:
+            if self._left.is_set():
+                raise cause
+            if instance == self.lease.recall("instance", ""):  # Else another command has seen to it.
+                made = not isinstance(cause, Absent) and self.lease.acquire()
+                self._meet_guest(install=made)
+                if instance != self.lease.recall("instance", ""):
+                    self.notes.append(
+                        f"{cause}, so the workspace was uploaded again. Background processes are gone"
+                    )
+
+    def translate(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """START for the sandbox: with its paths where those differ, and without the provider's key."""
+        key = self.lease.access().key
+        env = {name: value for name, value in spec["env"].items() if not key or key not in value}
+        here, there = str(self.lease.policy.workspace.root), self.sync.roots[WORKSPACE]
+
+        def moved(word: str) -> str:
+            whole_path = within(word, here) and not any(char.isspace() for char in word[len(here) :])
+            return there + word[len(here) :] if whole_path else word
+
+        if here == there:
+            return spec | {"env": env}
+        cwd = there + spec["cwd"][len(here) :] if within(spec["cwd"], here) else spec["cwd"]
+        words = {name: list(map(moved, spec[name])) for name in ("argv", "own") if name in spec}
+        return spec | words | {"cwd": cwd, "env": env | {"PWD": cwd}}
+
+    def _meet_guest(self, *, install: bool) -> None:
+        if not install:
+            with contextlib.suppress(Absent):
+                return self.sync.greet(self.lease.policy)
+        self.caller.install()
+        self.sync.greet(self.lease.policy)
+
+    def _bootstrap(self, progress: Progress) -> None:
+        policy = self.lease.policy
+        text, said = policy.config.remote.bootstrap, b""
+        spec = {
+            "argv": ["bash", "-c", text],
+            "cwd": str(policy.workspace.root),
+            "env": self.environment(policy),
+        }
+        progress("running remote.bootstrap")
+        try:
+            with self.connect() as sock:
+                sock.settimeout(_BOOTSTRAP_SECONDS)
+                guest = wire.Channel(sock)
+                guest.queue(
+                    wire.START, json.dumps(spec | {"umask": 0o022, "merged": True, "aside": True}).encode()
+                )
+                guest.send(wire.STDIN)
+                while (found := guest.receive())[0] != wire.EXIT:
+                    said = (said + found[1])[-300:]
+        except OSError:
+            raise ConfigError(
+                "remote.bootstrap did not finish, so the command was not run. Try again"
+            ) from None
+        finally:
+            progress("")
+        if found[1] != b"0":
+            last = secrets.mask(said.decode(errors="replace").strip().rpartition("\n")[2])
+            status = found[1][:3].decode(errors="replace")
+            raise ConfigError(
+                f"remote.bootstrap failed with status {status}, so the command was not run: {last}"
+            )
+        self.caller.ask("bootstrapped", text=text)
+        self.sync.bootstrapped = text
+
+    def _leave(self, finish: Callable[[], None], *, last_look: bool) -> None:
+        if self._left.is_set():
+            return
+        if last_look and self.busy() and not self._expired:
+            self.catch_up()
+        self._left.set()
+        self._ports.offer(())
+        self.sync.close()
+        try:
+            finish()
+        except SandgateError as error:
+            logging.warning("the sandbox is left to the end of its lifetime: %s", self.explain(error))
+
+    def _keep_alive(self) -> None:
+        renewed = time.time()  # The monotonic clock stands still while this machine sleeps.
+        while not self._left.wait(min(self.lease.lifetime / 6, _BACKGROUND_SECONDS)):
+            instance = self.lease.recall("instance", "")
+            try:
+                if time.time() - renewed >= self.lease.lifetime / 3:
+                    asked = time.time()
+                    self.lease.renew()
+                    renewed = asked
+                if self.busy() and not self.links and not self.caller.ask("status")[0].get("busy"):
+                    self.catch_up()
+            except Gone:
+                with self.sync.lock:
+                    self._expired |= instance == self.lease.recall("instance", "") and not self.links
+            except (SandgateError, OSError) as error:
+                logging.warning("cannot renew the sandbox: %s", error)

@@ -1,0 +1,201 @@
+"""One host folder that a remote sandbox has a copy of: what it should get, and what it has."""
+
+import contextlib
+import hashlib
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from sandgate import safefs
+from sandgate.backends.base import Policy
+from sandgate.backends.remote import gitlogins
+from sandgate.backends.remote.credentials import expand
+from sandgate.backends.remote.withheld import Withheld
+from sandgate.config.remote import MARKERS
+from sandgate.errors import ConfigError
+from sandgate.folders import within
+from sandgate.guest.remote import tree as trees
+from sandgate.guest.remote.batch import Change, Writer
+from sandgate.guest.remote.tree import FILE, LINK, State, Tree
+from sandgate.workspace import hidden, locate, snapshot, writable
+from sandgate.workspace.snapshot import Coverage, Entry
+from sandgate.workspace.tracker import Tracker
+
+WORKSPACE, GIT = "workspace", "git"
+_LOCK = re.compile(r"(?:.*/)?\.git/.*(?:\.lock|gc\.pid)", re.S)
+_DECIDES_IGNORING = re.compile(r"(?:.*/)?\.gitignore|\.git/(?:index|info/exclude)", re.S)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    root: Path
+    wanted: str
+    """Where it should be in the sandbox."""
+    returns: bool
+
+
+def sources(policy: Policy) -> tuple[Source, ...]:
+    workspace, found = policy.workspace, []
+    found.append(Source(WORKSPACE, policy.source or workspace.root, str(workspace.root), True))
+    common = workspace.common_dir
+    if common is not None and policy.source is None and not within(common, workspace.root):
+        found.append(Source(GIT, common, str(common), True))
+    for given in policy.config.remote.folders:
+        real = writable.trusted(expand(given, policy.folders), policy.folders)
+        if within(os.path.realpath(expand(given, policy.folders)), workspace.root):
+            continue
+        if real is None or not os.path.isdir(real):
+            cause = "a sandbox can write to it" if real is None else "it is not a folder"
+            raise ConfigError(f"remote.folders cannot hold {given}: {cause}. Take it off the list")
+        credentials = any(within(real, f"{policy.folders.home}/{name}") for name in locate.CREDENTIAL_FOLDERS)
+        if (
+            unfit := "it holds credentials"
+            if credentials
+            else locate.unfit(Path(real), policy.folders, write=False)
+        ):
+            raise ConfigError(f"remote.folders cannot hold {given}: {unfit}. Name a narrower folder")
+        found.append(Source(given, Path(real), given.rstrip("/"), False))
+    return tuple(found)
+
+
+class Share:
+    def __init__(self, source: Source, policy: Policy, ignores: bytes) -> None:
+        self.name, self.returns, self.root = source.name, source.returns, source.root
+        self.tree = Tree(str(source.root))
+        self.base: dict[str, State] = {}
+        """What the sandbox has, as far as either side has told the other."""
+        self.dirty: set[str] = set()
+        """Paths that may differ from `base`."""
+        self.withheld: set[str] = set()
+        self.left_out: set[str] = set()
+        """The host's own dependency folders."""
+        self.rewrite: dict[str, bytes] = {}
+        """Files that have another content in the sandbox."""
+        self.settings = settings = policy.config.remote
+        self.hides: Callable[[str], bool] = hidden.matcher(policy.config.sandbox.hide * (self.name != GIT))
+        self._wanted = hidden.matcher(tuple(pattern for pattern in settings.upload if pattern[:1] != "!"))
+        self._own_git_dir = str(policy.workspace.git_dir)
+        own = policy.workspace if self.name == WORKSPACE and policy.source is None else locate.at(self.root)
+        self._secrets = Withheld(self.root, own.git_dir, own.common_dir, ignores)
+        coverage = Coverage(settings.dependencies, MARKERS, (*settings.upload, *self._vendored()))
+        self.coverage = replace(coverage, ignores=self.hides) if policy.config.sandbox.hide else coverage
+        self._tracker = Tracker(self.root, self.coverage)
+
+    def close(self) -> None:
+        self._tracker.close()
+
+    def restart(self, base: dict[str, State]) -> None:
+        self.base = base
+        self.dirty = base.keys() | self._tracker.entries.keys()
+
+    def in_repository(self, path: str) -> str:
+        """The path as it would be in a repository that keeps its git folder at its top."""
+        return f".git/{path}" if self.name == GIT else path
+
+    def is_transient(self, path: str) -> bool:
+        """Git's locks belong to the processes of one side."""
+        return _LOCK.fullmatch(self.in_repository(path)) is not None
+
+    def in_dependencies(self, path: str) -> bool:
+        return writable.covers(self.left_out, path)
+
+    def pending(self) -> list[tuple[str, State | None, int]]:
+        """What the sandbox lacks, with sizes: deletions bottom up, then the rest top down."""
+        for path, (_, entry) in self._tracker.refresh().items():
+            self.dirty.add(path)
+            (self.left_out.add if entry and entry.kind == "left out" else self.left_out.discard)(path)
+        if any(map(_DECIDES_IGNORING.fullmatch, self.dirty)):
+            self._secrets.reread()
+            self.dirty |= self.withheld
+        gone, changed = [], []
+        for path in sorted(self.dirty - {""}):
+            entry = self._tracker.entries.get(path)
+            if self._stays(path, entry) or (state := self._state(path, entry)) == self.base.get(path):
+                self.dirty.discard(path)
+            elif state is None or entry is None:
+                gone.append((path, state, 0))
+            else:
+                changed.append((path, state, entry.size))
+        self.dirty.discard("")
+        return [*reversed(gone), *changed]
+
+    def pack(self, writer: Writer, path: str, state: State | None) -> State | None:
+        """Raises OSError, having written nothing, if the file is gone by now."""
+        if state is None or state.kind != FILE:
+            return writer.add(Change(self.name, path, state))
+        with self._content(path) as content:
+            return writer.add(Change(self.name, path, state), content)
+
+    def outward(self, path: str) -> bytes | None:
+        """The content for the sandbox, if it is not simply the file's."""
+        if path in self.rewrite:
+            return self.rewrite[path]
+        if gitlogins.is_config(self.in_repository(path)):
+            data = safefs.read(self.root / path)
+            return data if self.settings.upload_git_credentials else gitlogins.outward(data)
+        return None
+
+    def current(self, path: str) -> State | None:
+        """What the sandbox would be sent for `path`, read at this moment."""
+        return self._as_sent(path, self.tree.state(path))
+
+    def _state(self, path: str, entry: Entry | None) -> State | None:
+        if entry is None or entry.kind not in snapshot.COVERED:
+            return None
+        if entry.kind == "folder":
+            return trees.folder_state(entry.mode)
+        if entry.kind == "link":
+            return State(LINK, 0, os.fsdecode(entry.content))
+        try:
+            return self._as_sent(path, State(FILE, entry.mode & 0o777, entry.content.hex()))
+        except OSError:
+            return None
+
+    def _as_sent(self, path: str, state: State | None) -> State | None:
+        if state is not None and state.kind == FILE and (data := self.outward(path)) is not None:
+            return state._replace(content=hashlib.sha256(data).hexdigest())
+        return state
+
+    @contextlib.contextmanager
+    def _content(self, path: str) -> Iterator[IO[bytes]]:
+        data = self.outward(path)
+        with self.tree.open(path) if data is None else io.BytesIO(data) as content:
+            yield content
+
+    def _stays(self, path: str, entry: Entry | None) -> bool:
+        """Whether each side keeps what it has at `path`."""
+        self.withheld.discard(path)
+        if self.is_transient(path) or (self.left_out and self.in_dependencies(path)):
+            return True
+        if entry is None:
+            return False
+        inner = self.in_repository(path)
+        if inner.startswith(".git/worktrees/"):
+            # Git would prune the other worktrees, since their folders are not there.
+            own = (
+                os.path.dirname(self._own_git_dir)
+                == f"{self.root}/{'' if self.name == GIT else '.git/'}worktrees"
+            )
+            return path not in self.base and not (
+                own and inner.split("/")[2] == os.path.basename(self._own_git_dir)
+            )
+        ordinary = entry.kind == "file" and not snapshot.in_git(inner) and not self._wanted(path)
+        if ordinary and self._secrets.holds(path, entry.size):
+            self.withheld.add(path)
+            return True
+        return entry.kind == "unreadable"
+
+    def _vendored(self) -> set[str]:
+        """Dependency folders that git tracks are part of the project."""
+        found = set()
+        for path in self._secrets.tracked():
+            names = path.split("/")
+            for depth, name in enumerate(names, 1):
+                if name in self.settings.dependencies or (name in MARKERS and depth > 1):
+                    found.add("/".join(names[: depth - (name in MARKERS)]))
+        return {"/" + re.sub(r"([*?[])", r"[\1]", folder) for folder in found}

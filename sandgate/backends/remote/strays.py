@@ -1,0 +1,49 @@
+"""Our sandboxes at the providers, whether or not a daemon holds them."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sandgate import safefs
+from sandgate.backends.remote import gateway, lease
+from sandgate.backends.remote.credentials import Credentials
+from sandgate.backends.remote.provider import KINDS, Access, Labels
+from sandgate.config import Config
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
+
+
+class Found(NamedTuple):
+    access: Access
+    id: str
+    session: str
+    """The key of the session that made it."""
+
+    def end(self) -> None:
+        try:
+            gateway.insist(self.access, "destroy", self.id)
+        except SandgateError as error:
+            raise SandgateError(gateway.explain(self.access, error)) from None
+
+
+def used(folders: Folders) -> list[str]:
+    """The providers at which a sandbox of ours may be left."""
+    with safefs.PrivateFolder(folders.state / "providers") as marks:
+        return [name for name in marks.names() if name in KINDS]
+
+
+def none_left(folders: Folders, name: str) -> None:
+    with safefs.PrivateFolder(folders.state / "providers") as marks, contextlib.suppress(OSError):
+        marks.remove(name)
+
+
+def find(name: str, folders: Folders, config: Config, env: Mapping[str, str], labels: Labels) -> list[Found]:
+    access = Credentials(name, folders).access(config.remote, env)
+    labels = lease.owner_label(folders) | labels
+    try:
+        listed: dict[str, Labels] = gateway.insist(access, "find", labels)
+    except SandgateError as error:
+        raise SandgateError(gateway.explain(access, error)) from None
+    # What is ended must be ours, even if the provider ignored the filter.
+    ours = {sandbox: theirs for sandbox, theirs in listed.items() if labels.items() <= theirs.items()}
+    return [Found(access, sandbox, theirs.get(lease.SESSION, "")) for sandbox, theirs in ours.items()]

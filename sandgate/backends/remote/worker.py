@@ -1,0 +1,69 @@
+"""The process that holds one provider. The daemon passes it a socket for each request.
+
+SDKs read their address, proxy and certificates from the environment, and the daemon's stays empty. They are
+also large, and not all of their waits can be bounded from inside.
+"""
+
+import contextlib
+import os
+import pickle
+import pkgutil
+import select
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from sandgate import wire
+from sandgate.backends.remote.provider import KINDS, Access, BadAddress
+from sandgate.errors import SandgateError
+
+_IDLE_SECONDS = 900
+
+
+def main() -> None:
+    door = socket.socket(fileno=0)
+    access: Access = pickle.loads(wire.Channel(door).receive()[1])
+    try:
+        provider = pkgutil.resolve_name(KINDS[access.name].source)(access)
+    except ImportError as error:
+        extra = "[daytona]" if access.name == "daytona" else ""
+        provider = SandgateError(
+            f"{error}. Install it with `{sys.executable} -m pip install 'sandgate{extra}'`"
+        )
+    except SandgateError as error:
+        provider = error
+    door.sendall(wire.frame(wire.READY))
+    threads: list[threading.Thread] = []
+    while select.select([door], [], [], _IDLE_SECONDS)[0] and (fds := socket.recv_fds(door, 1, 1)[1]):
+        threads = [thread for thread in threads if thread.is_alive()]
+        threads.append(threading.Thread(target=_attend, args=(provider, access, fds[0]), daemon=True))
+        threads[-1].start()
+    door.close()
+    for thread in threads:
+        thread.join(access.request_seconds)
+    os._exit(0)
+
+
+def _attend(provider: Any, access: Access, fd: int) -> None:
+    with socket.socket(fileno=fd) as sock, contextlib.suppress(OSError):
+        channel = wire.Channel(sock)
+        method, arguments = pickle.loads(channel.receive()[1])
+        try:
+            if isinstance(provider, SandgateError):
+                raise provider
+            result = getattr(provider, method)(*arguments)
+            if isinstance(result, Iterator):
+                for text in result:
+                    # The stream is read to its end in any case, so that its connection can be used again.
+                    with contextlib.suppress(OSError):
+                        channel.send(wire.STDOUT, text.encode(errors="replace"))
+                result = None
+        except SandgateError as error:
+            result = error
+        except Exception as error:
+            result = BadAddress(f"its answer makes no sense ({type(error).__name__}: {str(error)[:100]})")
+        if isinstance(result, SandgateError) and access.key:
+            result.args = (str(result).replace(access.key, "***"),)
+        channel.send(wire.RESULT, pickle.dumps(result))

@@ -1,0 +1,114 @@
+"""Keeps a remote workspace in step: the host's changes go up before a command, and its own come back."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, cast
+
+from sandgate.backends.base import Policy, Sandbox
+from sandgate.daemon.command import Command, Outcome
+from sandgate.errors import SandgateError
+
+if TYPE_CHECKING:
+    from sandgate.backends.remote.link import Link
+    from sandgate.backends.remote.sandbox import RemoteSandbox
+    from sandgate.daemon.session import Session
+
+_BACKGROUND = "(what background processes wrote)"
+
+
+def attach(session: "Session", sandbox: Sandbox, policy: Policy) -> "InStep | None":
+    return (
+        None if policy.config.sandbox.backend == "local" else InStep(session, cast("RemoteSandbox", sandbox))
+    )
+
+
+class InStep:
+    def __init__(self, session: "Session", sandbox: "RemoteSandbox") -> None:
+        self._session, self._sandbox = session, sandbox
+        self._companions = session.companions
+        sandbox.catch_up = self._catch_up
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        from sandgate.backends.remote import capabilities
+
+        sandbox = self._sandbox
+        job = command.start.setdefault("job", os.urandom(8).hex())
+        try:
+            if command.start.get("terminal"):
+                capabilities.check_terminal(sandbox.lease.name)
+            if command.argv:
+                with sandbox.explained():
+                    sandbox.bring_in_step(command.progress)
+            yield
+            self._finish(command, sandbox.links.get(job))
+        finally:
+            sandbox.links.pop(job, None)
+            while sandbox.notes:
+                command.notes.append(sandbox.notes.pop(0))
+
+    def close(self) -> None:
+        pass
+
+    def _finish(self, command: Command, link: "Link | None") -> None:
+        sandbox = self._sandbox
+        if command.outcome.state == "lost":
+            return
+        if link is not None:
+            link.finished.wait()
+            if link.error is not None and not link.exited:
+                command.outcome.state = "lost"
+                effect = "may still be running" if link.started else "may not have started"
+                command.notes.append(
+                    f"{sandbox.explain(link.error)}. The command {effect}, and was not run again"
+                )
+                return
+        try:
+            with sandbox.sync.lock:
+                sandbox.sync.pull(link.changes if link else None)
+        except (SandgateError, OSError) as error:
+            cause = sandbox.explain(error) if isinstance(error, SandgateError) else error
+            command.notes.append(f"what the command wrote has not come back: {cause}")
+            command.outcome.status = command.outcome.status or SandgateError.status
+            sandbox.lease.remember(busy=True)  # So that reads go to the sandbox, and it is tried again.
+        self._explain(command)
+
+    def _explain(self, command: Command) -> None:
+        """Say what is different there, once, and only where it may have mattered."""
+        from sandgate.backends.remote import capabilities
+        from sandgate.backends.remote.share import WORKSPACE
+
+        sandbox, note = self._sandbox, self._session.note
+        outcome, here = command.outcome, str(command.policy.workspace.root)
+        seen = command.text + os.fsdecode(outcome.head + outcome.tail)
+        for path in list(sandbox.sync.shares[WORKSPACE].withheld):
+            if os.path.basename(path) in seen and outcome.status:
+                note(
+                    f"{path} looks secret, so it was not uploaded. The user can add it to remote.upload",
+                    once=path,
+                )
+        if (there := sandbox.sync.roots[WORKSPACE]) != here and here in command.text:
+            note(f"in this sandbox the workspace is at {there}. Use relative paths", once="moved")
+        for port in sandbox.taken_ports:
+            note(f"port {port} is in use on this machine, so the sandbox's is not there", once=f"port {port}")
+        for entry in command.policy.config.network.entries() if outcome.status else ():
+            if entry.host in seen and not capabilities.enforceable(entry):
+                note(f"a remote sandbox cannot be given {entry}, only whole outside hosts", once=str(entry))
+
+    def _catch_up(self) -> None:
+        """As a command that runs nothing, so that what comes back is checked and can be undone."""
+        if self._session.commands:
+            return
+        policy = self._sandbox.lease.policy
+        command = Command(_BACKGROUND, [], policy.workspace.root, 0o022, policy)
+        try:
+            with contextlib.ExitStack() as stack:
+                for companion in self._companions:
+                    stack.enter_context(companion.around(command))
+                command.outcome = Outcome(0, "completed")
+        except (SandgateError, OSError):
+            logging.exception("cannot bring back what background processes wrote")
+        for message in command.notes:
+            self._session.note(message)

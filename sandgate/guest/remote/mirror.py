@@ -1,0 +1,253 @@
+"""The sandbox's side of sync: it applies the host's batches, and packs what changed here.
+
+`base` is what the host has been given, or has been sent. A batch for the host is kept until the host says
+that it is applied, so a lost reply loses nothing.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import stat
+import subprocess
+import threading
+from typing import IO, Any
+
+from sandgate.guest.remote import batch
+from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree
+
+_INLINE_BYTES = 256 << 10
+_MOST_LISTED = 2000
+
+
+class Mirrored(Tree):
+    def __init__(self, root: str, returns: bool) -> None:
+        super().__init__(root)
+        self.returns = returns
+        self.base: dict[str, State] = {}
+        self.kept: list[str] = []
+        """Dependency folders."""
+        self._inode = os.stat(root).st_ino
+
+    def present(self) -> bool:
+        try:
+            return os.stat(self.root).st_ino == self._inode
+        except OSError:
+            return False
+
+    def scan(self, names: list[str], markers: list[str]) -> dict[str, State]:
+        found: dict[str, State] = {}
+        self.kept, pending = [], [""]
+        while pending:
+            folder = pending.pop()
+            try:
+                with os.scandir(f"{self.root}/{folder}") as listing:
+                    entries = {entry.name: entry for entry in listing}
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:
+                found.update(item for item in self.base.items() if item[0].startswith(folder))
+                continue  # What cannot be read is not deleted.
+            in_git = ".git/" in f"{self.root}/{folder}"
+            marked = folder and not in_git and any(name in entries for name in markers)
+            # A marker does not take away a folder that the host has files of.
+            if marked and not any(folder + name in self.base for name in entries):
+                self.kept.append(folder[:-1])
+                if folder[:-1] not in self.base:
+                    del found[folder[:-1]]
+                continue
+            for name, entry in entries.items():
+                path = folder + name
+                try:
+                    info = entry.stat(follow_symlinks=False)
+                    if name in names and stat.S_ISDIR(info.st_mode) and not (in_git or path in self.base):
+                        self.kept.append(path)
+                        continue
+                    state = self.state(path, info)
+                except FileNotFoundError:
+                    continue
+                except OSError:
+                    state = self.base.get(path)
+                if state is not None:
+                    found[path] = state
+                    if state.kind == FOLDER:
+                        pending.append(path + "/")
+        return found
+
+
+class Mirror:
+    def __init__(self, folder: str) -> None:
+        self.lock = threading.RLock()
+        self.trees: dict[str, Mirrored] = {}
+        self.rules: dict[str, Any] = {}
+        """`names` and `markers` of dependency folders, and the `limit` of a batch in bytes."""
+        self._folder = folder
+        self._waiting: list[int] = []
+        self._made = 0
+
+    def add(self, name: str, wanted: str, returns: bool) -> str:
+        """Give the tree a place, at `wanted` if that can be ours alone. Returns the place."""
+        if name not in self.trees:
+            tree = self.trees[name] = Mirrored(self._place(os.path.expanduser(wanted)), returns)
+            # What an earlier guest left is only ever corrected from the host's side.
+            tree.base = self._scan(tree)
+        return self.trees[name].root
+
+    def intact(self) -> bool:
+        """False if a tree has vanished, or has been emptied while no command ran."""
+        return all(
+            tree.present() and (not tree.base or os.listdir(tree.root)) for tree in self.trees.values()
+        )
+
+    def places(self) -> list[str]:
+        """The folders outside its own that this guest, or one before it, has made."""
+        with contextlib.suppress(FileNotFoundError), open(f"{self._folder}/places", "rb") as file:
+            return os.fsdecode(file.read()).split("\0")[:-1]
+        return []
+
+    def apply(self, file: IO[bytes]) -> None:
+        """Take the host's changes. Where this side has changed too, its version is sent back."""
+        with self._batch() as writer:
+            for change, content in batch.read(file):
+                tree, path = self.trees[change.tree], change.path
+                now, old = tree.state(path), tree.base.get(path)
+                if tree.returns and now not in (None, old, change.new) and now and now.kind != FOLDER:
+                    self._pack(writer, tree, Change(change.tree, path, now, old, displaced=True))
+                if change.new is None:
+                    for kept in tree.kept:
+                        if kept == path or kept.startswith(path + "/"):
+                            tree.remove(kept, whole=True)
+                    tree.remove(path)
+                    tree.base.pop(path, None)
+                    continue
+                if now is not None and now.kind == FOLDER and change.new.kind != FOLDER:
+                    self._displace_folder(writer, change.tree, path)
+                self._clear_way(writer, change.tree, os.path.dirname(path))
+                tree.put(path, change.new, content, change.mtime_ns)
+                tree.base[path] = change.new
+
+    def collect(self) -> dict[str, Any]:
+        """Pack what has changed here. Returns the batches that the host has yet to apply."""
+        room, left_out, kept = self.rules["limit"], [], {}
+        with self._batch() as writer:
+            for name, tree in self.trees.items():
+                if not (tree.returns and tree.present()):
+                    continue
+                found = self._scan(tree)
+                kept[name] = tree.kept[:_MOST_LISTED]
+                gone = sorted(tree.base.keys() - found.keys(), reverse=True)
+                changed = [path for path, state in found.items() if tree.base.get(path) != state]
+                sizes = {path: _size(tree, path, found[path]) for path in changed}
+                # Folders come before what they hold, and the largest files are the ones left out.
+                for path in gone + sorted(changed, key=lambda path: (sizes[path], path)):
+                    cost = sizes.get(path, 0) + batch.OVERHEAD
+                    if cost > room:
+                        left_out.append((name, path))
+                        continue
+                    room -= cost
+                    with contextlib.suppress(OSError):  # It is seen again next time.
+                        state = self._pack(
+                            writer, tree, Change(name, path, found.get(path), tree.base.get(path))
+                        )
+                        if state is None:
+                            del tree.base[path]
+                        else:
+                            tree.base[path] = state
+        return {"batches": self.waiting(), "kept": kept, "left_out": left_out[:_MOST_LISTED]}
+
+    def waiting(self) -> list[tuple[int, int, str | None]]:
+        """The number, the size and, if it is small, the content of each batch for the host."""
+        listed = []
+        for number in self._waiting:
+            size = os.path.getsize(self.path(number))
+            with open(self.path(number), "rb") as file:
+                small = base64.b64encode(file.read()).decode() if size <= _INLINE_BYTES else None
+            listed.append((number, size, small))
+        return listed
+
+    def acknowledge(self, applied: int) -> None:
+        if any(number <= applied for number in self._waiting):
+            with self.lock:
+                while self._waiting and self._waiting[0] <= applied:
+                    os.unlink(self.path(self._waiting.pop(0)))
+
+    def path(self, number: int) -> str:
+        return f"{self._folder}/transfer/out-{number}"
+
+    @contextlib.contextmanager
+    def _batch(self) -> Any:
+        path = self.path(self._made + 1)
+        with open(path, "wb") as file:
+            writer = batch.Writer(file)
+            try:
+                yield writer
+            finally:
+                writer.finish()
+                if writer.count:
+                    self._made += 1
+                    self._waiting.append(self._made)
+                else:
+                    os.unlink(path)
+
+    def _scan(self, tree: Mirrored) -> dict[str, State]:
+        return tree.scan(self.rules["names"], self.rules["markers"])
+
+    def _pack(self, writer: batch.Writer, tree: Tree, change: Change) -> State | None:
+        if change.new is None or change.new.kind != FILE:
+            return writer.add(change)
+        with tree.open(change.path) as content:
+            return writer.add(change, content)
+
+    def _displace_folder(self, writer: batch.Writer, name: str, folder: str) -> None:
+        tree = self.trees[name]
+        if os.listdir(f"{tree.root}/{folder}"):
+            for path, state in self._scan(tree).items():
+                if path.startswith(folder + "/") and state.kind != FOLDER and state != tree.base.get(path):
+                    self._pack(writer, tree, Change(name, path, state, displaced=True))
+        tree.remove(folder, whole=True)
+
+    def _clear_way(self, writer: batch.Writer, name: str, folder: str) -> None:
+        """A file or link may have taken the place of a folder that the host still has."""
+        tree = self.trees[name]
+        if folder and os.path.realpath(full := f"{tree.root}/{folder}") == full and os.path.isdir(full):
+            return
+        if folder:
+            self._clear_way(writer, name, os.path.dirname(folder))
+            if (state := tree.state(folder)) is not None and state.kind != FOLDER:
+                self._pack(writer, tree, Change(name, folder, state, displaced=True))
+                tree.remove(folder)
+
+    def _place(self, wanted: str) -> str:
+        fallback = f"{self._folder}/work{wanted}"
+        if wanted not in self.places():
+            # What is there already may be another session's, or the real workspace.
+            if os.path.isdir(fallback) or os.path.lexists(wanted) or not _make(wanted):
+                wanted = fallback
+            else:
+                with open(f"{self._folder}/places", "ab") as file:
+                    file.write(os.fsencode(wanted) + b"\0")
+        if not os.path.isdir(wanted) and not _make(wanted):
+            raise OSError(f"cannot make {wanted}")
+        return os.path.realpath(wanted)
+
+
+def _make(path: str) -> bool:
+    """Make a folder that does not exist yet, through sudo where the template offers that."""
+    try:
+        os.makedirs(path)
+    except PermissionError:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            argv = ["sudo", "-n", "install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), "--", path]
+            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
+        return os.access(path, os.W_OK)
+    except OSError:
+        return False
+    return True
+
+
+def _size(tree: Tree, path: str, state: State) -> int:
+    with contextlib.suppress(OSError):
+        return os.lstat(f"{tree.root}/{path}").st_size + 1 if state.kind == FILE else 0
+    return 0

@@ -1,0 +1,147 @@
+"""The guest of a remote sandbox. It listens in its own folder, where each call finds it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+
+from sandgate import wire
+from sandgate.guest import loop
+from sandgate.guest.remote import protocol
+from sandgate.guest.remote.calls import Calls, children
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_KEYS = ("EXECD_ACCESS_TOKEN", "SANDBOX_API_KEY", "E2B_API_KEY", "CUBE_API_KEY", "DAYTONA_API_KEY")
+
+
+def main(folder: str, release: str) -> None:
+    """Returns, in the process that called it, once the guest is listening."""
+    os.chdir(folder)
+    shutil.rmtree("transfer", ignore_errors=True)
+    os.mkdir("transfer", 0o700)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink("socket")
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind("socket")
+    listener.listen(128)
+    inode = os.stat("socket").st_ino
+    if os.fork():
+        return
+    _detach(folder)
+    door, knocker = socket.socketpair()
+    arrivals: list[socket.socket] = []
+
+    def open_channel() -> socket.socket:
+        ours, theirs = socket.socketpair()
+        arrivals.append(theirs)
+        knocker.send(b"+")
+        return ours
+
+    def admit() -> socket.socket:
+        door.recv(1)
+        return arrivals.pop(0)
+
+    calls = Calls(folder, release, open_channel)
+    threading.Thread(target=_accept, args=(listener, calls), daemon=True).start()
+    threading.Thread(target=_keep_watch, args=(folder, inode, calls), daemon=True).start()
+    try:
+        loop.serve(door, admit)
+    finally:
+        os._exit(1)
+
+
+def _detach(folder: str) -> None:
+    os.setsid()  # Providers end a call's process group, and wait for its pipes to close.
+    os.chdir("/")
+    quiet = os.open(os.devnull, os.O_RDWR)
+    log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    for fd, stream in ((quiet, 0), (quiet, 1), (log, 2)):
+        os.dup2(fd, stream)
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        # Background processes stay its descendants, and `pkill python` spares it.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, b"sandgate-guest", 0, 0, 0)
+    for name in list(os.environ):
+        if name.startswith("SANDGATE_") or name in (*_KEYS, "_", "SHLVL", "OLDPWD"):
+            del os.environ[name]
+    os.environ.setdefault("LANG", "C.UTF-8")
+    os.environ.setdefault("HOME", os.path.expanduser("~"))
+    os.environ["GIT_CONFIG_SYSTEM"] = f"{folder}/gitconfig"
+
+
+def _accept(listener: socket.socket, calls: Calls) -> None:
+    while True:
+        try:
+            threading.Thread(target=_attend, args=(listener.accept()[0], calls), daemon=True).start()
+        except (OSError, RuntimeError):
+            time.sleep(0.1)  # A command has used up the processes or descriptors. The daemon calls again.
+
+
+def _attend(connection: socket.socket, calls: Calls) -> None:
+    number = 0
+
+    def say(data: bytes) -> None:
+        nonlocal number
+        lines = []
+        for start in range(0, len(data), protocol.LINE_BYTES):
+            lines.append(protocol.line(number, data[start : start + protocol.LINE_BYTES]) + "\n")
+            number += 1
+        connection.sendall("".join(lines).encode())
+
+    with connection, connection.makefile("rb") as request, contextlib.suppress(ConnectionError):
+        try:
+            for data in calls.serve(*protocol.parse_request(request.read())):
+                say(data)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            print(repr(error), file=sys.stderr, flush=True)
+            say(wire.frame(protocol.FAILED, os.fsencode(str(error))))
+        say(wire.frame(protocol.END))
+
+
+def _keep_watch(folder: str, inode: int, calls: Calls) -> None:
+    """Leave once replaced. Where sandboxes share a machine, a lease file stands in for their lifetime."""
+    leased = os.path.exists(f"{folder}/lease")
+    while True:
+        time.sleep(0.1 if leased else 1)
+        calls.end_unclaimed()
+        expired = leased and _expired(f"{folder}/lease")
+        with contextlib.suppress(OSError):
+            if not expired and os.stat(f"{folder}/socket").st_ino == inode:
+                continue
+        _end_descendants()
+        if expired:
+            for path in [*calls.mirror.places(), folder]:
+                shutil.rmtree(path, ignore_errors=True)
+        os._exit(0)
+
+
+def _expired(lease: str) -> bool:
+    try:
+        with open(lease) as file:
+            return time.time() - os.fstat(file.fileno()).st_mtime > float(file.read() or "inf")
+    except (FileNotFoundError, ValueError):
+        return True
+    except OSError:
+        return False
+
+
+def _end_descendants() -> None:
+    """Each child's own children fall to this process, and are found on the next round."""
+    for _ in range(200):
+        if not (left := children()):
+            return
+        for pid in left:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.01)

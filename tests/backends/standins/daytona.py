@@ -1,0 +1,154 @@
+"""Daytona's API and toolbox, as the generated models of its SDK describe them."""
+
+import json
+import os
+import time
+
+from tests.backends.standins.server import StandIn, Status
+
+_LISTED_AFTER_SECONDS = 0.3
+_WHEN = "2030-01-01T00:00:00Z"
+
+
+def _error(status, code):
+    return Status(status, {"code": code, "message": code.lower().replace("_", " "), "statusCode": status})
+
+
+class Daytona(StandIn):
+    backend, runs, creates = "daytona", "/logs", "POST /sandboxes$"
+    routes = (
+        ("POST /sandboxes", "create"),
+        ("GET /sandboxes/search", "search"),
+        (r"GET /sandboxes/(\w+)", "detail"),
+        (r"DELETE /sandboxes/(\w+)", "delete"),
+        (r"POST /sandboxes/(\w+)/(pause|resume)", "change"),
+        (r"POST /sandboxes/(\w+)/access-tokens?", "mint"),
+        (r"PATCH /sandboxes/(\w+)/lifecycle-policy", "renew"),
+        (r"(GET|PUT) /sandboxes/(\w+)/network-policy", "network"),
+        (r"POST /toolbox/(\w+)/processes", "start"),
+        (r"GET /toolbox/(\w+)/processes/(\w+)/logs", "logs"),
+        (r"POST /toolbox/(\w+)/files/upload", "upload"),
+    )
+
+    def __init__(self, folder, tls=None):
+        super().__init__(folder, tls)
+        self._processes, self._made, self._born = {}, {}, {}
+
+    def env(self):
+        return {"DAYTONA_API_KEY": self.key, "DAYTONA_V2_API_URL": self.url}
+
+    def create(self, request):
+        self._authorise(request)
+        body, repeat = request.json(), request.headers["Idempotency-Key"]
+        if repeat not in self._made:
+            seconds = body["lifecycle_policy"]["timeout_seconds"]
+            box = self.add(body["labels"], seconds, made_with=body, network=body["network_policy"])
+            self._made[repeat], self._born[box.id] = box, time.time()
+        box = self._made[repeat]
+        request.reply(
+            self._describe(box) | {"access_token": box.token, "access_token_expires_at": _WHEN}, 202
+        )
+
+    def search(self, request):
+        """The index lags: a new sandbox is listed only after a while."""
+        self._authorise(request)
+        wanted = json.loads(request.query["labels"])
+        found = [
+            box
+            for box in self.live()
+            if wanted.items() <= box.labels.items()
+            and time.time() - self._born.get(box.id, 0) > _LISTED_AFTER_SECONDS
+        ]
+        start = int(request.query.get("cursor", 0))
+        page = [self._describe(box) | {"cursor": box.id} for box in found[start : start + 100]]
+        more = str(start + 100) if start + 100 < len(found) else None
+        request.reply({"sandboxes": page, "next_cursor": more, "total": len(found), "total_relation": "eq"})
+
+    def detail(self, request, name):
+        request.reply(self._describe(self._box(request, name)))
+
+    def delete(self, request, name):
+        self.remove(self._box(request, name).id)
+        request.reply({"id": name}, 202)
+
+    def change(self, request, name, action):
+        box = self._box(request, name)
+        if not box.made_with["persistent"]:
+            raise _error(409, "NOT_SUPPORTED_FOR_CLASS")
+        box.state = "paused" if action == "pause" else "running"
+        request.reply({"id": name}, 202)
+
+    def mint(self, request, name):
+        token = self._box(request, name).token
+        request.reply({"access_token": token, "expires_at": _WHEN, "operations": [], "token_type": "Bearer"})
+
+    def renew(self, request, name):
+        self._box(request, name).ends = time.time() + request.json()["timeout_seconds"]
+        request.reply({"id": name, "lifecycle_policy": request.json() | {"wake_on_request": False}})
+
+    def network(self, request, method, name):
+        box = self._box(request, name)
+        box.network = request.json() if method == "PUT" else box.network
+        request.reply({"desired_revision": 1, "policy": box.network}, ETag='"1"')
+
+    def start(self, request, name):
+        body, process = request.json(), os.urandom(8).hex()
+        machine = self._inside(request, name).machine
+        self._processes[process] = machine.start(
+            body["argv"], body["env"], body["timeoutMs"] / 1000, kills="group"
+        )
+        fixed = {"createdAt": _WHEN, "cwd": "/", "state": "running", "truncatedHead": False}
+        request.reply(
+            {"id": process, **fixed, **{key: body[key] for key in ("kind", "keepLogs", "stdin")}}, 201
+        )
+
+    def logs(self, request, name, process):
+        self._inside(request, name)
+        running = self._processes.pop(process)
+
+        def events():
+            for number, data in enumerate(running):
+                frame = {"channel": "stdout", "cursor": f"c{number}", "timestamp": 0}
+                text = json.dumps(frame | {"data": data.decode(errors="replace")})
+                yield f"event: log\ndata: {text}\n\n".encode()
+            if running.status is None:
+                raise ConnectionError
+            yield b'event: eof\ndata: {"cursor": "end"}\n\n'
+
+        request.stream("text/event-stream", events())
+
+    def upload(self, request, name):
+        self._inside(request, name).machine.write(request.query["path"], request.parts()["file"])
+        request.reply({})
+
+    def _authorise(self, request):
+        if request.headers.get("Authorization") != f"Bearer {self.key}":
+            raise _error(401, "UNAUTHORIZED")
+
+    def _box(self, request, name):
+        self._authorise(request)
+        if name not in self.boxes:
+            raise _error(404, "NOT_FOUND")
+        return self.boxes[name]
+
+    def _inside(self, request, name):
+        if name not in self.boxes:
+            raise _error(404, "NOT_FOUND")
+        if request.headers.get("Authorization") != f"Bearer {self.boxes[name].token}":
+            raise _error(401, "UNAUTHORIZED")
+        if self.boxes[name].state != "running":
+            raise _error(409, "SANDBOX_NOT_RUNNING")
+        return self.boxes[name]
+
+    def _describe(self, box):
+        sizes = {
+            "class": "linux",
+            "cores_max": 1,
+            "cpu": 1,
+            "disk_mib": 1024,
+            "memory_mib": 512,
+            "port_map": [],
+        }
+        place = {"region_id": "local", "toolbox_proxy_url": f"{self.url}/toolbox"}
+        own = {"id": box.id, "name": box.id, "status": box.state, "labels": box.labels}
+        return sizes | place | own | {"persistent": box.made_with.get("persistent", False)}
