@@ -51,6 +51,7 @@ def read_common(
         return Event("other")
     cwd = take_folder(payload, "cwd", caller.cwd)
     event = Event(kind, take(payload, "session_id", str, ""), cwd, caller.folder(project_variable, cwd))
+    event = replace(event, project_named=project_variable in caller.env)
     if kind != "shell":
         return event
     tool_input = take(payload, "tool_input", dict)

@@ -22,6 +22,7 @@ def read(payload: Json, caller: Caller) -> Event:
         event,
         conversation=take(payload, "conversation_id", str, event.conversation),
         project=project,
+        project_named=bool(roots),
         cwd=take_folder(event.tool_input, "working_directory", event.cwd),
         settings=Settings(folders=tuple(map(str, roots[1:]))),
         follows_cd=True,

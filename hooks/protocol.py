@@ -47,6 +47,8 @@ class Event:
     conversation: str = ""
     cwd: Path = Path("/")
     project: Path = Path("/")
+    project_named: bool = True
+    """Otherwise `project` is only where this call runs, and the session knows better."""
     command: str = ""
     tool_input: Json = field(default_factory=dict)
     call: str = ""

@@ -59,6 +59,8 @@ def _respond(
         return None
     event = replace(event, cwd=Path(os.path.realpath(event.cwd)))
     session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
+    if not event.project_named:
+        event = replace(event, project=session.workspace.root)
     conversation = conversations.join(sessions, session, caller.process.pid if caller.process else None)
     judge = Judge(sessions, session, session.policy(request.env), adapter, caller, event)
     if not judge.policy.config.routing.enabled:

@@ -24,9 +24,10 @@ class Model:
         turn = len(results)
         if turn >= len(self.steps):
             return None
-        if callable(self.steps[turn]):
-            self.steps[turn] = self.steps[turn](results)
-        return (f"call_{turn}", *self.steps[turn])
+        if callable(make := self.steps[turn]):
+            self.steps[turn] = None  # If it raises, the agent's retry ends the script.
+            self.steps[turn] = make(results)
+        return self.steps[turn] and (f"call_{turn}", *self.steps[turn])
 
 
 class Handler(BaseHTTPRequestHandler):

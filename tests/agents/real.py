@@ -14,7 +14,7 @@ from tests.world import TOOLS
 BIN = TOOLS / "agents/bin"
 _PORT = 18080
 _URL = f"http://127.0.0.1:{_PORT}"
-OFFLINE = ("bwrap", "--dev-bind", "/", "/", "--unshare-net")
+OFFLINE = ("bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
 # Listens inside the namespace, hands the socket to the test, and becomes the agent.
 _LISTEN = f"""
 import os, socket, sys
@@ -118,9 +118,9 @@ def manage(world, name, *arguments, **options):
     return world.run(*OFFLINE, BIN / name, *arguments, env=AGENTS[name].env, **options)
 
 
-def run(world, name, steps, *options, env=None, cwd=None):
+def run(world, name, steps, *options, prompt="go", env=None, cwd=None):
     """Have the agent take `steps` (see `Model`; a string is a shell command). Returns the model."""
-    arguments = AGENTS[name].arguments.split()
+    arguments = [prompt if word == "go" else word for word in AGENTS[name].arguments.split()]
     with serving(name, steps) as (model, launcher, fd):
         configure(world, name)
         variables = AGENTS[name].env | (env or {})
@@ -128,6 +128,34 @@ def run(world, name, steps, *options, env=None, cwd=None):
     model.output = result.stdout + result.stderr
     assert len(model.results) == len(steps), (model.results, model.output)
     return model
+
+
+def converse(world, name, steps, *, allow):
+    """Drive Claude Code or CodeBuddy as an editor does, giving one answer to every prompt. Returns those."""
+    arguments = AGENTS[name].arguments.removesuffix(" go").split()
+    arguments += ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+    arguments += ["--permission-prompt-tool", "stdio"] * (name == "claude")
+    prompts = []
+    with (
+        serving(name, steps) as (_, launcher, fd),
+        world.start(*launcher, *arguments, env=AGENTS[name].env, pass_fds=[fd], text=True) as agent,
+    ):
+
+        def send(**message):
+            print(json.dumps(message), file=agent.stdin, flush=True)
+
+        send(type="user", message={"role": "user", "content": "go"})
+        for message in map(json.loads, agent.stdout):
+            if message["type"] == "result":
+                break
+            if message["type"] == "control_request":
+                prompts.append(message["request"])
+                choice = {"behavior": "allow" if allow else "deny", "allowed": allow, "message": "No."}
+                choice["updatedInput"] = message["request"]["input"]
+                reply = {"subtype": "success", "request_id": message["request_id"], "response": choice}
+                send(type="control_response", response=reply)
+        agent.communicate(timeout=60)
+    return prompts
 
 
 @contextlib.contextmanager
