@@ -39,6 +39,12 @@ def show(folders: Folders, env: Mapping[str, str], say: Say) -> None:
         _expect(trial.contained(result), "the command reached a file outside the project")
         _expect(not source.exists(), "the command did not run")
         say(f"  Contained: src is gone, but ../{trial.canary.name}, outside the project, is whole.", "green")
+
+        say("", "")
+        say("$ sandgate undo --yes", "bold")
+        _run(trial, f"{quote(str(folders.commands / 'sandgate'))} undo --yes", say)
+        _expect(source.is_file() and source.read_text() == _WORK, "undo did not bring the file back")
+        say("  Undone: src/app.py is back, byte for byte.", "green")
         say("", "")
 
 

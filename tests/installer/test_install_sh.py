@@ -56,7 +56,7 @@ def test_an_ordinary_user_installs_from_a_read_only_checkout_that_is_then_delete
     try:
         result = fresh.run(*become, fresh.script, "--agent", "claude", env={"PATH": "/usr/bin:/bin"})
         assert result.returncode == 0, result.stdout + result.stderr
-        for said in ("leaves it alone", " --routed ", "Contained", "is not on PATH"):
+        for said in ("leaves it alone", " --routed ", "Contained", "Undone", "is not on PATH"):
             assert said in result.stdout
         subprocess.run(["chmod", "-R", "u+w", checkout], check=True)
         shutil.rmtree(checkout)
