@@ -3,6 +3,7 @@
 import logging
 import os
 import select
+import sys
 import threading
 import time
 from collections import deque
@@ -99,11 +100,15 @@ def _outlive(sessions: Sessions, agent: str, name: str, pid: int) -> None:
     def current() -> bool:
         return getattr(_known.get((agent, name)), "pid", None) == pid
 
+    if sys.platform != "linux":
+        return
+    from sandgate.backends.local import syscalls
+
     try:
-        handle = os.pidfd_open(pid)
+        handle = syscalls.open_process(pid)
     except ProcessLookupError:
         pass
-    except (AttributeError, OSError):
+    except OSError:
         return  # Idleness ends it.
     else:
         exits = select.poll()

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -123,3 +124,14 @@ def test_a_python_without_the_libraries_borrows_the_installed_environment(user):
     assert result.returncode == 125 and "install.sh" in result.stderr
     (user.folders.data / "current").symlink_to(sys.prefix)
     assert user.run(*call).stdout == "hi\n"
+
+
+@pytest.mark.sandbox
+def test_a_python_built_against_an_old_c_library_will_do(user):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.root / "old"], check=True)
+    lacking = ("memfd_create", "pidfd_open", "pidfd_send_signal", "copy_file_range")
+    start_up = f"import os, signal; [vars(m).pop(name, 0) for m in (os, signal) for name in {lacking}]"
+    [packages_folder] = user.root.glob("old/lib/*/site-packages")
+    user.write(packages_folder / "old.pth", f"{sysconfig.get_path('purelib')}\n{start_up}\n")
+    result = user.run(user.root / "old/bin/python", CHECKOUT / "sandbox_exec.py", "-c", "echo hi")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "hi\n", "")

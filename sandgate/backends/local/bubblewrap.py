@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sandgate import bootstrap, folders, wire
 from sandgate.backends.base import Policy
-from sandgate.backends.local import seccomp, system
+from sandgate.backends.local import seccomp, syscalls, system
 from sandgate.errors import SandgateError
 from sandgate.workspace import writable
 
@@ -55,7 +55,7 @@ class Namespaces:
         self.door, theirs = socket.socketpair()
         self._pidfd = -1
         info, info_writer = os.pipe()
-        rules = os.memfd_create("seccomp")
+        rules = syscalls.memory_file("seccomp")
         os.pwrite(rules, seccomp.program(), 0)
         guest = bootstrap.command(folders.base_python(), LIBRARY, "sandgate.guest.init")
         argv = [program, *arguments(), "--seccomp", str(rules), "--info-fd", str(info_writer)]
@@ -79,7 +79,7 @@ class Namespaces:
                     if self.door.recv(1) != wire.READY:
                         raise ConnectionError
                     self.pid: int = json.load(report)["child-pid"]
-                    self._pidfd = os.pidfd_open(self.pid)
+                    self._pidfd = syscalls.open_process(self.pid)
                 except (OSError, ValueError):
                     self.stop()
                     os.set_blocking(errors.fileno(), False)
@@ -94,7 +94,7 @@ class Namespaces:
             self._process.kill()
         else:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                syscalls.signal_process(self._pidfd, signal.SIGKILL)
             os.close(self._pidfd)
             self._pidfd = -1
         self._process.wait()

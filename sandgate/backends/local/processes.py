@@ -5,6 +5,8 @@ import os
 import signal
 from typing import NamedTuple
 
+from sandgate.backends.local import syscalls
+
 _GUEST = 1
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -63,7 +65,7 @@ class Processes:
         with contextlib.suppress(OSError):
             handle = os.open(str(pid), os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._proc)
             try:
-                signal.pidfd_send_signal(handle, number)
+                syscalls.signal_process(handle, number)
             finally:
                 os.close(handle)
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 CLONE_NEWNS = 0x20000
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _EMPTY_PATH, _RECURSIVE, _NO_FOLLOW = 0x1000, 0x8000, 0x100
 _CLONE, _BOTH_EMPTY_PATHS = 1, 0x44
 _SET_FLAG, _SET_STRING, _CREATE = 0, 1, 6
@@ -27,6 +28,19 @@ def _checked(result: int) -> int:
 
 def _call(*arguments: int | bytes | None) -> int:
     return _checked(_libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)))
+
+
+# Python wraps the next three only if it was built against a recent C library, which conda's is not.
+def memory_file(name: str) -> int:
+    return _checked(_libc.memfd_create(name.encode(), 1))  # Closed on exec.
+
+
+def open_process(pid: int) -> int:
+    return _call(_PIDFD_OPEN, pid, 0)
+
+
+def signal_process(handle: int, number: int) -> None:
+    _call(_PIDFD_SEND_SIGNAL, handle, number, None, 0)
 
 
 def owner_of(namespace: int) -> int:
