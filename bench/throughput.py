@@ -16,7 +16,7 @@ from sandgate.config import files
 
 _GIGABYTE = 1 << 30
 _MOST_GROWTH_MB = 16
-_SOURCES, _FUNCTIONS = 24, 60
+_SOURCES, _FUNCTIONS = 24, 20
 _WAYS = {"HTTP": "", "CONNECT": "--proxytunnel", "SOCKS5": '--socks5-hostname "${HTTP_PROXY#http://}"'}
 
 
@@ -68,7 +68,7 @@ def _build(machine: Machine) -> Figure:
             "unwrapped": lambda: machine.run("bash", "-c", build),
             "sandboxed": lambda: machine.sandboxed(build),
         },
-        7,
+        5,
     )
     ratio, detail = times["sandboxed"] / times["unwrapped"], f"{times['unwrapped'] / 1000:.1f} s unwrapped"
     return Figure(f"a C build of {_SOURCES} files", ratio, "x unwrapped", 1.05, detail)

@@ -1,7 +1,7 @@
 """What the Linux kernel knows of one network namespace's TCP sockets."""
 
+import array
 import contextlib
-import ctypes
 import socket
 import struct
 import sys
@@ -97,8 +97,8 @@ class Refusals:
                 (0x20, 0, 0, header + 4), (0x15, 0, 1, 0),  # And unless the sequence number is 0.
                 (0x06, 0, 0, 64), (0x06, 0, 0, 0),
             ]  # fmt: skip
-            program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-            described = struct.pack("HP", len(steps), ctypes.addressof(program))
+            program = array.array("B", b"".join(struct.pack("HBBI", *step) for step in steps))
+            described = struct.pack("HP", len(steps), program.buffer_info()[0])
             with contextlib.suppress(OSError), contextlib.ExitStack() as failure:
                 tap = failure.enter_context(opener(family, socket.SOCK_RAW, socket.IPPROTO_TCP))
                 tap.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, described)

@@ -44,6 +44,8 @@ class _Handler(BaseHTTPRequestHandler):
 class Web(ThreadingHTTPServer):
     """Answers with `text`, a page from `pages`, or the request's own body, and keeps what it has `seen`."""
 
+    request_queue_size = 128
+
     def __init__(self, text="hello", *, address="127.0.0.1", port=0, behind=None, tls=None):
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         super().__init__((address, port), _Handler)

@@ -198,3 +198,19 @@ def test_maven_downloads_through_the_proxy(world, web):
     allow(world, "registry.invalid")
     assert "Picked up" not in world.sh("mvn -B -s ~/.m2/settings.xml -Dmaven.repo.local=m2 a:b:1:c").stderr
     assert company.seen[0][0].startswith("GET http://registry.invalid:8081/m2/a/b/1/")
+
+
+def test_deleting_the_projects_stricter_settings_does_not_open_the_network(world, web):
+    server = web()
+    allow(world, f"localhost:{server.port}")
+    world.write(world.project / ".sandgate.toml", '[network]\nmode = "off"\n')
+    world.sh(f"for _ in 1 2 3 4 5; do rm -f .sandgate.toml; {CURL} localhost:{server.port}; done")
+    assert not server.seen
+
+
+def test_many_connections_at_once_all_get_their_answer(world, web):
+    server = web("x")
+    allow(world, f"localhost:{server.port}")
+    for way in WAYS.values():
+        fetch = f"{CURL} {way} --parallel --parallel-immediate 'localhost:{server.port}/[1-100]'"
+        assert world.sh(fetch).stdout == "x" * 100

@@ -39,10 +39,9 @@ def attach(session: Session, sandbox: Sandbox, policy: Policy) -> "Gateway | Non
 class Gateway:
     def __init__(self, session: Session, sandbox: LocalSandbox, policy: Policy) -> None:
         self._session, self._sandbox, self._env = session, sandbox, policy.env
-        self._config_files = (
-            str(session.folders.config_file),
-            f"{session.workspace.root}/{files.PROJECT_FILE}",
-        )
+        self._user_file = str(session.folders.config_file)
+        self._project_file = f"{session.workspace.root}/{files.PROJECT_FILE}"
+        self._project_stamp = _stamp(self._project_file)
         self._loaded: tuple[object, Network] = (None, Network(mode="off"))
         self._told: set[str] = set()
         self._room = _MOST_NOTES
@@ -70,6 +69,7 @@ class Gateway:
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
         self._env, self._active = command.policy.env, time.monotonic()
+        self._project_stamp = _stamp(self._project_file)
         variables.point_at_proxy(command.env)
         command.taps.append(self._on_output)
         mode = command.policy.config.network.mode
@@ -93,8 +93,9 @@ class Gateway:
 
     def _configured(self) -> Network:
         """The settings as they are now, so that `sandgate allow` reaches programs that are running."""
-        stamps = [_stamp(path) for path in self._config_files]
-        if stamps != self._loaded[0]:
+        stamps = _stamp(self._user_file), _stamp(self._project_file)
+        # A sandbox can change the project's file, so a change counts only from the next command.
+        if stamps != self._loaded[0] and stamps[1] == self._project_stamp:
             try:
                 self._loaded = stamps, files.load(self._session.folders, self._session.workspace.root).network
             except SandgateError:
