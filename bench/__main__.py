@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("calls", "peers", "throughput")
+SUITES = ("calls", "peers", "throughput", "undo")
 
 
 def main() -> int:

@@ -160,8 +160,7 @@ def test_what_a_background_process_does_is_undoable(world, project):
 
 
 def test_an_edit_beside_an_idle_background_process_is_not_undone(world, project):
-    sh(world, "sleep 600 >/dev/null 2>&1 &")
-    sh(world, "rm notes.txt")
+    sh(world, "rm notes.txt; sleep 600 >/dev/null 2>&1 & until grep -q sleep /proc/$!/comm; do :; done")
     world.write(project / "src/a.py", "mine\n")
     undo(world)
     assert (project / "notes.txt").exists() and (project / "src/a.py").read_text() == "mine\n"
@@ -271,7 +270,7 @@ def test_a_command_in_another_worktree_is_undone_from_there(world, project):
     other = world.home / "other"
     world.git("worktree", "add", "-q", other)
     before = listing(other), listing(project)
-    result = world.through_hook("true; touch first")
+    world.through_hook("true; touch first")
     result = world.through_hook("git rm -q src/b.py && git commit -qm gone", cwd=other)
     assert result.returncode == 0, result.stderr
     (project / "first").unlink()
@@ -297,3 +296,24 @@ def test_a_workspace_over_the_limit_is_refused_until_undo_is_off(world, project)
     world.configure("[undo]\nmax_files = 5\nenabled = false\n")
     sh(world, "touch ran")
     assert "undo was off" in world.sandgate("undo", world.report("log")[-1]["id"]).stderr
+
+
+def test_a_full_disk_refuses_the_command_and_loses_nothing(world, project):
+    history = world.folders.state / "history"
+    history.mkdir(parents=True, mode=0o700)
+    world.folders.state.chmod(0o700)
+    script = f"""
+        sandbox_exec -c 'rm notes.txt'
+        cat /dev/zero > {history}/filler
+        head -c 50000 /dev/urandom > new
+        sandbox_exec -c 'rm new'; echo "status $?"
+        rm {history}/filler
+        sandbox_exec -c 'head -c 3000000 /dev/urandom > big; rm -r src'; echo "status $?"
+        rm big
+        sandgate undo --yes >&2 && sandgate undo --yes >&2; echo "status $?"
+    """
+    small = ("--perms", "700", "--size", "2000000", "--tmpfs", history)
+    result = world.run("bwrap", "--dev-bind", "/", "/", "--unshare-user", *small, "sh", "-c", script)
+    assert result.stdout == "status 125\nstatus 0\nstatus 0\n", result.stderr
+    assert "cannot take a snapshot for undo" in result.stderr and "undo.enabled = false" in result.stderr
+    assert all((project / name).exists() for name in ("new", "notes.txt", "src/a.py"))

@@ -186,7 +186,8 @@ class Tracker:
                     listing = {entry.name: entry for entry in os.scandir(fd)}
                     listed.add(folder)
                     covered = self._all_git or (old is not None and old.kind == "folder")
-                    if not covered and self.coverage.leaves_out(folder, listing):
+                    emptied = not listing and old is not None and old.kind == "left out"
+                    if emptied or (not covered and self.coverage.leaves_out(folder, listing)):
                         self._put(
                             folder, Entry("left out", mode, int(bool(listing)), inode=os.fstat(fd).st_ino)
                         )
@@ -260,10 +261,12 @@ class Tracker:
             mode, size, stamp = info.st_mode & 0o7777, info.st_size, snapshot.stamp_of(info)
             if not stat.S_ISREG(info.st_mode):
                 return self._drop(path)  # It was swapped just now, which raised an event of its own.
-            if cap and size > cap and not self._all_git and not snapshot.in_git(path):
-                entry = Entry("large", mode, size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
-            elif path not in self.entries and self._full(size):
+            old = self.entries.get(path)
+            large = 0 < cap < size and not self._all_git and not snapshot.in_git(path)
+            if old is None and self._full(0 if large else size):
                 return None
+            if large or (old and self._outgrows(size - (old.size if old.kind == "file" else 0))):
+                entry = Entry("large", mode, size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
             else:
                 content, size = self._read(fd, size)
                 entry = Entry("file", mode, size, content, info.st_ino, stamp)
@@ -282,10 +285,15 @@ class Tracker:
             self._linked.add(path)
 
     def _full(self, size: int) -> bool:
-        limits = self.coverage
-        full = 0 < limits.max_paths <= len(self.entries) or 0 < limits.max_bytes < self.bytes + size
-        self.overfull |= full
-        return full
+        """Whether there is no room for a new path."""
+        crowded = 0 < self.coverage.max_paths <= len(self.entries)
+        self.overfull |= crowded
+        return crowded or self._outgrows(size)
+
+    def _outgrows(self, growth: int) -> bool:
+        over = growth > 0 and 0 < self.coverage.max_bytes < self.bytes + growth
+        self.overfull |= over
+        return over
 
     def _put(self, path: str, entry: Entry) -> None:
         old = self.entries.get(path)

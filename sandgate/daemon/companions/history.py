@@ -5,9 +5,8 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any
 
 from sandgate.backends import grants
 from sandgate.backends.base import Policy, Sandbox
@@ -18,6 +17,7 @@ from sandgate.errors import SandgateError
 from sandgate.folders import within
 from sandgate.workspace import journal, locate
 from sandgate.workspace.history import keeping, recording
+from sandgate.workspace.history.background import Process
 from sandgate.workspace.history.timeline import Timeline
 
 _SHARED_MAPPING = re.compile(rb" rw.s [^/\n]+(/[^\n]*)")
@@ -44,9 +44,10 @@ class History:
         with self._lock:
             self._closed, timelines, self._timelines = True, self._timelines, {}
         for timeline in timelines.values():
-            timeline.sandboxes = [one for one in timeline.sandboxes if one is not self._processes]
+            background = timeline.background
+            background.sandboxes = [one for one in background.sandboxes if one is not self._processes]
             try:
-                if timeline.awake:
+                if background.processes:
                     with timeline.lock, timeline.guarded():
                         timeline.look()
                         timeline.beat()
@@ -89,7 +90,7 @@ class History:
                 workspace = policy.workspace if root == policy.workspace.root else locate.at(root)
                 timeline = self._timelines[root] = keeping.hold(policy.folders, workspace, policy.config.undo)
                 if self._processes:
-                    timeline.sandboxes = [*timeline.sandboxes, self._processes]
+                    timeline.background.sandboxes = [*timeline.background.sandboxes, self._processes]
             return self._timelines[root]
 
 
@@ -115,19 +116,16 @@ class _Processes:
                 os.close(self._fd)
             self._fd = None
 
-    def any(self) -> bool:
-        return bool(self._pids())
-
-    def sample(self) -> dict[Any, tuple[int, int]]:
-        found = {}
+    def sample(self) -> dict[Hashable, Process]:
+        found: dict[Hashable, Process] = {}
         for pid in self._pids():
-            status, writes = (
-                self._read(pid, "stat").rpartition(b")")[2].split(),
-                _WRITES.search(self._read(pid, "io")),
-            )
-            if status:
-                # One that hides its count is taken to be writing.
-                found[id(self), pid] = (int(status[2]), int(writes[1]) if writes else time.monotonic_ns())
+            if status := self._read(pid, "stat").rpartition(b")")[2].split():
+                writes = _WRITES.search(self._read(pid, "io"))
+                # The run time is the first thread's alone. What cannot be counted is taken to change.
+                times = self._read(pid, "schedstat").split() if status[17] == b"1" else []
+                unknown = time.monotonic_ns()
+                runtime = hash(tuple(times)) if times and times[0] != b"0" else unknown
+                found[id(self), pid] = Process(int(status[2]), int(writes[1]) if writes else unknown, runtime)
         return found
 
     def mapped(self) -> list[str]:

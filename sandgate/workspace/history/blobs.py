@@ -56,7 +56,7 @@ class Blobs:
 
     def sync(self) -> None:
         while self._unsynced:
-            with contextlib.suppress(FileNotFoundError), self._open(self._unsynced.pop()) as fd:
+            with contextlib.suppress(FileNotFoundError, KeyError), self._open(self._unsynced.pop()) as fd:
                 os.fsync(fd)
 
     def pieces(self, digest: bytes) -> Iterator[bytes]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -14,13 +13,15 @@ from sandgate.folders import Folders
 from sandgate.workspace.history import pulse
 from sandgate.workspace.history.store import checkpoint
 from sandgate.workspace.history.timeline import Timeline
-from sandgate.workspace.history.trees import MB
+from sandgate.workspace.history.trees import MB, outer_git
 from sandgate.workspace.locate import Workspace
 
 _LINGER_SECONDS = 300
 """A sandbox for one command ends at once; the next should not have to load the snapshot again."""
 _QUIET_SECONDS = 2
-_AUDIT_SECONDS = 30
+_SAMPLE_SECONDS = 0.01
+"""For each background process."""
+_SYNC_SECONDS = _AUDIT_SECONDS = 30
 _PRUNE_SECONDS = 3600
 _open: dict[Path, "_Keeper"] = {}
 lock = threading.Lock()
@@ -30,7 +31,8 @@ def hold(folders: Folders, workspace: Workspace, settings: Undo) -> Timeline:
     """The workspace's timeline, until `release`."""
     with lock:
         keeper = _open.get(workspace.root)
-        if keeper is None or (not keeper.holders and keeper.outdated(workspace) and keeper.retire()):
+        moved = keeper and outer_git(workspace) not in ("", outer_git(keeper.timeline.workspace))
+        if keeper is None or (moved and not keeper.holders and keeper.retire()):
             keeper = _open[workspace.root] = _Keeper(Timeline(folders, workspace, settings))
         keeper.holders += 1
         keeper.timeline.settings = settings
@@ -69,74 +71,79 @@ class _Keeper:
         self.holders = 0
         self.released = self._next_audit = self._next_pruning = time.monotonic()
         self._retired = False
-        self._beating = threading.Lock()
+        self._sync_by = self.released + _SYNC_SECONDS
         for work in (self._beat, self._tend):
             threading.Thread(target=work, daemon=True).start()
-
-    def outdated(self, workspace: Workspace) -> bool:
-        """Its git folder has moved, or the user removed the history."""
-        moved = workspace.common_dir not in (None, self.timeline.workspace.common_dir)
-        return moved or not os.fstat(self.timeline.folder.fd).st_nlink
 
     def retire(self) -> bool:
         """The caller holds the module's lock."""
         timeline = self.timeline
         if not timeline.lock.acquire(blocking=False):
             return False
-        with self._beating:
-            self._retired = True
-            del _open[timeline.workspace.root]
-            timeline.unload()
-            timeline.pulse.close()
-            timeline.folder.close()
+        self._retired = True
+        del _open[timeline.workspace.root]
+        timeline.unload()
+        timeline.pulse.close()
+        timeline.folder.close()
         timeline.lock.release()
         return True
 
     def _beat(self) -> None:
         while not self._retired:
-            with self._beating, contextlib.suppress(OSError):
-                if not self._retired:
-                    self.timeline.pulse.repeat()
+            with contextlib.suppress(OSError):
+                self.timeline.pulse.repeat()
             time.sleep(pulse.SECONDS)
 
     def _tend(self) -> None:
+        timeline = self.timeline
         while not self._retired:
-            time.sleep(pulse.SECONDS if self.timeline.awake else _QUIET_SECONDS)
+            if count := len(timeline.background.processes):
+                # Stragglers end within moments, and the sooner that is seen, the less is blamed on them.
+                fresh = time.monotonic() - timeline.last_run < 1
+                time.sleep(_SAMPLE_SECONDS * (count if fresh else count + 5))
+            else:
+                timeline.stirred.wait(_QUIET_SECONDS)
+                timeline.stirred.clear()
             try:
                 self._turn()
             except SandgateError as error:
                 logging.warning("%s", error)
             except Exception:
-                logging.exception("cannot tend the history of %s", self.timeline.workspace.root)
+                logging.exception("cannot tend the history of %s", timeline.workspace.root)
             with lock:
                 if not (self.holders or self._retired) and time.monotonic() - self.released > _LINGER_SECONDS:
                     self.retire()
 
     def _turn(self) -> None:
         timeline, now = self.timeline, time.monotonic()
-        with timeline.lock, timeline.guarded():
-            if self._retired or timeline.runs:
+        with timeline.lock:
+            trees, background = timeline.open_trees, timeline.background
+            if self._retired or trees is None:
                 return
-            trees = timeline.open_trees
-            if trees and timeline.awake and not any(one.any() for one in timeline.sandboxes):
-                timeline.look()  # The last background process has ended: what follows is the user's.
-                timeline.beat()
-            if time.monotonic() - timeline.last_run < _QUIET_SECONDS:
-                return
-            if now >= self._next_pruning:
-                self._next_pruning = now + _PRUNE_SECONDS
-                prune(timeline)
-            blobs = timeline.store.blobs if timeline.unsynced else None
-            timeline.unsynced = False
-            audit = trees is not None and now >= self._next_audit and trees.take_suspicion()
+            with timeline.guarded():
+                if background.processes and not timeline.runs:
+                    background.sample()
+                    if not background.processes:  # The last has ended: what follows is the user's.
+                        timeline.look()
+                        timeline.beat()
+                quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS
+                if quiet and now >= self._next_pruning:
+                    self._next_pruning = now + _PRUNE_SECONDS
+                    prune(timeline)
+                blobs = timeline.store.blobs if timeline.unsynced and (quiet or now > self._sync_by) else None
+                if blobs:
+                    timeline.unsynced, self._sync_by = False, now + _SYNC_SECONDS
+                    timeline.store.take_journal()
+                audit = quiet and now >= self._next_audit and trees.take_suspicion()
         # Neither the disk nor a walk may keep a command waiting.
         if blobs:
             with contextlib.suppress(OSError):
                 blobs.sync()
             checkpoint(timeline.folder.path)
-        if trees and audit:
+        if audit:
             self._next_audit = now + _AUDIT_SECONDS
             stale = trees.stale()
-            with timeline.lock, timeline.guarded():
-                if not self._retired and stale:
-                    timeline.audit(stale)
+            with timeline.lock:
+                if stale and not self._retired:
+                    with timeline.guarded():
+                        timeline.audit(stale)

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Pulse:
     """The state, then where the workspace is. Its lock keeps a second daemon out of the history."""
 
     def __init__(self, folder: safefs.PrivateFolder, workspace: Workspace) -> None:
+        self._lock = threading.Lock()
         self._fd = folder.open(FILE, os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -50,7 +52,9 @@ class Pulse:
                 raise
 
     def close(self) -> None:
-        os.close(self._fd)
+        with self._lock:
+            self.state = IDLE
+            os.close(self._fd)
 
     def take_inherited(self) -> float:
         """The last beat of a daemon that died in the middle of something, else 0."""
@@ -62,8 +66,10 @@ class Pulse:
         os.pwrite(self._fd, state, 0)
 
     def repeat(self) -> None:
-        if self.state != IDLE and not self._inherited:
-            os.utime(self._fd)
+        """Any thread may call it, even after `close`."""
+        with self._lock:
+            if self.state != IDLE and not self._inherited:
+                os.utime(self._fd)
 
 
 def read(folder: Path) -> Reading | None:

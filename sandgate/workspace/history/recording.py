@@ -53,7 +53,7 @@ def begin(
         timeline.trees.configure(settings)
         timeline.look()
         _check_limits(timeline)
-        run = Run(journal.opening("command", session, text), groups=_groups(timeline))
+        run = Run(journal.opening("command", session, text), groups=timeline.background.groups())
         # This line, with the stored snapshot, is all that undo needs if the daemon is killed from here on.
         journal.append(timeline.folder, run.line)
         timeline.runs.append(run)
@@ -78,8 +78,8 @@ def end(timeline: Timeline, run: Run, state: str, status: int) -> Result:
             if not trees.postponed() and trees.count() <= _WALK_UP_TO and trees.take_suspicion():
                 trees.doubt(trees.stale())
                 timeline.look()
-            if not _groups(timeline) <= run.groups:
-                timeline.origin = run.line
+            if not timeline.background.groups() <= run.groups:
+                timeline.background.origin = run.line
             waiting = trees.postponed()
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
             result = _conclude(timeline, run, waiting) if run.changed or waiting else Result([], None, [])
@@ -131,10 +131,6 @@ def _release(timeline: Timeline, run: Run) -> None:
             timeline.beat()
     finally:
         timeline.lock.release()
-
-
-def _groups(timeline: Timeline) -> set[int]:
-    return {group for group, _ in timeline.awake.values()}
 
 
 def _wait(timeline: Timeline, progress: Callable[[str], None]) -> None:

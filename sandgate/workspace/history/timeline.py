@@ -1,12 +1,13 @@
 """Charges each change of a workspace to the record of its interval."""
 
 import contextlib
+import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from sandgate import safefs
 from sandgate.config.undo import Undo
@@ -14,25 +15,11 @@ from sandgate.errors import SandgateError
 from sandgate.folders import Folders
 from sandgate.workspace import journal
 from sandgate.workspace.history import gitfiles, pulse
+from sandgate.workspace.history.background import CLOCK_SLACK, Background
 from sandgate.workspace.history.store import Record, Store
 from sandgate.workspace.history.trees import Trees
 from sandgate.workspace.locate import Workspace
 from sandgate.workspace.snapshot import Change
-
-_CLOCK_SLACK = 0.02
-"""File times come from a coarser clock."""
-
-
-class Processes(Protocol):
-    """What a sandbox runs between commands."""
-
-    def any(self) -> bool: ...
-
-    def sample(self) -> Mapping[Any, tuple[int, int]]:
-        """For each process, its group and how often it has written."""
-
-    def mapped(self) -> list[str]:
-        """The files that they can write through memory, which raises no event."""
 
 
 @dataclass
@@ -57,12 +44,10 @@ class Timeline:
         self.lock = threading.Lock()
         self.folder = safefs.PrivateFolder(journal.location(folders, workspace.root))
         self.pulse = pulse.Pulse(self.folder, workspace)
-        self.sandboxes: list[Processes] = []
         self.runs: list[Run] = []
-        self.awake: dict[Any, tuple[int, int]] = {}
-        """The background processes at the last look."""
-        self.origin: dict[str, Any] = {}
-        """The opening line of the last command that left any."""
+        self.background = Background()
+        self.stirred = threading.Event()
+        """Set when a command has left processes running, to have them sampled."""
         self.unsynced = False
         self.last_run = time.monotonic()
         self.open_store: Store | None = None
@@ -79,13 +64,19 @@ class Timeline:
         """The first use loads or takes the snapshot, and finishes what was cut short."""
         if self.open_trees is None:
             self.open_trees = Trees(self.workspace, self.settings, self.store)
-            self._recover()
+            try:
+                self._recover()
+            except BaseException:
+                self.unload()
+                raise
         return self.open_trees
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
         """After a failure, memory may be ahead of the store: the next use starts from the store again."""
         try:
+            if not os.fstat(self.folder.fd).st_nlink:
+                self._start_afresh()
             yield
         except (OSError, sqlite3.Error) as error:
             self.unload()
@@ -107,21 +98,22 @@ class Timeline:
 
     def look(self, *, postpone_over: int | None = None) -> None:
         """Bring the snapshot up to date."""
-        trees, earlier = self.trees, self.awake
-        self.awake = {key: value for one in self.sandboxes for key, value in one.sample().items()}
-        mapped = [path for one in self.sandboxes for path in one.mapped()] if self.awake else []
+        trees, background = self.trees, self.background
+        background.sample()
+        mapped = {path.removeprefix(f"{trees.root}/") for path in background.mapped()}
         trees.doubt(mapped)
-        if changes := trees.refresh(postpone_over=postpone_over):
+        changes = trees.refresh(postpone_over=postpone_over)
+        if changes or trees.must_save:
             with self.saving():
                 if self.runs:
                     self.charge(changes)
-                elif not earlier:
+                elif (theirs := background.blame(changes, trees.changed_at, mapped)) is None:
                     self._between("outside", changes)
-                elif earlier == self.awake and not mapped and _hold_new_content(changes):
-                    # None of them has written, so this was an editor. It is listed in case that is wrong.
-                    self._between("outside", changes, "listed")
                 else:
-                    self._between("background", changes)
+                    self._between("background", theirs)
+                    # The rest is most likely an editor's. It is listed in case that is wrong.
+                    self._between("outside", {p: c for p, c in changes.items() if p not in theirs}, "listed")
+        background.forget()
 
     def audit(self, stale: list[str]) -> None:
         """Charge changes that raised no event to the commands that ran at their time."""
@@ -133,7 +125,7 @@ class Timeline:
             for path, change in changes.items():
                 moment = self.trees.changed_at(path)
                 where = "kind = 'command' AND ended >= ? AND started <= ?"
-                found = self.store.records(where, moment, moment + _CLOCK_SLACK, limit=1)
+                found = self.store.records(where, moment, moment + CLOCK_SLACK, limit=1)
                 if found:
                     self.store.add_changes(found[0].id, {path: change})
                 else:
@@ -141,7 +133,7 @@ class Timeline:
             if self.runs:
                 self.charge(rest)
             else:
-                self._between("background" if self.awake else "outside", rest)
+                self._between("background" if self.background.processes else "outside", rest)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -168,14 +160,28 @@ class Timeline:
         return changes
 
     def beat(self) -> None:
-        self.last_run = time.monotonic()
+        self.last_run, self.unsynced = time.monotonic(), True
+        awake = bool(self.background.processes)
         undoing = any(run.line["kind"] == "undo" for run in self.runs)
-        self.pulse.set(pulse.UNDOING if undoing else pulse.RUNNING if self.runs or self.awake else pulse.IDLE)
+        self.pulse.set(pulse.UNDOING if undoing else pulse.RUNNING if self.runs or awake else pulse.IDLE)
+        if awake:
+            self.stirred.set()
+
+    def _start_afresh(self) -> None:
+        """The user has removed the history."""
+        self.unload()
+        folder = safefs.PrivateFolder(self.folder.path)
+        old = (self.pulse, self.folder)
+        self.pulse, self.folder = pulse.Pulse(folder, self.workspace), folder
+        for part in old:
+            part.close()
+        for run in self.runs:
+            journal.append(folder, run.line)
 
     def _between(self, kind: str, changes: Mapping[str, Change], state: str = "") -> None:
         if not changes:
             return
-        origin = self.origin if kind == "background" else {}
+        origin = self.background.origin if kind == "background" else {}
         line = journal.opening(kind, origin.get("session", ""), origin.get("command", ""))
         self.store.write(line | {"state": state, "ended": time.time(), "origin": origin.get("started")})
         record = self.store.record(line["token"])
@@ -204,7 +210,7 @@ class Timeline:
                 self.seal(record)
                 if record.ended is None:
                     state = "completed" if record.kind == "undo" else "lost"
-                    self.store.write({"token": record.token, "state": state, "ended": end})
+                    self.store.write({"token": record.token, "state": state, "ended": min(end, time.time())})
             rest = {path: change for path, change in changes.items() if path not in theirs}
             if self.runs:
                 self.charge(changes)
@@ -224,11 +230,3 @@ def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
         return writer.apply(timeline.trees, timeline.store.blobs, steps, record.token)
     finally:
         control.restored(timeline.folders, timeline.workspace, [step.path for step in steps])
-
-
-def _hold_new_content(changes: Mapping[str, Change]) -> bool:
-    """Whether they took more than removing, renaming and setting modes."""
-    old = {before.content for before, _ in changes.values() if before}
-    return any(
-        new and new.kind == "file" and new.size and new.content not in old for _, new in changes.values()
-    )

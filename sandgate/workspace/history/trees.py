@@ -47,6 +47,8 @@ class Trees:
                 unlock=True,
             )
         self._unsaved: dict[str, Entry | None] = {}
+        self.must_save = False
+        """The snapshot differs from the stored one in more than file times."""
 
     def close(self) -> None:
         for tracker in self._trackers.values():
@@ -113,7 +115,10 @@ class Trees:
     def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
         found: dict[str, Change] = {}
         for prefix, tracker in self._trackers.items():
-            found |= self._take(prefix, tracker.refresh(postpone_over=postpone_over))
+            changes = tracker.refresh(postpone_over=postpone_over)
+            if tracker.postponed and any(_uncovers(path, change) for path, change in changes.items()):
+                changes |= tracker.catch_up()
+            found |= self._take(prefix, changes)
         return found
 
     def catch_up(self) -> dict[str, Change]:
@@ -125,21 +130,27 @@ class Trees:
     def save(self) -> None:
         """Within a transaction of the store."""
         self._store.set_entries(self._unsaved)
-        self._unsaved = {}
+        self._unsaved, self.must_save = {}, False
 
     def _take(self, prefix: str, changes: dict[str, Change]) -> dict[str, Change]:
         tracker = self._trackers[prefix]
         for path in (*changes, *tracker.restamped):
             self._unsaved[_whole(prefix, path)] = tracker.entries.get(path)
+        self.must_save |= bool(changes)
         # What a folder held when it came to be covered is not known to be new.
-        for path, (before, after) in list(changes.items()):
-            if after and after.kind == "folder":
-                if not path and before is None:
-                    return {}
-                if before and before.kind in ("left out", "unreadable"):
-                    for inner in tracker.below(path):
-                        changes.pop(inner, None)
+        for path in [path for path, change in changes.items() if _uncovers(path, change)]:
+            if not path:
+                return {}
+            for inner in tracker.below(path):
+                changes.pop(inner, None)
         return {_whole(prefix, path): change for path, change in changes.items()} if prefix else changes
+
+
+def _uncovers(path: str, change: Change) -> bool:
+    """Whether a folder is being looked into for the first time."""
+    before, after = change
+    was_closed = before.kind in ("left out", "unreadable") if before else not path
+    return was_closed and after is not None and after.kind == "folder"
 
 
 def _whole(prefix: str, path: str) -> str:
