@@ -40,7 +40,10 @@ def _pages(url):
     )
     manifest = {"name": "demo", "version": "1.0.0", "bin": {"demo": "demo.js"}}
     tarball = _tar(
-        {"package/package.json": json.dumps(manifest), "package/demo.js": "#!/usr/bin/env node\nconsole.log('demo')"}
+        {
+            "package/package.json": json.dumps(manifest),
+            "package/demo.js": "#!/usr/bin/env node\nconsole.log('demo')",
+        }
     )
     dist = {"tarball": f"{url}/files/demo.tgz", "shasum": hashlib.sha1(tarball).hexdigest()}
     crate = _tar(
@@ -49,21 +52,33 @@ def _pages(url):
             "demo-1.0.0/src/lib.rs": 'pub const NAME: &str = "demo";',
         }
     )
-    entry = {"name": "demo", "vers": "1.0.0", "deps": [], "features": {}, "cksum": hashlib.sha256(crate).hexdigest()}
+    entry = {
+        "name": "demo",
+        "vers": "1.0.0",
+        "deps": [],
+        "features": {},
+        "cksum": hashlib.sha256(crate).hexdigest(),
+    }
     module, go_mod = "example.invalid/demo", "module example.invalid/demo\n"
     sources = {"go.mod": go_mod, "demo.go": 'package demo\nconst Name = "demo"\n'}
     pages = {
-        "/simple/demo/": '<!DOCTYPE html><a href="/files/demo-1.0-py3-none-any.whl">demo-1.0-py3-none-any.whl</a>',
+        "/simple/demo/": '<!DOCTYPE html><a href="/files/demo-1.0-py3-none-any.whl">demo</a>',
         "/files/demo-1.0-py3-none-any.whl": wheel,
-        "/npm/demo": {"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest | {"dist": dist}}},
+        "/npm/demo": {
+            "name": "demo",
+            "dist-tags": {"latest": "1.0.0"},
+            "versions": {"1.0.0": manifest | {"dist": dist}},
+        },
         "/files/demo.tgz": tarball,
         "/cargo/config.json": {"dl": f"{url}/files"},
         "/cargo/de/mo/demo": entry,
         "/files/demo/1.0.0/download": crate,
         f"/go/{module}/@v/v1.0.0.info": {"Version": "v1.0.0"},
         f"/go/{module}/@v/v1.0.0.mod": go_mod,
-        f"/go/{module}/@v/v1.0.0.zip": _zip({f"{module}@v1.0.0/{name}": text for name, text in sources.items()}),
-    }  # fmt: skip
+        f"/go/{module}/@v/v1.0.0.zip": _zip(
+            {f"{module}@v1.0.0/{name}": text for name, text in sources.items()}
+        ),
+    }
     pages = {path: json.dumps(page) if isinstance(page, dict) else page for path, page in pages.items()}
     return {path: page.encode() if isinstance(page, str) else page for path, page in pages.items()}
 

@@ -18,7 +18,9 @@ def registry(world):
         world.configure(f'[network]\nallow = ["127.0.0.1:{server.server_port}"]\n')
         world.write(world.home / ".config/pip/pip.conf", f"[global]\nindex-url = {server.url}/simple\n")
         world.write(world.home / ".config/uv/uv.toml", f'index-url = "{server.url}/simple"\n')
-        world.write(world.home / ".npmrc", f"registry={server.url}/npm/\naudit=false\nupdate-notifier=false\n")
+        world.write(
+            world.home / ".npmrc", f"registry={server.url}/npm/\naudit=false\nupdate-notifier=false\n"
+        )
         world.env |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_EXTRA_INDEX_URL": f"{server.url}/simple"}
         yield server
 
@@ -58,7 +60,9 @@ def test_pip_in_a_virtual_environment(world, registry):
 @pytest.mark.parametrize("place", [".pyenv/versions/3", "miniforge3", ".local/share/mise/installs/python/3"])
 def test_pip_with_a_managed_python_leaves_the_real_one_alone(world, registry, place):
     prefix = world.home / place
-    shutil.copytree(CONDA, prefix, symlinks=True, ignore=shutil.ignore_patterns("uv", "mise", "share", "test"))
+    shutil.copytree(
+        CONDA, prefix, symlinks=True, ignore=shutil.ignore_patterns("uv", "mise", "share", "test")
+    )
     use(world, prefix / "bin")
     before = snapshot(prefix)
     assert work(world, "python -m pip install -q demo && demo") == "demo\n"
@@ -82,13 +86,17 @@ def test_the_pip_option_and_its_index_setting(world, registry):
 
 def test_uv(world, registry):
     shutil.copy(CONDA / "bin/uv", world.folders.commands)
-    world.write(world.project / "pyproject.toml", '[project]\nname = "p"\nversion = "1"\ndependencies = ["demo"]\n')
+    world.write(
+        world.project / "pyproject.toml", '[project]\nname = "p"\nversion = "1"\ndependencies = ["demo"]\n'
+    )
     cached_in_the_next_sandbox(world, registry, "rm -rf .venv; uv run -q demo")
 
 
 def test_mise_runs_the_tool_that_the_user_chose(world):
     shutil.copy(CONDA / "bin/mise", world.folders.commands)
-    world.write(world.home / ".local/share/mise/installs/node/1.0.0/bin/node", "#!/bin/sh\necho chosen", 0o755)
+    world.write(
+        world.home / ".local/share/mise/installs/node/1.0.0/bin/node", "#!/bin/sh\necho chosen", 0o755
+    )
     world.write(world.home / ".config/mise/config.toml", '[tools]\nnode = "1.0.0"\n')
     world.env |= {"MISE_OFFLINE": "1", "LD_LIBRARY_PATH": str(CONDA / "lib"), "CONDA_PREFIX": str(CONDA)}
     assert work(world, "mise exec -- node") == "chosen\n"
@@ -99,7 +107,9 @@ def test_npm_in_a_project_and_globally_under_nvm(world, registry):
     (prefix / "lib").mkdir(parents=True)
     (prefix / "bin").mkdir()
     use(world, prefix / "bin")
-    world.write(world.project / "package.json", '{"scripts": {"test": "demo"}, "dependencies": {"demo": "1"}}')
+    world.write(
+        world.project / "package.json", '{"scripts": {"test": "demo"}, "dependencies": {"demo": "1"}}'
+    )
     cached_in_the_next_sandbox(world, registry, "rm -rf node_modules; npm install && npm test")
     assert work(world, f"npm install --silent --global --prefix {prefix} demo && demo") == "demo\n"
     assert os.listdir(prefix / "bin") == []
@@ -121,13 +131,15 @@ def test_cargo(world, registry):
 def test_go(world, registry):
     world.write(world.home / ".config/go/env", f"GOPROXY={registry.url}/go\nGOSUMDB=off\nGOFLAGS=-mod=mod\n")
     world.write(world.project / "go.mod", "module p\ngo 1.19\nrequire example.invalid/demo v1.0.0\n")
-    source = 'package main\nimport ("os"; "example.invalid/demo")\nfunc main() { os.Stdout.WriteString(demo.Name + "\\n") }\n'  # noqa: E501
+    source = 'package main\nimport ("fmt"; "example.invalid/demo")\nfunc main() { fmt.Println(demo.Name) }\n'
     world.write(world.project / "main.go", source)
     cached_in_the_next_sandbox(world, registry, "go run .")
 
 
 def test_headless_chromium(world):
     world.write(world.project / "page.html", "<script>document.write('sum ' + 6 * 7)</script>")
-    options = "--headless --disable-gpu --disable-background-networking --disable-component-update --no-first-run"
+    options = (
+        "--headless --disable-gpu --disable-background-networking --disable-component-update --no-first-run"
+    )
     options += " --no-sandbox" if os.geteuid() == 0 else ""
     assert "sum 42" in world.sh(f"chromium {options} --dump-dom page.html", "--network", "off").stdout
