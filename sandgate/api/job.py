@@ -12,7 +12,6 @@ from sandgate.errors import Refused, SandgateError
 from sandgate.guest import spool
 
 State = Literal["running", "completed", "timed_out", "stopped", "lost"]
-_STDIN_PIECE = 1 << 20
 _MOST_FIGURES = 20
 
 
@@ -131,7 +130,7 @@ class Job:
         elif kind == wire.WANT_STDIN:
             self._started = True
             self._begun.set()
-            piece, self._stdin = self._stdin[:_STDIN_PIECE], self._stdin[_STDIN_PIECE:]
+            piece, self._stdin = self._stdin[: wire.CHUNK], self._stdin[wire.CHUNK :]
             self._tell(wire.STDIN, bytes(piece))
         elif kind == wire.FIGURE and len(self._figures) < _MOST_FIGURES:
             self._figures.append(payload)

@@ -11,8 +11,7 @@ from typing import Callable  # noqa: UP035
 from sandgate import wire
 from sandgate.guest.process import Watch
 
-_PIECE = 1 << 18
-_WINDOW = 4 * _PIECE
+_WINDOW = 16 * wire.CHUNK
 """Bytes that may be on their way for one connection, so that a slow reader holds up no other."""
 
 
@@ -80,7 +79,7 @@ class Streams:
                     self._send(wire.STREAM_TAKEN, number + b"%d" % count)
             with contextlib.suppress(BlockingIOError):
                 if stream.credit > 0 and not stream.read_all:
-                    data = stream.sock.recv(min(stream.credit, _PIECE))
+                    data = stream.sock.recv(min(stream.credit, wire.CHUNK))
                     stream.credit -= len(data)
                     stream.read_all = not data
                     self._send(wire.STREAM_DATA, number + data)

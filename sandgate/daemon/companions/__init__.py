@@ -19,8 +19,8 @@ _MAKERS = (
     "sandgate.daemon.companions.denials:attach",
     "sandgate.daemon.companions.network:attach",
     "sandgate.daemon.companions.limits:attach",
-    "sandgate.daemon.companions.host:HostServices",
     "sandgate.daemon.companions.sync:attach",
+    "sandgate.daemon.companions.host:HostServices",
 )  # fmt: skip
 """Outermost first. Each is called when a sandbox has started, and may return None."""
 

@@ -1,0 +1,86 @@
+"""The kernel, file tools, host tools, signing and registries on the remote backends."""
+
+import os
+
+import pytest
+
+from sandgate import client
+from sandgate.api import FileError, Session
+from tests.backends import places
+from tests.host.test_registry_relay import LOGINS, TOKEN, serving
+from tests.host.test_signing import configure_git, ssh_key
+from tests.world import wait_for
+
+OTHERS = ("cube", "daytona", "execd", "sandbox-api", "container")
+BACKENDS = ["e2b", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
+LARGE = os.urandom(3 << 19)
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def place(request, tmp_path_factory):
+    with places.opened(tmp_path_factory.mktemp("place"), request.param) as made, serving(LOGINS) as registry:
+        registry.pages = {"/file": ("application/octet-stream", LARGE)}
+        made.env["ACME"] = TOKEN
+        with made.folders.config_file.open("a") as config:
+            config.write(f"\n[host.registries.acme]\nurl = '{registry.origin}'\ntoken_env = 'ACME'\n")
+            config.write("[host.tools.length]\nargv = ['sh', '-c', 'echo ${#ACME}']\n")
+        signers = made.write(
+            made.home / "signers", f"test@example.invalid {ssh_key(made, made.home / '.ssh/id')}"
+        )
+        configure_git(made, gpg_format="ssh", user_signingkey="~/.ssh/id", gpg_ssh_allowedSignersFile=signers)
+        yield made
+
+
+@pytest.fixture
+def session(place):
+    return Session(place.project, environ=place.env, output_limit=1000)
+
+
+def test_the_kernel_is_interrupted_rests_and_restarts(place, session):
+    assert session.run_code("import asyncio, os\nx = await asyncio.sleep(0, 5)").status == 0
+    job = session.start_code("print('begun')\nawait asyncio.sleep(60)")
+    wait_for(lambda: job.last_line)
+    assert b"KeyboardInterrupt" in job.stop().stderr
+    wait_for(lambda: session.run_code("x").stdout == b"5\n" and not place.report("sessions")[0]["busy"])
+    assert session.run_code("os._exit(7)").status == 7
+    assert "this is a new one" in session.run_code("1").notes[0]
+
+
+def test_files_and_long_output(place, session):
+    written = session.write_file("sub/data", LARGE)
+    assert session.read_file("sub/data") == (place.project / "sub/data").read_bytes() == LARGE
+    assert [entry.path for entry in session.list_files("sub")] == ["data"]
+    with pytest.raises(FileError):
+        session.read_file(place.home / ".ssh/id")
+    session.undo(written.undo_id)
+    assert session.read_file(session.run("seq 1000").stdout_file).count(b"\n") == 1000
+
+
+def test_credentials_are_used_from_the_host(place, session):
+    assert session.run("echo ${#ACME}; sandgate call length").stdout == f"0\n{len(TOKEN)}\n".encode()
+    fetch = (
+        "import os, urllib.request\nprint(call_tool('length'), end='')\n"
+        "_ = open('got', 'wb').write(urllib.request.urlopen(os.environ['SANDGATE_REGISTRY_ACME'] + 'file').read())"
+    )
+    result = session.run_code(fetch)
+    assert result.stdout == f"{len(TOKEN)}\n".encode(), result
+    assert (place.project / "got").read_bytes() == LARGE
+    result = session.run("git commit -q -S --allow-empty -m signed")
+    assert result.status == 0, result
+    place.git("verify-commit", "HEAD")
+
+
+def test_a_new_daemon_offers_them_to_the_same_kernel(place, session):
+    assert session.run_code("kept = 1").status == 0
+    client.shut_down(place.env)
+    result = session.run_code("kept, call_tool('length')")
+    assert result.stdout == f"(1, '{len(TOKEN)}\\n')\n".encode(), result
+
+
+def test_a_sandbox_that_expired_gets_them_again(place_for):
+    place = place_for("e2b")
+    place.set(host={"tools": {"hello": {"argv": ["echo", "hello"]}}})
+    assert place.out("sandgate call hello") == "hello\n"
+    place.server.expire()
+    # A command that comes before the daemon has noticed the cut finds no tools.
+    wait_for(lambda: place.sh("sandgate call hello").stdout == "hello\n")
