@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import select
 import shutil
@@ -98,9 +99,7 @@ def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "")
     try:
-        pid = os.posix_spawn(
-            program, argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
-        )
+        pid = _in_new_session(program, argv, env, actions)
     except OSError as error:
         if error.errno != errno.ENOEXEC or program == "/bin/sh":
             raise
@@ -109,6 +108,47 @@ def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]
     with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
         score.write(b"800")
     return pid
+
+
+def _in_new_session(
+    program: str, argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]]
+) -> int:
+    # Python refuses `setsid` if it was built against an old C library, as conda's is.
+    with contextlib.suppress(NotImplementedError):
+        return os.posix_spawn(
+            program, argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+        )
+    reader, writer = os.pipe()
+    with open(reader, "rb") as failure:
+        with open(writer, "wb", buffering=0):
+            pid = os.fork()
+            if not pid:
+                _become(program, argv, env, actions, writer)
+        number = failure.read()
+    if number:
+        os.waitpid(pid, 0)
+        raise OSError(int(number), os.strerror(int(number)))
+    return pid
+
+
+def _become(
+    program: str, argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]], report: int
+) -> None:
+    """In a forked child, do what posix_spawn would. A failure's errno goes to `report`."""
+    try:
+        report = fcntl.fcntl(report, fcntl.F_DUPFD_CLOEXEC, len(actions))
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in _DEFAULT_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        for kind, *details in actions:
+            source, target = details if kind == os.POSIX_SPAWN_DUP2 else (os.open(*details[1:]), details[0])
+            os.set_inheritable(os.dup2(source, target), True)
+        os.execve(program, argv, env)
+    except (OSError, ValueError) as error:
+        os.write(report, b"%d" % getattr(error, "errno", errno.EINVAL))
+    finally:
+        os._exit(127)
 
 
 def place_script(spec: dict[str, Any]) -> str:

@@ -135,3 +135,18 @@ def test_a_python_built_against_an_old_c_library_will_do(user):
     user.write(packages_folder / "old.pth", f"{sysconfig.get_path('purelib')}\n{start_up}\n")
     result = user.run(user.root / "old/bin/python", CHECKOUT / "sandbox_exec.py", "-c", "echo hi")
     assert (result.returncode, result.stdout, result.stderr) == (0, "hi\n", "")
+
+
+def test_the_guest_starts_commands_without_posix_spawns_setsid():
+    program = """if True:
+        import os, sys
+        from sandgate.guest import process
+        def refuse(*_, **__): raise NotImplementedError
+        os.posix_spawn = refuse
+        spec = {"cwd": "/", "umask": 0o22, "env": {}}
+        pid, _, outputs = process.spawn(spec | {"argv": ["sh", "-c", "grep SigIgn /proc/$$/status; read _"]})
+        print(os.getsid(pid) == pid, int(os.read(min(outputs), 99).split()[1], 16) & 0x7FFFFFFF)
+        try: process.spawn(spec | {"argv": ["/etc/passwd"]})
+        except process.NotStarted as error: print(error.status)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT) == b"True 0\n126\n"
