@@ -67,7 +67,7 @@ def test_a_forker_in_the_background_does_not_block_the_next_command(world):
     world.write(
         world.project / "forker.py", (FORK % "pass").replace("time.sleep(0.001)", "open('full', 'w')")
     )
-    world.sh("(sleep .2; exec python3 forker.py) &")
+    world.sh("(sleep .2; python3 forker.py; : >full) &")
     wait_for((world.project / "full").exists)
     result = world.sh("echo a | cat | cat | cat")
     assert result.stdout == "a\n" and "limits.processes" in result.stderr
