@@ -16,7 +16,7 @@ import tomlkit
 from sandgate import client, safefs
 from sandgate.config import files
 from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.folders import Folders, within
 
 _SECRET = "a canary that no sandbox may read"
 Result = subprocess.CompletedProcess[str]
@@ -136,4 +136,7 @@ def _settings(folders: Folders) -> str:
     document = files.document(folders)
     for section in ("routing", "undo"):
         document.pop(section, None)
+    for kind, paths in document.get("sandbox", {}).items():
+        if kind in ("read", "write"):  # Whoever shares their cache folder has not meant to share the canary.
+            paths[:] = [path for path in paths if not within(place(), Path(path).expanduser().resolve())]
     return str(tomlkit.dumps(document))

@@ -217,7 +217,7 @@ def test_shell_is_a_terminal_with_resizing_and_job_control(world):
             expect(b"stty size\n", b"30 100")
             termios.tcsetwinsize(master, (40, 120))
             expect(b"until stty size | grep -q ^40; do :; done; stty size\n", b"40 120")
-            expect(b"sh -c 'echo $((6 * 7)); sleep 600'\n", b"42")
+            expect(b"sh -c 'echo $((6 * 7)); exec sleep 600'\n", b"42")
             expect(b"\x1a", b"Stopped")
             expect(b"kill -9 %1; wait; sleep 0.2; echo $((7 * 7))\n", b"49")
             os.write(master, b"exit 5\n")

@@ -57,9 +57,9 @@ def test_an_executor_that_does_not_contain_is_caught(user):
 
 
 @pytest.mark.sandbox
-def test_strict_rules_of_the_users_do_not_fail_the_trial(user):
+def test_the_users_own_rules_and_shared_folders_do_not_fail_the_trial(user):
     succeed(user, "install", "--agent", "claude")
-    user.configure("[routing]\nenabled = false\nonly = ['ls']\n")
+    user.configure("[routing]\nenabled = false\nonly = ['ls']\n[sandbox]\nwrite = ['~/.cache']\n")
     result = user.sandgate("doctor")
     assert result.returncode == 0 and "Fix: Run `sandgate on`" in result.stdout
 

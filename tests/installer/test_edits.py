@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 
@@ -170,3 +171,26 @@ def test_a_strangers_file_with_our_name_is_neither_replaced_nor_removed(tmp_path
         settings.install()
     settings.uninstall()
     assert settings.path.read_bytes() == b"export const Mine = 1"
+
+
+@pytest.mark.parametrize("step", ["install", "uninstall"])
+@pytest.mark.parametrize("writes", range(3))
+def test_dying_before_any_write_leaves_a_whole_file_that_can_still_be_restored(
+    settings, monkeypatch, step, writes
+):
+    data = json.dumps(SETTINGS, indent=2).encode()
+    settings.holding(data).install()
+    installed = settings.path.read_bytes()
+    if step == "install":
+        settings.uninstall()
+    left = [os.replace] * writes
+
+    def replace(*arguments, **options):
+        left.pop()(*arguments, **options)
+
+    with monkeypatch.context() as patch, contextlib.suppress(IndexError):
+        patch.setattr(os, "replace", replace)
+        getattr(settings, step)()
+    assert settings.path.read_bytes() in (data, installed)
+    settings.uninstall()
+    assert settings.path.read_bytes() == data

@@ -162,3 +162,11 @@ def test_bash_completes_commands_and_agents(user):
     (tab unin); tab install --agent cod
     """
     assert user.run("bash", "-c", script).stdout == "uninstall\ncodebuddy codex\n"
+
+
+@pytest.mark.sandbox
+def test_a_project_install_beside_a_running_sandbox_is_not_taken_for_its_work(user):
+    assert user.sh("true").returncode == 0
+    succeed(user, "install", "--project", "--agent", "claude")
+    result = user.sh("sleep 0.3")
+    assert result.stderr == "" and (user.project / ".claude/settings.local.json").exists()

@@ -145,6 +145,7 @@ def test_the_guest_starts_commands_without_posix_spawns_setsid():
         os.posix_spawn = refuse
         spec = {"cwd": "/", "umask": 0o22, "env": {}}
         pid, _, outputs = process.spawn(spec | {"argv": ["sh", "-c", "grep SigIgn /proc/$$/status; read _"]})
+        os.set_blocking(min(outputs), True)
         print(os.getsid(pid) == pid, int(os.read(min(outputs), 99).split()[1], 16) & 0x7FFFFFFF)
         try: process.spawn(spec | {"argv": ["/etc/passwd"]})
         except process.NotStarted as error: print(error.status)
