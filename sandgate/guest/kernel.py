@@ -93,7 +93,8 @@ class _Kernel:
                 return status
         importlib.invalidate_caches()  # A command may have installed or written a module since.
         status = self._cells.run(call["code"])
-        if os.getpid() == self._pid:
+        # Drawing could outlast the grace after an interrupt, and cost the kernel. The next call does it.
+        if os.getpid() == self._pid and status != 128 + signal.SIGINT:
             failed = self._cells.guarded(lambda: figures.deliver(spec["figures"], self._guest.queue))
             status = status or failed
         return status

@@ -60,7 +60,7 @@ def test_credentials_are_used_from_the_host(place, session):
     assert session.run("echo ${#ACME}; sandgate call length").stdout == f"0\n{len(TOKEN)}\n".encode()
     fetch = (
         "import os, urllib.request\nprint(call_tool('length'), end='')\n"
-        "_ = open('got', 'wb').write(urllib.request.urlopen(os.environ['SANDGATE_REGISTRY_ACME'] + 'file').read())"
+        "urllib.request.urlretrieve(os.environ['SANDGATE_REGISTRY_ACME'] + 'file', 'got');"
     )
     result = session.run_code(fetch)
     assert result.stdout == f"{len(TOKEN)}\n".encode(), result
@@ -82,5 +82,5 @@ def test_a_sandbox_that_expired_gets_them_again(place_for):
     place.set(host={"tools": {"hello": {"argv": ["echo", "hello"]}}})
     assert place.out("sandgate call hello") == "hello\n"
     place.server.expire()
-    # A command that comes before the daemon has noticed the cut finds no tools.
-    wait_for(lambda: place.sh("sandgate call hello").stdout == "hello\n")
+    assert "expired" in place.sh("true").stderr
+    assert place.out("sandgate call hello") == "hello\n"

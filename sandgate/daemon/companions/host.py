@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from sandgate.backends.base import Policy, Sandbox
 from sandgate.backends.local.plan import COMMANDS_FOLDER
@@ -16,6 +16,7 @@ from sandgate.daemon.command import Command
 from sandgate.daemon.session import Session
 
 if TYPE_CHECKING:
+    from sandgate.backends.remote.sandbox import RemoteSandbox
     from sandgate.host.desk import Desk
     from sandgate.host.line import Line
 
@@ -27,7 +28,7 @@ class HostServices:
     def __init__(self, session: Session, sandbox: Sandbox, policy: Policy) -> None:
         self._session, self._sandbox, self._policy = session, sandbox, policy
         self._line: Line | None = None
-        self._registries: list[str] = []
+        self._opened_for: object = None
         self._lock = threading.Lock()
         self._signs = False
         # The copy in the private home shows that most users do not sign, which spares a second run of git.
@@ -58,13 +59,14 @@ class HostServices:
         host, env = command.policy.config.host, command.env
         names = [name for name in host.registries if name not in host.disable]
         with self._lock:
-            if self._line is None or not self._line.alive() or names != self._registries:
+            if self._line is None or not self._line.alive() or (names, self._guest()) != self._opened_for:
                 if self._line is not None:
                     self._line.close()
                 ports = [registry_settings.usual_port(host.registries[name]) for name in names]
                 inside = f"{COMMANDS_FOLDER}/sandgate" if command.local else ""
                 attend = functools.partial(self._attend, self._desk, names)
-                self._line, self._registries = Line(self._sandbox.connect(), ports, inside, attend), names
+                self._line = Line(self._sandbox.connect(), ports, inside, attend)
+                self._opened_for = (names, self._guest())
             line = self._line
         env[calls.VARIABLE] = line.name
         if not command.local:
@@ -72,6 +74,12 @@ class HostServices:
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
         registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)))
+
+    def _guest(self) -> str:
+        """Changes when a remote sandbox is made again, which the old line may not have noticed yet."""
+        if isinstance(self._sandbox, LocalSandbox):
+            return ""
+        return str(cast("RemoteSandbox", self._sandbox).lease.recall("instance", ""))
 
     @functools.cached_property
     def _desk(self) -> "Desk":
