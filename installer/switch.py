@@ -18,6 +18,7 @@ from sandgate.cli.main import run
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
 from sandgate.installer import demonstration, edits, sites
+from sandgate.installer.agents import AGENTS
 from sandgate.installer.private_environment import FOLDER
 
 _PATIENCE_SECONDS = 20
@@ -29,7 +30,6 @@ _PATIENCE_SECONDS = 20
 @click.option("--force", is_flag=True)
 def switch(names: tuple[str, ...], yes: bool, force: bool) -> None:
     where, new = folders.current(), Path(sys.prefix)
-    upgrade = (where.data / "current").exists()
     with edits.locked(where):
         try:
             cli.install_commands(where, force=force)
@@ -41,17 +41,12 @@ def switch(names: tuple[str, ...], yes: bool, force: bool) -> None:
     _remove_unused(new, where)
     if not cli.prepare_sandbox(where, yes=yes):
         raise SandgateError("no agent's settings were changed. Mend that, then run install.sh again")
-    # An upgrade leaves out the agents that the user left out, and refreshes the projects too.
-    chosen = sites.remembered(where) if upgrade and not names else []
-    chosen = [site for site in chosen if (site.project or site.folder).is_dir()]
+    chosen = sites.of(names or sites.present(os.environ, where), os.environ, where, None)
+    earlier = [site for site in sites.remembered(where) if site.agent in (names or AGENTS)]
+    chosen += [site for site in earlier if site not in chosen and sites.has_entries(site, where)]
     with edits.locked(where):
         cli.seed_hosts(where)
-        if chosen:
-            whole = cli.install_hooks(chosen, where)
-            cli.mention_unhooked(chosen, where)
-        else:
-            found = sites.of(names or sites.present(os.environ, where), os.environ, where, None)
-            whole = cli.install_hooks(found, where)
+        whole = cli.install_hooks(chosen, where)
     demonstration.show(where, os.environ, cli.say)
     cli.mention_path(where)
     if not whole:

@@ -174,12 +174,6 @@ def carry_out(edit: Edit, title: str, where: Folders, *, dry_run: bool) -> None:
             say(f"  Backup: {backup}", "dim")
 
 
-def mention_unhooked(chosen: Sequence[Site], where: Folders) -> None:
-    for name in sites.present(os.environ, where):
-        if all(site.agent != name for site in chosen):
-            say(f"{AGENTS[name].TITLE} has no hook. `sandgate install --agent {name}` adds it.")
-
-
 def mention_path(where: Folders) -> None:
     if fix := launchers.path_fix(where, os.environ):
         say(f"{where.commands} is not on PATH. {fix}", "yellow")
