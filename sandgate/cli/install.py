@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from sandgate import bootstrap, folders, secrets
-from sandgate.cli import output
+from sandgate.cli import output, sessions
 from sandgate.config import files
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders, within
@@ -157,6 +157,8 @@ def install_servers(chosen: Sequence[Site], where: Folders, *, dry_run: bool = F
 
 
 def carry_out(edit: Edit, title: str, where: Folders, *, dry_run: bool) -> None:
+    if edit.new != edit.old and not dry_run:
+        _check_quiet(edit)
     backup = None if dry_run else edits.apply(edit, where)
     if edit.new == edit.old:
         if edit.installs:
@@ -177,6 +179,20 @@ def carry_out(edit: Edit, title: str, where: Folders, *, dry_run: bool) -> None:
 def mention_path(where: Folders) -> None:
     if fix := launchers.path_fix(where, os.environ):
         say(f"{where.commands} is not on PATH. {fix}", "yellow")
+
+
+def _check_quiet(edit: Edit) -> None:
+    """A settings file that changes while a sandbox runs is taken for the sandbox's work, and put aside."""
+    try:
+        running = sessions.running()
+    except SandgateError:
+        return  # A broken daemon must not keep anyone from uninstalling.
+    for session in running:
+        if session["busy"] and within(edit.path, session["workspace"]):
+            raise SandgateError(
+                f"{edit.path} was left alone: a sandbox is running there. "
+                f"Wait for it, or run `sandgate stop {session['id'][:12]}`"
+            )
 
 
 def _check_destination(edit: Edit, site: Site) -> None:

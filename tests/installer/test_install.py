@@ -166,6 +166,10 @@ def test_bash_completes_commands_and_agents(user):
 
 @pytest.mark.sandbox
 def test_a_project_install_beside_a_running_sandbox_is_not_taken_for_its_work(user):
+    assert user.sh("sleep 60 &").returncode == 0
+    result = user.sandgate("install", "--project", "--agent", "claude")
+    assert result.returncode == 1 and "sandgate stop" in result.stderr
+    succeed(user, "stop")
     assert user.sh("true").returncode == 0
     succeed(user, "install", "--project", "--agent", "claude")
     result = user.sh("sleep 0.3")
