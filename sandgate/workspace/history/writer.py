@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from sandgate.workspace.snapshot import Entry
 from sandgate.workspace.writable import covers
 
 _MOVED_ON = "it was changed since"
+_Act = Callable[[Step, str, int], None]
 
 
 def apply(trees: Trees, blobs: Blobs, steps: list[Step], token: str) -> dict[str, str]:
@@ -53,28 +55,40 @@ class _Writer:
     def __init__(self, trees: Trees, blobs: Blobs, draft: str) -> None:
         self._trees, self._blobs, self._draft = trees, blobs, draft
         self.failures: dict[str, str] = {}
-        self._troubled: set[str | None] = set()
+        self._troubled: set[str] = set()
 
-    def each(self, steps: list[Step], act: Callable[[Step, str, int], None]) -> None:
-        for step in steps:
-            git = gitfiles.folder_of(step.path, self._trees.git)
-            if git and git in self._troubled and act != self.set_mode:
-                self.failures.setdefault(
-                    step.path, "another file of the repository could not be brought back"
-                )
-                continue
+    def each(self, steps: list[Step], act: _Act) -> None:
+        for _, found in itertools.groupby(steps, lambda step: self._place(step.path)):
+            neighbours = list(found)
             try:
-                with self._holder(step.path) as (name, holder):
-                    act(step, name, holder)
-                if act == self.remove:
-                    self.failures.pop(step.path, None)
-            except (OSError, SandgateError) as error:
-                if act == self.remove and isinstance(error, FileNotFoundError | NotADirectoryError):
-                    continue  # An earlier attempt took its folder away.
-                cause = error.strerror if isinstance(error, OSError) else None
-                self.failures.setdefault(step.path, cause or str(error))
-                if not _is_folder(step.now):
-                    self._troubled.add(git)
+                with self._holder(neighbours[0].path) as (first, holder):
+                    for step in neighbours:
+                        self._try(act, step, first if first == "." else step.path.rpartition("/")[2], holder)
+            except OSError as error:
+                for step in neighbours:
+                    self._fail(act, step, error)
+
+    def _place(self, path: str) -> tuple[str, bool]:
+        """What steps that share a holder have in common. A tree's top is its own holder."""
+        return path.rpartition("/")[0], not self._trees.split(path)[1]
+
+    def _try(self, act: _Act, step: Step, name: str, holder: int) -> None:
+        try:
+            if gitfiles.folder_of(step.path, self._trees.git) in self._troubled and act != self.set_mode:
+                raise SandgateError("another file of the repository could not be brought back")
+            act(step, name, holder)
+            if act == self.remove:
+                self.failures.pop(step.path, None)
+        except (OSError, SandgateError) as error:
+            self._fail(act, step, error)
+
+    def _fail(self, act: _Act, step: Step, error: Exception) -> None:
+        if act == self.remove and isinstance(error, FileNotFoundError | NotADirectoryError):
+            return  # An earlier attempt took its folder away.
+        cause = error.strerror if isinstance(error, OSError) else None
+        self.failures.setdefault(step.path, cause or str(error))
+        if not _is_folder(step.now) and (git := gitfiles.folder_of(step.path, self._trees.git)):
+            self._troubled.add(git)
 
     def remove(self, step: Step, name: str, holder: int) -> None:
         found = self._find(name, holder, step)
