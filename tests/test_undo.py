@@ -317,3 +317,22 @@ def test_a_full_disk_refuses_the_command_and_loses_nothing(world, project):
     assert result.stdout == "status 125\nstatus 0\nstatus 0\n", result.stderr
     assert "cannot take a snapshot for undo" in result.stderr and "undo.enabled = false" in result.stderr
     assert all((project / name).exists() for name in ("new", "notes.txt", "src/a.py"))
+
+
+def test_an_edit_beside_a_busy_background_process_that_writes_nothing_stays(world, project):
+    poller = "import os, time; os.remove('notes.txt'); [time.sleep(0.01) for _ in range(60000)]"
+    sh(world, f'python3 -c "{poller}" >/dev/null 2>&1 & while [ -e notes.txt ]; do sleep 0.02; done')
+    world.write(project / "src/a.py", "mine\n")
+    assert "background" not in [one["kind"] for one in world.report("log")]
+    undo(world)
+    assert (project / "notes.txt").exists() and (project / "src/a.py").read_text() == "mine\n"
+
+
+def test_background_changes_survive_a_killed_daemon(world, project):
+    sh(world, "(until [ -e go ]; do sleep 0.02; done; rm -r src; sleep 600) >/dev/null 2>&1 &")
+    daemon = world.report("status")["daemon"]["pid"]
+    (project / "go").touch()
+    wait_for(lambda: not (project / "src").exists())
+    os.kill(daemon, signal.SIGKILL)
+    assert undo(world)["kind"] == "background"
+    assert (project / "src/a.py").read_text() == "edited\n"

@@ -15,7 +15,7 @@ from sandgate.workspace import journal, locate
 from sandgate.workspace.history.store import Store
 from sandgate.workspace.snapshot import Change
 
-RECORD = click.IntRange(min=1)
+RECORD = click.IntRange(1, 10**15)
 
 
 def here() -> Path:

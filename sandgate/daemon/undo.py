@@ -13,7 +13,7 @@ from sandgate.daemon.sessions import Sessions
 from sandgate.errors import SandgateError
 from sandgate.workspace import journal, locate
 from sandgate.workspace.history import keeping, planning, pulse, reverting
-from sandgate.workspace.history.store import Step
+from sandgate.workspace.history.store import Record, Step
 from sandgate.workspace.history.timeline import Timeline
 
 _MOST_LISTED = 10_000
@@ -44,15 +44,17 @@ def revert(
     `shown` is the digest of a plan that the user agreed to. No other is then carried out.
     """
     with _timeline(sessions, request, root) as timeline:
+        if record is None and not timeline.settings.enabled:
+            raise SandgateError("undo.enabled is false here. To undo an earlier command, name its id")
+        timeline.store.take_journal()
+        if record is not None and path is None:
+            _check_undoable(timeline.store.records("id = ?", record))
         _look_closely(timeline)
         chosen = timeline.store.choose(record)
         if not chosen.settled:
             raise SandgateError(f"command {chosen.id} is still running. Wait for it, or run `sandgate stop`")
         if path is not None:
             plan, text = planning.restore(timeline, chosen, path, force=force), f"restore {path or '.'} --at"
-        elif chosen.kind in ("verdict", "unrecorded"):
-            why = "it did not run in the sandbox" if chosen.kind == "verdict" else "undo was off"
-            raise SandgateError(f"command {chosen.id} cannot be undone: {why}")
         else:
             plan, text = planning.undo(timeline, chosen, force=force), "undo"
         steps = [plan.steps[name] for name in sorted(plan.steps)]
@@ -89,6 +91,13 @@ def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.Abs
     if workspace.common_dir is None and stored is not None:
         workspace = stored.workspace  # A command may have broken the link to its git folder.
     return keeping.locked(folders, workspace, files.load(folders, workspace.root).undo)
+
+
+def _check_undoable(found: list[Record]) -> None:
+    for record in found:
+        if record.kind in ("verdict", "unrecorded"):
+            why = "it did not run in the sandbox" if record.kind == "verdict" else "undo was off"
+            raise SandgateError(f"command {record.id} cannot be undone: {why}")
 
 
 def _look_closely(timeline: Timeline) -> None:

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from sandgate import safefs
 from sandgate.workspace import access, snapshot, watch
+from sandgate.workspace.listing import Listing
 from sandgate.workspace.snapshot import Change, Coverage, Entry
 from sandgate.workspace.watch import join
 
@@ -25,7 +26,7 @@ _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _LOCKED = (errno.EACCES, errno.EPERM)
 
 
-class Tracker:
+class Tracker(Listing):
     def __init__(
         self,
         root: Path,
@@ -39,29 +40,17 @@ class Tracker:
 
         With `unlock`, what the user owns but may not read is made readable for a moment.
         """
-        self.root, self.coverage = root, coverage
-        self.entries: dict[str, Entry] = {}
-        """By path from the root, which is "". Sockets, FIFOs and devices have none."""
-        self.bytes = 0
-        self.overfull = False
-        """The last refresh met one of the coverage's limits, and ignored the new paths beyond it."""
-        self.restamped: set[str] = set()
-        """What the last refresh read again and found the same."""
+        super().__init__(coverage, entries)
+        self.root = root
         self.postponed: list[str] = []
         """New files that the last refresh left for `catch_up`."""
         self.passing_names = False
         """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
         self._read, self._unlock = read, unlock
         self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
-        self._children: defaultdict[str, set[str]] = defaultdict(set)
-        self._before: dict[str, Entry | None] = {}
         self._doubted = watch.Dirty(set(), set())
         self._written: set[str] = set()
-        self._linked: set[str] = set()
         self._shared_inodes: set[int] = set()
-        for path, entry in entries:
-            self._put(path, entry)
-        self._before.clear()
         self._feed = watch.follow(root)
 
     def close(self) -> None:
@@ -71,14 +60,6 @@ class Tracker:
         """Have the next refresh read `paths` again and walk `trees`, whatever the events say."""
         self._doubted.paths.update(paths)
         self._doubted.trees.update(trees)
-
-    def below(self, folder: str) -> Iterator[str]:
-        """Every known path under `folder`, parents first."""
-        pending = [folder]
-        while pending:
-            children = self._children.get(pending.pop(), ())
-            yield from children
-            pending += children
 
     def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
         """What has changed since the last refresh. After an OSError, the next one still reports it all.
@@ -124,12 +105,6 @@ class Tracker:
                         if not old.stamp or old.stamp != snapshot.stamp_of(entry.stat(follow_symlinks=False)):
                             found.append(path)
         return found
-
-    def _changes(self) -> dict[str, Change]:
-        before, self._before = self._before, {}
-        changes = {path: Change(old, self.entries.get(path)) for path, old in before.items()}
-        self.restamped = {path for path, change in changes.items() if snapshot.same(*change)}
-        return {path: change for path, change in changes.items() if path not in self.restamped}
 
     def _read_postponed(self) -> None:
         for folder, names in _by_folder(self.postponed).items():
@@ -283,45 +258,6 @@ class Tracker:
             path
         ):  # A local clone links objects, which never change.
             self._linked.add(path)
-
-    def _full(self, size: int) -> bool:
-        """Whether there is no room for a new path."""
-        crowded = 0 < self.coverage.max_paths <= len(self.entries)
-        self.overfull |= crowded
-        return crowded or self._outgrows(size)
-
-    def _outgrows(self, growth: int) -> bool:
-        over = growth > 0 and 0 < self.coverage.max_bytes < self.bytes + growth
-        self.overfull |= over
-        return over
-
-    def _put(self, path: str, entry: Entry) -> None:
-        old = self.entries.get(path)
-        if old == entry:
-            return
-        if old is None:
-            if path:
-                self._children[path.rpartition("/")[0]].add(path)
-        else:
-            self._forget(path, old)
-            if entry.kind != "folder":
-                for child in list(self._children.get(path, ())):
-                    self._drop(child)
-        self._before.setdefault(path, old)
-        self.entries[path] = entry
-        self.bytes += entry.size if entry.kind == "file" else 0
-
-    def _drop(self, top: str) -> None:
-        if top in self.entries:
-            for path in [top, *self.below(top)]:
-                self._before.setdefault(path, self.entries[path])
-                self._forget(path, self.entries.pop(path))
-                self._children.pop(path, None)
-            self._children.get(top.rpartition("/")[0], set()).discard(top)
-
-    def _forget(self, path: str, entry: Entry) -> None:
-        self.bytes -= entry.size if entry.kind == "file" else 0
-        self._linked.discard(path)
 
     def _mode_of(self, folder: str) -> int | None:
         """Asked of its parent, since entering a folder may lend it permissions."""

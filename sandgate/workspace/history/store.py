@@ -149,7 +149,7 @@ class Store:
     def choose(self, number: int | None) -> Record:
         """The record of this id, or else the last command that changed anything and is not undone."""
         if number is not None:
-            found = self.records("id = ?", min(number, 1 << 62))
+            found = self.records("id = ?", number)
             if not found:
                 raise SandgateError(
                     f"there is no record {number} in this workspace. Take an id from `sandgate log`"
