@@ -10,7 +10,6 @@ import pickle
 import pkgutil
 import select
 import socket
-import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -28,10 +27,10 @@ def main() -> None:
     try:
         provider = pkgutil.resolve_name(KINDS[access.name].source)(access)
     except ImportError as error:
-        extra = "[daytona]" if access.name == "daytona" else ""
-        provider = SandgateError(
-            f"{error}. Install it with `{sys.executable} -m pip install 'sandgate{extra}'`"
-        )
+        # The private environment has no pip of its own.
+        extra = " --extra daytona" if access.name == "daytona" else ""
+        other = "install Sandgate again" + " with its `daytona` extra" * bool(extra)
+        provider = SandgateError(f"{error}. Run `installer/install.sh{extra}`, or {other}")
     except SandgateError as error:
         provider = error
     door.sendall(wire.frame(wire.READY))
