@@ -44,6 +44,7 @@ def test_the_allowlist_runs_one_command_and_refuses_the_other(world):
     assert artifact == ["docs", "pricing"]
 
 
+@pytest.mark.slow
 def test_the_analysis_gets_its_rows_from_the_host_tool(world):
     mean, refusal = printed(world, "mcp_analysis.py")
     assert mean == "150" and "must be one of north, south" in refusal

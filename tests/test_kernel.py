@@ -1,20 +1,37 @@
 """The kernel, as `sandbox_exec --keep-alive --code` and the Python API reach it."""
 
+import contextlib
 import sys
 import sysconfig
 
 import pytest
 
+from sandgate import client
 from sandgate.api import Session
-from tests.world import wait_for
+from tests.world import World, wait_for
 
 pytestmark = pytest.mark.sandbox
 
 
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    with contextlib.closing(World(tmp_path_factory.mktemp("user").resolve())) as made:
+        yield made
+
+
+@pytest.fixture
+def world(user):
+    """One daemon serves all of these tests, each in a project of its own."""
+    user.project = user.home / f"{len(list(user.home.iterdir()))}/project"
+    user.project.mkdir(parents=True)
+    user.git("init", "-q")
+    yield user
+    Session(user.project, environ=user.env).reset()
+
+
 @pytest.fixture
 def session(world):
-    with Session(world.project, environ=world.env) as opened:
-        yield opened
+    return Session(world.project, environ=world.env)
 
 
 def code(world, text, *arguments, **options):
@@ -28,7 +45,8 @@ def shown(session, text):
 
 
 def busy(world):
-    return world.report("sessions")[0]["busy"]
+    (found,) = (one for one in client.call("sessions", world.env) if one["workspace"] == str(world.project))
+    return found["busy"]
 
 
 def test_the_executor_and_the_api_share_variables_and_other_sessions_do_not(world, session):
@@ -142,6 +160,7 @@ def test_what_the_code_defines_can_be_sent_to_worker_processes(session):
     )
 
 
+@pytest.mark.slow
 def test_figures_come_back_from_the_projects_environment(world, session):
     made = world.run(sys.executable, "-m", "venv", "--without-pip", ".venv")
     assert made.returncode == 0, made.stderr

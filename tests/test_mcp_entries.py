@@ -26,7 +26,7 @@ def agents_files(world):
     }
 
 
-@pytest.mark.parametrize("scope", [[], ["--project"]])
+@pytest.mark.parametrize("scope", [[], pytest.param(["--project"], marks=pytest.mark.slow)])
 def test_every_agent_gets_the_server_and_uninstall_restores_each_byte(world, scope):
     world.configure("network.allow = []")
     for name, text in USERS_OWN.items():

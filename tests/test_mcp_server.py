@@ -178,4 +178,7 @@ def test_each_other_agent_finds_its_entry(world, name):
     world.configure("network.allow = []")  # Or the install would ask every package manager.
     real.install(world, name, "--mcp")
     result = real.manage(world, name, "mcp", "list")
-    assert result.returncode == 0 and "sandgate" in result.stdout + result.stderr
+    said = (result.stdout + result.stderr).lower()
+    # Codex and Copilot list their servers without starting them.
+    sign = {"codex": "enabled", "copilot": "sandgate (local)"}.get(name, "✓")
+    assert result.returncode == 0 and "sandgate" in said and sign in said

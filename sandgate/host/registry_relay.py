@@ -67,7 +67,10 @@ class _Exchange:
 
     def run(self) -> int:
         if self._policy.config.network.mode == "off":
-            raise Refused(f'the registry {self._name} was not reached: the network mode is "off"')
+            raise Refused(
+                f'the registry {self._name} was not reached: the network mode is "off" for this command, or '
+                "for one whose processes may still run. End those, or reset the session"
+            )
         path = urllib.parse.unquote(self._target.partition("?")[0])
         base = self._url.path.rstrip("/")
         if self._registry.scopes and not set(self._registry.scopes) & set(path.split("/")):

@@ -62,7 +62,7 @@ class Commands:
         """Run a shell command in the sandbox, and wait for it.
 
         Each call is a new shell; files and background processes last. Long output keeps its head and tail,
-        and names a file with all of it. For servers and long work, use sandbox_start_job.
+        and names a file with all of it. For long work, use sandbox_start_job.
         """
         seconds, notes = self._timeout(timeout)
         job = await in_thread(self._session.start, command, stdin=stdin, cwd=cwd, env=env, timeout=seconds)
@@ -91,7 +91,11 @@ class Commands:
         cwd: Folder = None,
         env: Variables = None,
     ) -> Answer:
-        """Start a shell command in the background, and return its job_id. It ends with this server."""
+        """Start a shell command in the background, and return its job_id. It ends with this server.
+
+        Calls made while a job runs cannot be undone with sandbox_undo. So start something that stays, such as
+        a web server, with `COMMAND > /tmp/log 2>&1 &` in sandbox_run_command.
+        """
         if len(self._jobs) >= _MOST_JOBS:
             oldest = next((job for job in self._jobs.values() if job.done()), None)
             if oldest is None:

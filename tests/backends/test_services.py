@@ -11,8 +11,8 @@ from tests.host.test_registry_relay import LOGINS, TOKEN, serving
 from tests.host.test_signing import configure_git, ssh_key
 from tests.world import wait_for
 
-OTHERS = ("cube", "daytona", "execd", "sandbox-api", "container")
-BACKENDS = ["e2b", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
+pytestmark = pytest.mark.slow
+BACKENDS = ("e2b", "cube", "daytona", "execd", "sandbox-api", "container")
 LARGE = os.urandom(3 << 19)
 
 

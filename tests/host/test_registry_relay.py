@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import io
 import json
-import socket
 import ssl
 import sys
 import tarfile
@@ -14,6 +13,8 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from tests.world import wait_for
 
 pytestmark = pytest.mark.sandbox
 TOKEN = "dummy-registry-token"
@@ -123,11 +124,20 @@ def test_only_reads_below_the_registrys_address_get_the_token(world, registry):
     assert "PUT /repo/file" in (world.folders.state / "registry-requests.log").read_text()
 
 
+def test_a_process_left_by_an_offline_command_gains_nothing_from_a_later_one(world, registry):
+    declare(world, registry, "/")
+    registry.pages = {"/file": ("text/plain", b"hello")}
+    fetch = 'curl -s "$SANDGATE_REGISTRY_ACME"file'
+    world.sh(f"(until [ -e go ]; do sleep 0.02; done; {fetch} > part; mv part got) &", "--network=off")
+    assert '"off"' in world.sh("touch go; until [ -e got ]; do sleep 0.02; done; cat got").stdout
+    wait_for(lambda: world.sh(fetch).stdout == "hello")
+
+
 def test_the_relay_is_not_published_on_the_host(world, registry):
     declare(world, registry, "/")
     port = int(world.sh("sleep 0.5; echo $SANDGATE_REGISTRY_ACME").stdout.strip("/\n").rpartition(":")[2])
-    with pytest.raises(ConnectionRefusedError), socket.socket() as sock:
-        sock.connect(("127.0.0.1", port))
+    assert f":{port} " not in world.run("ss", "--listening", "--tcp", "--numeric").stdout
+    assert f":{port} " in world.sh("ss --listening --tcp --numeric").stdout
 
 
 def test_a_token_comes_from_a_file_or_a_command_and_a_bad_one_is_explained(world, registry):

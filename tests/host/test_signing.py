@@ -49,6 +49,17 @@ def test_commits_and_tags_are_signed_with_an_ssh_key_that_stays_outside(signer):
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
+def test_a_key_that_only_the_ssh_agent_holds_signs_too(signer):
+    signer.git("config", "--global", "--unset", "user.signingkey")
+    configure_git(signer, gpg_ssh_defaultKeyCommand="ssh-add -L")
+    load = 'ssh-add -q ~/.ssh/id && rm ~/.ssh/id && exec sandbox_exec -c "$0"'
+    result = signer.run("ssh-agent", "sh", "-c", load, BOTH)
+    assert result.returncode == 0, result.stderr
+    signer.git("verify-commit", "HEAD")
+
+
+@pytest.mark.sandbox
 def test_commits_and_tags_are_signed_with_gpg(world):
     with tempfile.TemporaryDirectory() as keys:  # The agent's socket needs a short path.
         world.env["GNUPGHOME"] = keys

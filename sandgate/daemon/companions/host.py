@@ -30,6 +30,9 @@ class HostServices:
         self._line: Line | None = None
         self._opened_for: object = None
         self._lock = threading.Lock()
+        self._offline_commands = 0
+        self._offline_processes = False
+        """Whether a command with the network off may have left something running."""
         self._signs = False
         # The copy in the private home shows that most users do not sign, which spares a second run of git.
         if not isinstance(sandbox, LocalSandbox) or sandbox.may_sign:
@@ -49,7 +52,17 @@ class HostServices:
             _configure_git(command.env, dict.fromkeys(_SIGNING_SWITCHES, "false"))
         if host.tools or host.registries or (self._signs and host.sign):
             self._offer(command)
-        yield
+        offline = command.policy.config.network.mode == "off"
+        with self._lock:
+            if self._offline_processes and not self._offline_commands:
+                self._offline_processes = self._sandbox.busy()
+            self._offline_processes |= offline
+            self._offline_commands += offline
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._offline_commands -= offline
 
     def _offer(self, command: Command) -> None:
         from sandgate.guest import calls
@@ -104,7 +117,10 @@ class HostServices:
     def _policy_now(self) -> Policy:
         """The last command's, with `[host]` read again: a background process outlives the command."""
         last = self._policy
-        return replace(last, config=replace(last.config, host=self._session.policy(last.env).config.host))
+        # Nothing tells which process a connection comes from, so the strictest one that may live decides.
+        network = replace(last.config.network, mode="off") if self._offline_processes else last.config.network
+        host = self._session.policy(last.env).config.host
+        return replace(last, config=replace(last.config, host=host, network=network))
 
 
 def _configure_git(env: dict[str, str], settings: dict[str, str]) -> None:
