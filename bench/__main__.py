@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("calls", "peers", "throughput", "undo")
+SUITES = ("calls", "peers", "throughput", "undo", "remote")
 
 
 def main() -> int:

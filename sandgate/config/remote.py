@@ -1,5 +1,6 @@
 """`[remote]`: every backend but `local`."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from typing import Literal
@@ -90,3 +91,7 @@ class Remote:
         for port in self.ports:
             if not 0 < port < 65536:
                 raise ValueError(f"remote.ports takes numbers from 1 to 65535, not {port}")
+
+    @property
+    def lifetime_seconds(self) -> int:
+        return math.ceil(self.lifetime_minutes * 60)

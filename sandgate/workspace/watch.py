@@ -11,6 +11,8 @@ events are missing (no inotify, no watches left, a network file system, an unrea
 that part is reported in `trees`, for the consumer to walk.
 """
 
+from __future__ import annotations  # The remote guest uses this, on Python 3.9 or later.
+
 import contextlib
 import logging
 import os
@@ -30,7 +32,7 @@ _POLL_SECONDS = 1.0
 _MOST_PATHS = 100_000
 _ARRIVED = inotify.CREATE | inotify.MOVED_TO
 _GONE = inotify.DELETE | inotify.MOVED_FROM
-_watchers: dict[Path, "_Watcher"] = {}
+_watchers: dict[Path, _Watcher] = {}
 _registry = threading.Lock()
 
 
@@ -41,7 +43,7 @@ class Dirty(NamedTuple):
     """Folders in which anything may have changed: new or moved ones, and those that give no events."""
 
 
-def follow(root: Path, on_event: Callable[[], None] | None = None) -> "Feed":
+def follow(root: Path, on_event: Callable[[], None] | None = None) -> Feed:
     """Start following `root`, a path free of links. It returns at once; the first drain names the whole tree.
 
     `on_event` is called in a thread of its own soon after each change, and every second while events are
@@ -84,7 +86,7 @@ def join(folder: str, name: str) -> str:
 class Feed:
     """One consumer's place in the stream of changes."""
 
-    def __init__(self, watcher: "_Watcher", on_event: Callable[[], None] | None) -> None:
+    def __init__(self, watcher: _Watcher, on_event: Callable[[], None] | None) -> None:
         self._watcher = watcher
         self._dirty = Dirty(set(), {""})
         self._wake = threading.Event()

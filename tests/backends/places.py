@@ -7,6 +7,7 @@ import subprocess
 
 import tomlkit
 
+from tests.backends import image
 from tests.backends.standins.daytona import Daytona
 from tests.backends.standins.e2b import E2B, Cube
 from tests.backends.standins.execd import Execd, SandboxApi
@@ -42,9 +43,10 @@ class Place(World):
             self.settings["sandbox"]["backend"] = self.server.backend
             self.settings["remote"] = {"provider_network": self.server.backend == "execd"}
         elif name == "container":
+            image.build(podman)
             limits = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024", "--pull=never"]
             engine = {"engine": "podman", "engine_options": podman_options(), "run_options": limits}
-            self.settings["remote"] = {"container": {"image": "localhost/sandgate-test", **engine}}
+            self.settings["remote"] = {"container": {"image": image.NAME, **engine}}
         elif name == "hosted":
             with open(HOSTED) as file:
                 self.settings = tomlkit.load(file).unwrap()
@@ -62,7 +64,7 @@ class Place(World):
     def out(self, command, *arguments, **options):
         """The output of a command that must succeed, and without a note."""
         result = self.sh(command, *arguments, **options)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result
         return result.stdout
 
     def begin(self, command, *arguments, **options):
@@ -74,7 +76,8 @@ class Place(World):
         return process
 
     def kill_daemon(self):
-        os.kill(self.report("status")["daemon"]["pid"], signal.SIGKILL)
+        os.kill(pid := self.report("status")["daemon"]["pid"], signal.SIGKILL)
+        return pid
 
     def close(self):
         if self.server is None and self.name != "local":

@@ -3,12 +3,16 @@
 import hashlib
 import json
 import os
+import pty
 import random
+import select
 import signal
 import stat
+import termios
 
 import pytest
 
+from sandgate.api import Session
 from tests.backends import places
 from tests.world import wait_for
 
@@ -216,3 +220,41 @@ def test_a_throwaway_copy_gives_back_only_what_is_asked_for(place):
     )
     assert place.settings["sandbox"]["backend"] in json.dumps(json.loads(receipt.read_text()))
     assert place.server is None or place.server.key not in receipt.read_text()
+
+
+def test_the_file_tools(place):
+    with Session(place.top, environ=place.env) as session:
+        name = f"{place.project.name}/a b/bytes"
+        session.write_file(name, b"\0\xff\r\n")
+        assert (place.top / name).read_bytes() == b"\0\xff\r\n"
+        (place.top / name).write_bytes(b"edited")
+        assert session.read_file(name) == session.read_file(place.top / name) == b"edited"
+        assert len(session.list_files(place.project, depth=2)) == 2
+
+
+def test_a_host_tool_can_be_called_from_inside(place):
+    place.set(host={"tools": {"greet": {"argv": ["echo", "hello", "{name}"], "parameters": {"name": {}}}}})
+    try:
+        assert place.out("sandgate call greet name=you | tr a-z A-Z") == "HELLO YOU\n"
+    finally:
+        del place.settings["host"]
+        place.set()
+
+
+def test_a_terminal_or_a_clear_refusal(place):
+    master, slave = pty.openpty()
+    termios.tcsetwinsize(master, (30, 100))
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
+    able = place.settings["sandbox"]["backend"] != "execd"
+    with place.start("setsid", "--ctty", "--wait", place.folders.executor, "--shell", **streams) as call:
+        try:
+            os.write(master, b"stty size; exit 5\n")
+            seen = b""
+            while (b"30 100" if able else b"execd cannot give a terminal") not in seen:
+                assert select.select([master], [], [], 30)[0], seen
+                seen += os.read(master, 4096)
+            assert call.wait(30) == (5 if able else 125)
+        finally:
+            call.kill()
+            os.close(master)
+            os.close(slave)

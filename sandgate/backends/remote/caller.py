@@ -1,6 +1,7 @@
 """Installs the guest in a sandbox, and makes calls to it. `guest/remote/protocol.py` has the format."""
 
 import base64
+import contextlib
 import functools
 import hashlib
 import io
@@ -27,7 +28,15 @@ _VARIABLE = 96 << 10
 _FILE_PART = 4 << 20
 _UPLOADS_AT_ONCE = 4
 _MOST_REPLY = 256 << 20
-_SHIPPED = ("__init__.py", "bootstrap.py", "errors.py", "safefs.py", "wire.py", "guest/**/*.py")
+_SHIPPED: tuple[str, ...] = (
+    "__init__.py",
+    "bootstrap.py",
+    "errors.py",
+    "safefs.py",
+    "wire.py",
+    "guest/**/*.py",
+)
+_SHIPPED += ("workspace/__init__.py", "workspace/inotify.py", "workspace/watch.py")
 
 _NO_GUEST = protocol.line(0, frame(protocol.ABSENT))
 _REQUEST = 'b"".join(posix.environ.get(b"SANDGATE_%d"%n,b"") for n in range(9))'
@@ -58,8 +67,15 @@ class Absent(Gone):
 class Caller:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
+        self._acknowledged = 0
         self.done: set[str] = set()
         """Commands that the guest may forget, and must end if they still run."""
+
+    def acknowledge(self) -> None:
+        """Say what is applied, unless a call has: with the session file lost, it would come again."""
+        if self.lease.recall("applied", 0) > self._acknowledged:
+            with contextlib.suppress(SandgateError):
+                dict(self.call("status"))
 
     def install(self) -> None:
         release, bundle = _bundle()
@@ -91,6 +107,7 @@ class Caller:
         try:
             for kind, payload in protocol.frames(protocol.payloads(lines)):
                 self.done.difference_update(done)
+                self._acknowledged = known["applied"]
                 if kind == protocol.END:
                     return
                 if kind == protocol.ABSENT:

@@ -69,7 +69,16 @@ class Credentials:
                 raise ConfigError(f"cannot read {own['SSL_CERT_FILE']}. Correct remote.ca_bundle")
         sandbox_url = (service.sandbox_url or _usual_sandbox_url(name, env)).rstrip("/")
         key, seconds = self._key(settings, env), settings.request_seconds
-        return Access(name, seconds, key, url, sandbox_url, template, env=tuple(sorted(own.items())))
+        return Access(
+            name,
+            seconds,
+            settings.lifetime_seconds,
+            key,
+            url,
+            sandbox_url,
+            template,
+            env=tuple(sorted(own.items())),
+        )
 
     def _key(self, settings: Remote, env: Mapping[str, str]) -> str:
         kind = KINDS[self._name]
@@ -142,6 +151,7 @@ class Credentials:
         return Access(
             "container",
             settings.request_seconds,
+            settings.lifetime_seconds,
             template=container.image,
             engine=(engine, *container.engine_options),
             run_options=container.run_options,

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import math
 import os
 from typing import Any
 
@@ -17,6 +16,7 @@ from sandgate.folders import Folders
 
 VERSION = 1
 OWNER, SESSION, WORKSPACE, ORIGIN = "sandgate", "sandgate-session", "sandgate-workspace", "sandgate-origin"
+_NETWORK = "sandgate-network"
 _SESSION_KEY_LENGTH = 12
 _CREATE_SECONDS = {"container": 600}
 """An engine may have to pull the image."""
@@ -51,7 +51,7 @@ class Lease:
 
     @property
     def lifetime(self) -> int:
-        return math.ceil(self.policy.config.remote.lifetime_minutes * 60)
+        return self.policy.config.remote.lifetime_seconds
 
     def access(self) -> Access:
         return self._credentials.access(self.policy.config.remote, self.policy.env)
@@ -81,7 +81,7 @@ class Lease:
         if self.id and self._resume():
             return False
         for sandbox, labels in self.ask("find", session_labels(self.policy)).items():
-            self._adopt(sandbox, labels.get(ORIGIN, ""), None)
+            self._adopt(sandbox, labels)
             if self._resume():
                 return False
         self._create()
@@ -93,7 +93,9 @@ class Lease:
             raise Gone("the sandbox's template or options have changed")
         egress = capabilities.egress(self.name, self.policy.config)
         if self.recall("egress", "") != _digest(egress):
-            self.ask("restrict", self.id, egress)
+            # One that cannot be changed still has the policy that it was made with.
+            if not self.ask("restrict", self.id, egress) and self.recall("made_with", "") != _digest(egress):
+                raise Gone("the network settings have changed")
             self.remember(egress=_digest(egress))
 
     def renew(self) -> None:
@@ -125,8 +127,8 @@ class Lease:
 
     def _create(self) -> None:
         settings, access = self.policy.config.remote, self.access()
-        labels = session_labels(self.policy) | {ORIGIN: self._origin()}
         egress = capabilities.egress(self.name, self.policy.config)
+        labels = session_labels(self.policy) | {ORIGIN: self._origin(), _NETWORK: _digest(egress)}
         arguments = (os.urandom(8).hex(), labels, self.lifetime, egress, settings.when_idle == "pause")
         seconds = _CREATE_SECONDS.get(self.name, 4 * settings.request_seconds)
         with safefs.PrivateFolder(self.policy.folders.state / "providers") as used:
@@ -138,12 +140,13 @@ class Lease:
             except Unavailable as error:
                 backoff.wait(error)
                 sandbox = next(iter(self.ask("find", labels)), None)  # Only the answer may have been lost.
-        self._adopt(sandbox, labels[ORIGIN], _digest(egress))
+        self._adopt(sandbox, labels, egress=_digest(egress))
         self.folder = self.ask("resume", sandbox, self.lifetime)
 
-    def _adopt(self, sandbox: str, origin: str, egress: str | None) -> None:
+    def _adopt(self, sandbox: str, labels: Labels, **known: str) -> None:
         self._memory.data.clear()
-        self._memory.data.update(version=VERSION, sandbox=sandbox, origin=origin, egress=egress)
+        self._memory.data.update(known, version=VERSION, sandbox=sandbox)
+        self._memory.data.update(origin=labels.get(ORIGIN, ""), made_with=labels.get(_NETWORK, ""))
         self._memory.save()
 
     def _origin(self) -> str:

@@ -50,6 +50,7 @@ class Access:
 
     name: str
     request_seconds: float
+    lifetime: int
     key: str = field(default="", repr=False)
     url: str = ""
     sandbox_url: str = ""
@@ -74,8 +75,8 @@ class Provider(Protocol):
 
     def renew(self, sandbox: str, lifetime: int) -> None: ...
 
-    def restrict(self, sandbox: str, egress: Egress) -> None:
-        """Replace its network policy. Raises Gone where that takes a new sandbox."""
+    def restrict(self, sandbox: str, egress: Egress) -> bool:
+        """Replace its network policy. False if a running sandbox's cannot be changed."""
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         """The output of a shell script, in pieces of any size. Lines of ASCII must come through whole."""

@@ -128,12 +128,7 @@ class RemoteSandbox:
 
     def release(self) -> None:
         """It runs on until its lifetime ends, for the next daemon to find."""
-
-        def acknowledge() -> None:
-            if self.lease.recall("applied", 0):
-                dict(self.caller.call("status"))
-
-        self._leave(acknowledge, last_look=False)
+        self._leave(self.caller.acknowledge, last_look=False)
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:

@@ -29,6 +29,7 @@ Progress = Callable[[str], None]
 _MIB = 1 << 20
 _MOST_LISTING = 512 << 20
 _MOST_APART = 2000
+_ACKNOWLEDGE_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.1
 _WORTH_TELLING_SECONDS = 5
 # Uploads keep size and mtime, so with these git need not read every file again, nor rewrite its index.
@@ -161,6 +162,7 @@ class Sync:
                 self._lease.remember(applied=number)
         finally:
             self._notes += arrivals.notes()
+        threading.Timer(_ACKNOWLEDGE_SECONDS, self._caller.acknowledge).start()
 
     @contextlib.contextmanager
     def _download(self, number: int, size: int) -> Iterator[IO[bytes]]:

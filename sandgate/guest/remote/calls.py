@@ -11,13 +11,14 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from typing import Any, Callable  # noqa: UP035
+from typing import IO, Any, Callable  # noqa: UP035
 
 from sandgate import wire
 from sandgate.guest import kernel_host
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.mirror import Mirror
 from sandgate.guest.remote.spool import Spool
+from sandgate.guest.remote.survey import Rules
 
 Reply = Iterator[bytes]
 _CLAIM_SECONDS = 120
@@ -72,7 +73,7 @@ class Calls:
             if release != self._release or not self._intact():
                 yield wire.frame(protocol.ABSENT)
                 return
-            self.mirror.rules = rules
+            self.mirror.rules = Rules(**rules)
             for name in self.mirror.trees.keys() - trees.keys():
                 del self.mirror.trees[name]
             roots = {name: self.mirror.add(name, *tree) for name, tree in trees.items()}
@@ -176,7 +177,7 @@ class Calls:
         try:
             with self.mirror.lock:
                 return protocol.pack({**self.mirror.collect(), "busy": busy})
-        except OSError as error:
+        except Exception as error:  # Whatever it is, the daemon is waiting for this frame.
             return protocol.pack({"error": str(error)})
 
     def _forget(self, job: str) -> None:
@@ -186,7 +187,7 @@ class Calls:
             spool.drop()
 
     @contextlib.contextmanager
-    def _joined(self, parts: list[str], last: bytes) -> Any:
+    def _joined(self, parts: list[str], last: bytes) -> Iterator[IO[bytes]]:
         with tempfile.SpooledTemporaryFile(protocol.REPLY_BYTES, dir=self._folder) as whole:
             for name in parts:
                 with open(f"{self._folder}/transfer/{name}", "rb") as part:

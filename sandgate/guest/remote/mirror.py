@@ -1,7 +1,6 @@
 """The sandbox's side of sync: it applies the host's batches, and packs what changed here.
 
-`base` is what the host has been given, or has been sent. A batch for the host is kept until the host says
-that it is applied, so a lost reply loses nothing.
+A batch for the host is kept until the host says that it is applied, so a lost reply loses nothing.
 """
 
 from __future__ import annotations
@@ -9,80 +8,25 @@ from __future__ import annotations
 import base64
 import contextlib
 import os
-import stat
 import subprocess
 import threading
+from collections.abc import Iterator
 from typing import IO, Any
 
 from sandgate.guest.remote import batch
 from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.survey import Mirrored, Rules
 from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree
 
 _INLINE_BYTES = 256 << 10
 _MOST_LISTED = 2000
 
 
-class Mirrored(Tree):
-    def __init__(self, root: str, returns: bool) -> None:
-        super().__init__(root)
-        self.returns = returns
-        self.base: dict[str, State] = {}
-        self.kept: list[str] = []
-        """Dependency folders."""
-        self._inode = os.stat(root).st_ino
-
-    def present(self) -> bool:
-        try:
-            return os.stat(self.root).st_ino == self._inode
-        except OSError:
-            return False
-
-    def scan(self, names: list[str], markers: list[str]) -> dict[str, State]:
-        found: dict[str, State] = {}
-        self.kept, pending = [], [""]
-        while pending:
-            folder = pending.pop()
-            try:
-                with os.scandir(f"{self.root}/{folder}") as listing:
-                    entries = {entry.name: entry for entry in listing}
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except OSError:
-                found.update(item for item in self.base.items() if item[0].startswith(folder))
-                continue  # What cannot be read is not deleted.
-            in_git = ".git/" in f"{self.root}/{folder}"
-            marked = folder and not in_git and any(name in entries for name in markers)
-            # A marker does not take away a folder that the host has files of.
-            if marked and not any(folder + name in self.base for name in entries):
-                self.kept.append(folder[:-1])
-                if folder[:-1] not in self.base:
-                    del found[folder[:-1]]
-                continue
-            for name, entry in entries.items():
-                path = folder + name
-                try:
-                    info = entry.stat(follow_symlinks=False)
-                    if name in names and stat.S_ISDIR(info.st_mode) and not (in_git or path in self.base):
-                        self.kept.append(path)
-                        continue
-                    state = self.state(path, info)
-                except FileNotFoundError:
-                    continue
-                except OSError:
-                    state = self.base.get(path)
-                if state is not None:
-                    found[path] = state
-                    if state.kind == FOLDER:
-                        pending.append(path + "/")
-        return found
-
-
 class Mirror:
     def __init__(self, folder: str) -> None:
         self.lock = threading.RLock()
         self.trees: dict[str, Mirrored] = {}
-        self.rules: dict[str, Any] = {}
-        """`names` and `markers` of dependency folders, and the `limit` of a batch in bytes."""
+        self.rules = Rules([], [], 0)
         self._folder = folder
         self._waiting: list[int] = []
         self._made = 0
@@ -92,7 +36,7 @@ class Mirror:
         if name not in self.trees:
             tree = self.trees[name] = Mirrored(self._place(os.path.expanduser(wanted)), returns)
             # What an earlier guest left is only ever corrected from the host's side.
-            tree.base = self._scan(tree)
+            tree.base = tree.scan(self.rules)
         return self.trees[name].root
 
     def intact(self) -> bool:
@@ -130,13 +74,15 @@ class Mirror:
 
     def collect(self) -> dict[str, Any]:
         """Pack what has changed here. Returns the batches that the host has yet to apply."""
-        room, left_out, kept = self.rules["limit"], [], {}
+        room, left_out, kept = self.rules.limit, [], {}
         with self._batch() as writer:
             for name, tree in self.trees.items():
                 if not (tree.returns and tree.present()):
                     continue
-                found = self._scan(tree)
+                found = tree.scan(self.rules)
                 kept[name] = tree.kept[:_MOST_LISTED]
+                if found == tree.base:
+                    continue
                 gone = sorted(tree.base.keys() - found.keys(), reverse=True)
                 changed = [path for path, state in found.items() if tree.base.get(path) != state]
                 sizes = {path: _size(tree, path, found[path]) for path in changed}
@@ -177,7 +123,7 @@ class Mirror:
         return f"{self._folder}/transfer/out-{number}"
 
     @contextlib.contextmanager
-    def _batch(self) -> Any:
+    def _batch(self) -> Iterator[batch.Writer]:
         path = self.path(self._made + 1)
         with open(path, "wb") as file:
             writer = batch.Writer(file)
@@ -191,9 +137,6 @@ class Mirror:
                 else:
                     os.unlink(path)
 
-    def _scan(self, tree: Mirrored) -> dict[str, State]:
-        return tree.scan(self.rules["names"], self.rules["markers"])
-
     def _pack(self, writer: batch.Writer, tree: Tree, change: Change) -> State | None:
         if change.new is None or change.new.kind != FILE:
             return writer.add(change)
@@ -203,7 +146,7 @@ class Mirror:
     def _displace_folder(self, writer: batch.Writer, name: str, folder: str) -> None:
         tree = self.trees[name]
         if os.listdir(f"{tree.root}/{folder}"):
-            for path, state in self._scan(tree).items():
+            for path, state in tree.scan(self.rules).items():
                 if path.startswith(folder + "/") and state.kind != FOLDER and state != tree.base.get(path):
                     self._pack(writer, tree, Change(name, path, state, displaced=True))
         tree.remove(folder, whole=True)

@@ -123,6 +123,7 @@ class E2B(StandIn):
         box = self.boxes.get(self._addressee(request))
         if box is None or box.state != "running":
             raise Status(502, {"code": 502, "message": "The sandbox was not found"})
+        assert "X-API-Key" not in request.headers, "the key was sent into the sandbox"
         if request.headers.get("X-Access-Token") != box.token:
             raise Status(401, {"code": 401, "message": "unauthorized access"})
         return box

@@ -55,7 +55,17 @@ class Machine:
         self._door, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                ["bwrap", "--unshare-all", "--cap-drop", "ALL", *mounts, "python3", "-ISc", _SPAWNER],
+                [
+                    "bwrap",
+                    "--unshare-all",
+                    "--as-pid-1",
+                    "--cap-drop",
+                    "ALL",
+                    *mounts,
+                    "python3",
+                    "-ISc",
+                    _SPAWNER,
+                ],
                 stdin=theirs,
                 env={"PATH": "/usr/bin:/bin", "HOME": "/home/user", **(env or {})},
             )

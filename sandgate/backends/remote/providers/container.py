@@ -74,10 +74,8 @@ class Container:
     def renew(self, sandbox: str, lifetime: int) -> None:
         self.put(sandbox, _LEASE, b"%d" % lifetime)
 
-    def restrict(self, sandbox: str, egress: Egress) -> None:
-        cut_off = self._engine("inspect", "--format={{.HostConfig.NetworkMode}}", sandbox).strip() == "none"
-        if cut_off != (egress.mode == "off"):
-            raise Gone("a container's network cannot be changed")
+    def restrict(self, sandbox: str, egress: Egress) -> bool:
+        return False
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         # The variables hold the user's command, which other users must not find in an argument list.

@@ -25,8 +25,10 @@ class Cube:
     def __init__(self, access: Access) -> None:
         self._access = access
         self._http = Http(access, {"X-API-Key": access.key} if access.key else {})
+        # What goes to a sandbox can be read in it, so the key goes there only if the proxy insists.
+        self._inward = Http(access, {})
         self._connected: dict[str, dict[str, Any]] = {}
-        self._lifetime = 300
+        self._lifetime = access.lifetime
 
     def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
         body = {
@@ -64,7 +66,6 @@ class Cube:
                 return {name: theirs for name, theirs in known.items() if labels.items() <= theirs.items()}
 
     def resume(self, sandbox: str, lifetime: int) -> str:
-        self._lifetime = lifetime
         answer = self._control("POST", sandbox, "/connect", {"timeout": lifetime}).json()
         self._connected[sandbox] = self._connected.get(sandbox, {}) | {k: v for k, v in answer.items() if v}
         return provider.guest_folder(sandbox)
@@ -72,10 +73,14 @@ class Cube:
     def renew(self, sandbox: str, lifetime: int) -> None:
         self._control("POST", sandbox, "/timeout", {"timeout": lifetime})
 
-    def restrict(self, sandbox: str, egress: Egress) -> None:
-        # Older servers lack this route. Their 404 or 405 then stands for Gone, which is the right answer.
+    def restrict(self, sandbox: str, egress: Egress) -> bool:
         body = _network(egress) | {"allow_internet_access": egress.mode == "public"}
-        self._control("PUT", sandbox, "/network", body, gone=(404, 405))
+        try:
+            self._control("PUT", sandbox, "/network", body, gone=(404, 405))
+        except Gone:
+            self._control("GET", sandbox, "")  # If the sandbox is there, the server is too old for the route.
+            return False
+        return True
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         message = json.dumps({"process": {"cmd": "/bin/bash", "args": ["-lc", script], "envs": env}}).encode()
@@ -127,9 +132,12 @@ class Cube:
         headers = headers | {"Host": host} | {name: known[at] for name, at in tokens.items() if known.get(at)}
         base = self._access.sandbox_url or f"{self._access.url.partition(':')[0]}://{host}"
         try:
-            with self._http.stream("POST", base + route, headers=headers, **options) as response:
+            with self._inward.stream("POST", base + route, headers=headers, **options) as response:
                 yield response
         except Refusal as refusal:
+            if refusal.status == 401 and self._inward is not self._http:
+                self._inward = self._http
+                raise Unavailable(str(refusal.error)) from None
             if refusal.status in (404, 502):  # The proxy says the same of a sandbox that it cannot reach.
                 self._control("GET", sandbox, "")
                 raise Unavailable(str(refusal.error)) from None

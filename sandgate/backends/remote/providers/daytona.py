@@ -68,12 +68,13 @@ class Daytona:
         with _translated():
             self._handle(sandbox).update_lifecycle_policy(timeout_seconds=lifetime, on_timeout="delete")
 
-    def restrict(self, sandbox: str, egress: Egress) -> None:
+    def restrict(self, sandbox: str, egress: Egress) -> bool:
         with _translated():
             handle = self._handle(sandbox)
             handle.update_network_policy(
                 network_policy=_network(egress), if_match=handle.get_network_policy().etag
             )
+        return True
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         with _translated():

@@ -23,7 +23,7 @@ class E2B:
             "retries": 0,
         }
         self._connected: dict[str, e2b.Sandbox] = {}
-        self._lifetime = 300
+        self._lifetime = access.lifetime
 
     def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
         lifecycle: Any = {"on_timeout": "kill"} | (
@@ -52,7 +52,6 @@ class E2B:
         return found
 
     def resume(self, sandbox: str, lifetime: int) -> str:
-        self._lifetime = lifetime
         with _translated():
             self._connected[sandbox] = e2b.Sandbox.connect(sandbox, timeout=lifetime, **self._options)
         return provider.guest_folder(sandbox)
@@ -61,9 +60,10 @@ class E2B:
         with _translated():
             e2b.Sandbox.set_timeout(sandbox, lifetime, **self._options)
 
-    def restrict(self, sandbox: str, egress: Egress) -> None:
+    def restrict(self, sandbox: str, egress: Egress) -> bool:
         with _translated():
             e2b.Sandbox.update_network(sandbox, _network(egress), **self._options)
+        return True
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         with _translated():

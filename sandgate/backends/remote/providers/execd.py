@@ -71,8 +71,8 @@ class Execd:
         if not self._succeeds(sandbox, f"test -e {lease} && echo {lifetime} >{lease}"):
             raise Gone("the sandbox has expired")
 
-    def restrict(self, sandbox: str, egress: Egress) -> None:
-        """It has no network policy, so none is ever asked of it."""
+    def restrict(self, sandbox: str, egress: Egress) -> bool:
+        return False
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         try:

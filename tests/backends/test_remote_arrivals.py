@@ -1,0 +1,100 @@
+"""Batches that an honest guest would never send."""
+
+import io
+import os
+import zlib
+
+import pytest
+
+from sandgate.backends.base import Policy
+from sandgate.backends.remote import share as shares
+from sandgate.backends.remote.arrivals import Arrivals
+from sandgate.config import Config
+from sandgate.config.remote import Remote
+from sandgate.guest.remote import batch, protocol
+from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.tree import FILE, LINK, State
+from sandgate.workspace import locate
+
+PLAIN = State(FILE, 0o644, "")
+
+
+@pytest.fixture
+def receive(world):
+    policy = Policy(
+        "id", locate.at(world.project), world.folders, Config(remote=Remote(max_download_mib=1)), {}
+    )
+    share = shares.Share(shares.sources(policy)[0], policy, b"")
+
+    def apply(*changes, data=b"evil", raw=None):
+        file = io.BytesIO()
+        writer = batch.Writer(file)
+        for change in changes:
+            writer.add(change, io.BytesIO(data) if change.new and change.new.kind == FILE else None)
+        writer.finish()
+        arrivals = Arrivals({"workspace": share}, policy)
+        arrivals.apply(io.BytesIO(file.getvalue() if raw is None else raw))
+        return "\n".join(arrivals.notes())
+
+    yield apply
+    share.close()
+
+
+@pytest.mark.parametrize(
+    "name", ["../outside", "a/../../outside", "{home}/outside", "", "a//b", "./a", "a\0"]
+)
+def test_a_name_that_is_not_plainly_inside(world, receive, name):
+    assert "not in the workspace" in receive(Change("workspace", name.format(home=world.home), PLAIN))
+    assert os.listdir(world.project) == [".git"] and not (world.home / "outside").exists()
+
+
+def test_a_path_through_a_link(world, receive):
+    victim = world.write(world.home / "victim", "whole")
+    link = Change("workspace", "door", State(LINK, 0, str(world.home)))
+    assert "a link or a file is on the way" in receive(link, Change("workspace", "door/victim", PLAIN))
+    receive(Change("workspace", "door/victim", None, PLAIN))
+    assert victim.read_text() == "whole"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [".git/hooks/pre-commit", ".GIT/Hooks/post-merge", "sub/.git/hooks/pre-push", ".git/commondir",
+     ".sandgate.toml", ".claude/settings.json", ".codex/rules/x.rules", ".github",
+     "sub/.git/modules/m/hooks/update"],
+)  # fmt: skip
+def test_a_control_file(world, receive, name):
+    assert "control file" in receive(Change("workspace", name, PLAIN))
+    assert not os.path.lexists(world.project / name)
+
+
+def test_a_git_config_keeps_only_its_harmless_keys(world, receive):
+    notes = receive(
+        Change("workspace", "sub/.git/config", PLAIN), data=b"[core]\nbare = false\npager = evil\n"
+    )
+    assert "core.pager" in notes
+    assert (world.project / "sub/.git/config").read_text() == "[core]\nbare = false\n"
+
+
+def test_setuid_is_dropped(world, receive):
+    assert receive(Change("workspace", "program", State(FILE, 0o6755, ""))) == ""
+    assert (world.project / "program").stat().st_mode & 0o7777 == 0o755
+
+
+def test_more_than_the_limit_however_well_it_packs(world, receive):
+    assert "too large" in receive(Change("workspace", "zeros", PLAIN), data=bytes(2 << 20))
+    assert os.listdir(world.project) == [".git"]
+
+
+@pytest.mark.parametrize(
+    "raw", [b"", b"junk", zlib.compress(b"=\0\0\0\2{}"), zlib.compress(b"=\xff\xff\xff\xff")]
+)
+def test_a_malformed_batch(receive, raw):
+    assert "not taken" in receive(raw=raw)
+
+
+def test_a_lost_or_cut_line_of_a_reply_is_noticed():
+    lines = [protocol.line(number, b"some data") for number in range(3)]
+    assert b"".join(protocol.payloads(["Welcome!", *lines])) == b"some data" * 3
+    for damaged in ([lines[0], lines[2]], [lines[0][:-5]]):
+        with pytest.raises(ValueError):
+            list(protocol.payloads(damaged))

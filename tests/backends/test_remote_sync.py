@@ -1,0 +1,203 @@
+"""What goes up to a remote sandbox, and what comes back. The driver is the same for every provider."""
+
+import os
+import pty
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.backends import places
+from tests.world import wait_for
+
+TOKEN = "ghp_" + "a1" * 18
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    with places.opened(tmp_path_factory.mktemp("place"), "cube") as shared:
+        shared.set(sandbox={"hide": ["private/"]}, remote={"max_download_mib": 1, "upload": ["wanted.env"]})
+        shared.write(shared.project / "private/diary", "hidden words")
+        shared.commit({".gitignore": "*.env\n.env\nlocal.json\nprivate\nnode_modules\n", "README": "text\n"})
+        yield shared
+
+
+def _uploaded(place):
+    (box,) = place.server.live()
+    return b"".join(path.read_bytes() for path in box.machine.tree.rglob("*") if path.is_file())
+
+
+def _saved(result):
+    return Path(re.search(r"version is in (\S+)", result.stderr)[1])
+
+
+def test_a_warm_command_is_one_request_and_an_edit_sends_that_file_alone(place):
+    (place.project / "noise").write_bytes(os.urandom(200_000))
+    place.out("true")
+    del place.server.log[:]
+    place.out("true")
+    assert len(place.server.log) <= 2
+    del place.server.log[:]
+    place.write(place.project / "README", "edited\n")
+    assert place.out("cat README") == "edited\n"
+    assert sum(size for _, size in place.server.log) < 10_000
+
+
+def test_secrets_and_hidden_files_are_not_uploaded(place):
+    files = {".env": "A=ignored-one", "deep/prod.env": "A=ignored-two", "local.json": f'{{"a": "{TOKEN}"}}'}
+    for name, text in (files | {"wanted.env": "A=1\n", "fixture.pem": "not ignored\n"}).items():
+        place.write(place.project / name, text)
+    assert place.out("cat wanted.env fixture.pem") == "A=1\nnot ignored\n"
+    assert not re.search(f"ignored-one|ignored-two|hidden words|{TOKEN}".encode(), _uploaded(place))
+    assert "remote.upload" in place.sh("cat .env").stderr
+    result = place.sh("echo spoilt > .env; mkdir private; echo spoilt > private/diary")
+    assert (place.project / ".env").read_text() == "A=ignored-one"
+    assert (place.project / "private/diary").read_text() == "hidden words"
+    assert (_saved(result) / ".env").read_text() == "spoilt\n"
+
+
+def test_credentials_in_gits_config_stay_here_and_survive_its_return(place):
+    origin = f"https://me:{TOKEN}@example.invalid/repo.git"
+    place.git("remote", "add", "origin", origin)
+    place.git("config", "http.https://example.invalid/.extraheader", "AUTHORIZATION: basic c2VjcmV0MTIz")
+    place.git("config", "url.https://me:hunter2@example.invalid/.insteadOf", "ex:")
+    assert (
+        place.out("git config user.name Other; git remote get-url origin")
+        == "https://example.invalid/repo.git\n"
+    )
+    assert not re.search(f"{TOKEN}|c2VjcmV0MTIz|hunter2".encode(), _uploaded(place))
+    assert place.git("config", "remote.origin.url") == origin + "\n"
+    assert place.git("config", "user.name") == "Other\n"
+    assert "c2VjcmV0MTIz" in (place.project / ".git/config").read_text()
+
+
+def test_dependency_folders_stay_on_their_side_and_reads_of_them_go_there(place):
+    place.write(place.project / "web/node_modules/for-the-host/index.js", "host")
+    place.write(place.project / "src/main.js", "code")
+    place.out("test ! -e web/node_modules && mkdir node_modules env && touch node_modules/a env/pyvenv.cfg")
+    assert not (place.project / "node_modules").exists() and not (place.project / "env").exists()
+
+    def routed(command):
+        return place.hook(command).command not in (None, command)
+
+    assert not routed("cat src/main.js") and not routed("grep -r code src")
+    assert routed("ls node_modules") and routed("grep -r host web") and routed("cat /etc/os-release")
+    place.through_hook("mkdir env; echo there > env/pyvenv.cfg")
+    assert place.through_hook("cat env/pyvenv.cfg").stdout == "there\n"
+    place.sandgate("stop", "conversation")
+
+
+def test_a_file_changed_on_both_sides_keeps_the_hosts_version(place):
+    place.write(place.project / "both", "old\n")
+    with place.begin("echo theirs > both; echo ready; read _") as process:
+        place.write(place.project / "both", "mine\n")
+        process.stdin.write(b"\n")
+        note = process.stderr.read().decode()
+    assert (place.project / "both").read_text() == "mine\n"
+    assert (Path(re.search(r": both\. .* is in (\S+)", note)[1]) / "both").read_text() == "theirs\n"
+    assert place.out("cat both") == "mine\n"
+
+
+def test_what_a_background_process_wrote_is_not_lost_under_an_upload(place):
+    place.out("mkfifo /tmp/go; (cat /tmp/go; echo theirs > late; echo more > other) >/dev/null 2>&1 &")
+    (box,) = place.server.live()
+    (box.machine.tree / "tmp/go").write_text("")
+    wait_for((box.machine.tree / str(place.project / "other")[1:]).exists)
+    place.write(place.project / "late", "mine\n")
+    result = place.sh("cat late")
+    assert (result.stdout, (_saved(result) / "late").read_text()) == ("mine\n", "theirs\n")
+    assert (place.project / "other").read_text() == "more\n"
+
+
+def test_a_file_over_the_limit_stays_there_and_the_rest_comes_back(place):
+    result = place.sh("head -c 2000000 /dev/zero > huge; echo small > small")
+    assert "huge" in result.stderr and "remote.max_download_mib" in result.stderr
+    assert (place.project / "small").exists() and not (place.project / "huge").exists()
+    assert place.out("stat -c %s huge; rm huge") == "2000000\n"
+
+
+def test_hooks_and_agent_settings_are_refused_and_put_right_inside(place):
+    place.write(place.project / ".git/hooks/pre-push", "#!/bin/sh\n", 0o755)
+    result = place.sh("echo evil > .git/hooks/pre-commit; rm .git/hooks/pre-push; ln -s /tmp .claude")
+    assert "control file" in result.stderr
+    assert [name for name in os.listdir(place.project / ".git/hooks") if "." not in name] == ["pre-push"]
+    assert not os.path.lexists(place.project / ".claude")
+    place.out("test -x .git/hooks/pre-push -a ! -e .git/hooks/pre-commit -a ! -L .claude")
+
+
+def test_extra_folders_go_one_way_and_bootstrap_runs_once(place_for):
+    place = place_for("cube")
+    place.write(place.home / "skills/a.md", "one\n")
+    place.set(remote={"folders": ["~/skills"], "bootstrap": "echo broken; exit 9"})
+    failed = place.sh("touch ran")
+    assert (failed.returncode, "status 9" in failed.stderr, "broken" in failed.stderr) == (125, True, True)
+    place.set(remote={"bootstrap": "cat ~/skills/a.md >> /tmp/count"})
+    place.out("test ! -e ran && echo spoilt > ~/skills/a.md")
+    place.write(place.home / "skills/b.md", "two\n")
+    assert place.out("cat /tmp/count ~/skills/b.md") == "one\ntwo\n"
+    assert (place.home / "skills/a.md").read_text() == "one\n"
+    place.write(place.home / ".ssh/id_rsa", "key")
+    place.set(remote={"folders": ["~/.ssh"]})
+    assert "it holds credentials" in place.sh("true").stderr
+
+
+@pytest.mark.slow
+def test_the_first_upload_shows_progress_on_a_terminal(place_for):
+    place = place_for("cube")
+    master, slave = pty.openpty()
+    assert place.sh("true", stderr=slave).returncode == 0
+    assert re.search(rb"upload: 1 of \d+ files", os.read(master, 4096))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cube", "sandbox-api"])
+def test_git_in_a_linked_worktree(place_for, name):
+    place = place_for(name)
+    place.commit({"file": "text\n", "node_modules/vendored.js": "tracked\n"})
+    for tree in ("tree", "other"):
+        place.git("worktree", "add", "-q", f"../{tree}")
+    command = "cat node_modules/*; echo new > file; git commit -qam inside; git gc -q; git status --short"
+    assert place.out(command, cwd=place.home / "tree") == "tracked\n"
+    assert place.git("log", "-1", "--format=%s", "tree") == "inside\n"
+    place.out("git worktree prune")
+    assert len(place.git("worktree", "list").splitlines()) == 3
+    assert place.git("status", "--short", cwd=place.home / "tree") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["e2b", "sandbox-api"])
+def test_a_file_of_100_mib_goes_both_ways(place_for, name):
+    place = place_for(name)
+    (place.project / "large").write_bytes(os.urandom(100 << 20))
+    assert place.sh("cp large copy").returncode == 0
+    assert (place.project / "copy").read_bytes() == (place.project / "large").read_bytes()
+
+
+@pytest.mark.slow
+def test_a_folder_that_is_already_at_the_workspaces_path_is_left_alone(place_for):
+    place = place_for("execd")
+    place.server.machine.write(f"{place.project}/theirs", b"not ours")
+    place.write(place.project / "ours", "")
+    assert place.out("ls") == "ours\n"
+    assert "Use relative paths" in place.sh(f"ls {shlex.quote(str(place.project))}").stderr
+    place.sandgate("stop")
+    assert os.listdir(place.server.machine.tree / str(place.project)[1:]) == ["theirs"]
+    assert os.listdir(place.server.machine.tree / "tmp") == [place.root.parts[2]]
+
+
+@pytest.mark.slow
+def test_a_tree_that_is_watched_and_not_walked(place_for):
+    place = place_for("cube")
+    for number in range(2500):
+        place.write(place.project / f"d{number % 50}/e/f{number}", "old\n")
+    for command in (
+        "true",
+        "echo new > d1/e/f1; mv d2 moved; rm -r d3; mkdir -p d3/e; echo again > d3/e/f3; chmod 600 d4/e/f4",
+        "echo after > moved/e/f2; mkdir env; touch env/pyvenv.cfg; mv d5 /tmp/d5; mv d6 d5",
+        "ln d7/e/f7 d8/link; echo through > d8/link",
+    ):
+        place.out(command)
+        listing = "find . -name .git -prune -o -name env -prune -o -type f -printf '%p %m %s\\n' | sort"
+        assert place.out(listing) == place.run("sh", "-c", listing).stdout
+    assert not (place.project / "env").exists()
