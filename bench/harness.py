@@ -66,7 +66,11 @@ def machine(parent: str | None = None) -> Iterator[Machine]:
         local = home / ".local"
         where = Folders(home, home / ".config/sandgate", local / "state/sandgate", local / "share/sandgate")
         launchers.write(where)
-        made = Machine(where, home / "project", {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"})
+        made = Machine(
+            where,
+            home / "project",
+            {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8", "SHELL": "/bin/bash"},
+        )
         made.project.mkdir()
         made.run("git", "init", "-q")
         try:

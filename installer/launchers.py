@@ -12,15 +12,17 @@ from pathlib import Path
 
 from sandgate import bootstrap, folders, safefs
 from sandgate.folders import Folders, within
+from sandgate.installer import preload
 
 MARKER = "Written by `sandgate install`"
 _CONSOLE_SCRIPT = re.compile(rb"^from sandgate\.(cli\.main|sandbox_exec) import main$", re.MULTILINE)
 _OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( \|\||$)")
 _LONGEST_SHEBANG = 127
+_EXECUTOR, _HOOK = "sandgate.sandbox_exec", "sandgate.hooks.entry"
 
 _BODY = """\
 import sys
-sys.path.insert(0, {parent!a})
+{preload}sys.path.insert(0, {parent!a})
 try:
     from sandgate import thin
     {forget}
@@ -34,6 +36,8 @@ main({argument})
 
 
 def write(where: Folders, env: Mapping[str, str] | None = None) -> None:
+    for module in (_EXECUTOR, _HOOK):
+        preload.write(where, module)
     for path, text in contents(where, env).items():
         if not current(path, text):
             target = _target(path)
@@ -56,6 +60,7 @@ def contents(where: Folders, env: Mapping[str, str] | None = None) -> dict[Path,
 
     def body(module: str, failure: int, *, thin: bool = True, advice: str = "") -> str:
         return _BODY.format(
+            preload=preload.use(where, module) if thin else "",
             parent=parent,
             forget="pass" if bootstrap.holds_libraries(parent) and not thin else "del sys.path[0]",
             pinned=pinned,
@@ -68,8 +73,8 @@ def contents(where: Folders, env: Mapping[str, str] | None = None) -> dict[Path,
     executor, hook, command = paths(where)
     leftover = f", or remove the entries that name {hook.name} from the agent's settings"
     return {
-        executor: _script(folders.base_python(), "-IS", body("sandgate.sandbox_exec", 125)),
-        hook: _script(folders.base_python(), "-IS", body("sandgate.hooks.entry", 2, advice=leftover)),
+        executor: _script(folders.base_python(), "-IS", body(_EXECUTOR, 125)),
+        hook: _script(folders.base_python(), "-IS", body(_HOOK, 2, advice=leftover)),
         command: _script(sys.executable, "-IXutf8", body("sandgate.cli.main", 1, thin=False)),
     }
 

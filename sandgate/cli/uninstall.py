@@ -10,7 +10,7 @@ from sandgate import client, folders
 from sandgate.cli import install as shared
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders, within
-from sandgate.installer import edits, launchers, mcp_entries, private_environment, sites, trial
+from sandgate.installer import edits, launchers, mcp_entries, preload, private_environment, sites, trial
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 
@@ -69,7 +69,10 @@ def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
 
 def _remove_program(where: Folders, *, dry_run: bool) -> None:
     own = [path for path in launchers.paths(where) if launchers.fast(path) and not launchers.managed(path)]
-    own += filter(os.path.lexists, (where.data / "current", where.data / private_environment.FOLDER))
+    own += filter(
+        os.path.lexists,
+        (where.data / "current", where.data / private_environment.FOLDER, preload.folder(where)),
+    )
     for path in own:
         shared.say(f"{'Would remove' if dry_run else 'Removing'} {path}")
     if not within(os.path.realpath(sys.prefix), where.data):

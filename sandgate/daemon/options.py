@@ -97,6 +97,13 @@ def parse(arguments: list[str]) -> Options:
         if len(arguments) < 4 or len(arguments) % 2 or set(arguments[2::2]) != {"-c"}:
             raise SandgateError("--routed takes a session and -c COMMAND, and no other option")
         return Options(cmd=tuple(arguments[3::2]), routed=arguments[1])
+    # click takes a tenth of a warm call, so the commonest forms go without it.
+    if len(arguments) == 3 and arguments[:2] == ["--keep-alive", "-c"]:
+        return Options(cmd=(arguments[2],), keep_alive=True)
+    if len(arguments) == 4 and arguments[::2] == ["--session", "-c"]:
+        return _checked(Options(cmd=(arguments[3],), session=arguments[1]))
+    if len(arguments) > 2 and arguments[:2] == ["--keep-alive", "--"]:
+        return Options(argv=tuple(arguments[2:]), keep_alive=True)
     try:
         context = definition.make_context("sandbox_exec", list(arguments))
     except click.UsageError as error:

@@ -49,6 +49,7 @@ RECOVERIES: tuple[str, ...] = (
 
 _IDLE_SECONDS = 600
 _TICK_SECONDS = 1
+_SPARE_WORKERS = 2
 _LOG_BYTES = 1 << 20
 _resolve = cache(pkgutil.resolve_name)
 
@@ -79,7 +80,7 @@ class _Server:
         self._listener.bind(thin.socket_address(self._run.fd, os.fsencode(self._run.path)))
         self._listener.listen(512)
         self._lock = threading.Lock()
-        self._serving = 0
+        self._serving = self._waiting = 0
         self._last_request = time.monotonic()
         self._served = self._leaving = False
         logging.basicConfig(format="%(asctime)s %(message)s")
@@ -88,12 +89,31 @@ class _Server:
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self._leave).start())
-        threading.Thread(target=self._keep_house, daemon=True).start()
         gc.freeze()
+        self._add_worker()
+        self._keep_house()
+
+    def _add_worker(self) -> None:
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        """Take requests and serve them. A spare worker is kept waiting, as starting a thread takes time."""
         while True:
+            with self._lock:
+                if self._waiting >= _SPARE_WORKERS:
+                    return
+                self._waiting += 1
             try:
-                connection, _ = self._listener.accept()
-                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+                try:
+                    connection, _ = self._listener.accept()
+                finally:
+                    with self._lock:
+                        self._waiting -= 1
+                        last = not self._waiting
+                with connection:
+                    if last:
+                        self._add_worker()
+                    self._attend(connection)
             except (OSError, RuntimeError):
                 logging.exception("cannot take a request")
                 time.sleep(0.1)
@@ -122,7 +142,7 @@ class _Server:
             os._exit(0)
 
     def _attend(self, connection: socket.socket) -> None:
-        with connection, contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError):
             if thin.peer_uid(connection) != os.geteuid():
                 return
             client = wire.Channel(connection)

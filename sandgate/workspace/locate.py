@@ -1,9 +1,12 @@
 """Finds the workspace and its git folders from the files alone, without running git."""
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import os
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,15 +48,21 @@ class Workspace:
 
 def find(start: Path, folders: Folders) -> Workspace | None:
     """The git top level above `start`, else `start` itself; None if neither can be a workspace."""
-    start = start.resolve()
-    for folder in (start, *start.parents):
-        if unfit(folder, folders):
-            break
+    candidates = _candidates(os.path.realpath(start), folders)
+    for here in candidates:
         with contextlib.suppress(OSError):
+            info = os.lstat(f"{here.root}/.git")
             # Another user's `.git` in a shared parent must not widen the workspace.
-            if os.lstat(folder / ".git").st_uid in (os.geteuid(), os.stat(start).st_uid):
-                return at(folder)
-    return None if unfit(start, folders) or not start.is_dir() else Workspace(start)
+            if info.st_uid == os.geteuid() or info.st_uid == os.stat(start).st_uid:
+                return here if stat.S_ISDIR(info.st_mode) else at(here.root)
+    return Workspace(candidates[0].root) if candidates and os.path.isdir(start) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _candidates(start: str, folders: Folders) -> list[Workspace]:
+    """`start` and the parents that could be a workspace, each as it would be with a `.git` folder."""
+    fit = itertools.takewhile(lambda folder: not unfit(folder, folders), (Path(start), *Path(start).parents))
+    return [Workspace(folder, folder / ".git", folder / ".git") for folder in fit]
 
 
 def unfit(folder: Path, folders: Folders, *, write: bool = True) -> str | None:

@@ -4,13 +4,14 @@ import os
 import re
 
 from sandgate import safefs
+from sandgate.backends.local.processes import numbered
 
 _INERT = re.compile(rb"^State:\t(?:Z |t (?s:.*)^TracerPid:\t1$)", re.M)
 """Dead, or held by the guest, which does that to an idle kernel. No signal or timer undoes either."""
 
 
 def busy(processes: int) -> bool:
-    pids = _pids(processes)
+    pids = numbered(os.listdir(processes))
     if not pids:
         return False
     try:
@@ -22,8 +23,4 @@ def busy(processes: int) -> bool:
                     return True
     except OSError:
         return True
-    return _pids(processes) != pids  # One may have forked before it died.
-
-
-def _pids(processes: int) -> list[str]:
-    return [name for name in os.listdir(processes) if name.isdigit() and name != "1"]
+    return numbered(os.listdir(processes)) != pids  # One may have forked before it died.

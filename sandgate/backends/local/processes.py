@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sandgate.backends.local import syscalls
 
-_GUEST = 1
+_GUEST = "1"
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -19,6 +19,11 @@ class Process(NamedTuple):
     threads: int
     resident: int
     """Bytes, shared ones included."""
+
+
+def numbered(names: list[str]) -> list[str]:
+    """The processes in a listing of /proc, but for the guest. The kernel lists them last, in order."""
+    return names[names.index(_GUEST) + 1 :] if _GUEST in names else []
 
 
 class Processes:
@@ -34,7 +39,7 @@ class Processes:
         """All but the guest's."""
         if self._proc < 0:
             return set()
-        return {int(name) for name in self._names(".") if name.isdigit()} - {_GUEST}
+        return set(map(int, numbered(self._names("."))))
 
     def all(self) -> list[Process]:
         found = []

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sandgate.backends import grants
 from sandgate.backends.base import Policy, Sandbox
+from sandgate.backends.local.processes import numbered
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.daemon.command import Command
 from sandgate.daemon.session import Session
@@ -135,7 +136,7 @@ class _Processes:
     def _pids(self) -> list[str]:
         with self._lock:
             names = [] if self._fd is None else os.listdir(self._fd)
-        return [name for name in names if name.isdigit() and name != "1"]
+        return numbered(names)
 
     def _read(self, pid: str, name: str) -> bytes:
         with self._lock, contextlib.suppress(OSError):
