@@ -11,6 +11,7 @@ _SECRET_WORDS = frozenset(
 _SECRET_PARTS = re.compile(
     r"token(?!iz|s_|s$)|secret|passw|passphrase|passcode|credential|"
     r"(?:api|access|private|license|master|signing|auth|app)_?key|connection_?string|"
+    r"(?<!by)(?<!com)pass$|(?:deploy|encryption|ssh|gpg|account)key|(?:api|access|auth)_?tokens|"
     r"(?:^|_)(?:bw|op)_session|custom_headers|otlp_\w*headers|extraheader",
     re.IGNORECASE,
 )
@@ -32,7 +33,12 @@ _LABEL = re.compile(r"""(?<![\w-])(--[\w-]{1,60} +(?!-)|[\w-]{1,60}["']?(?:=|: *
 _AFTER_LABEL = re.compile(r"(?i)(?:(?:bearer|basic|token) +)?" + _VALUE)
 _LOGIN_OPTION = re.compile(r"""((?:\s-u\s*|\s--user[ =])["']?[^\s:]{1,100}:)[^\s"']+""")
 _PASSWORD_OPTION = re.compile(r"(\b(?:mysql\w*|mariadb)\b[^\n|;&]{0,200}? -p|\bsshpass -p ?)" + _VALUE)
-_INLINE_PASSWORD = re.compile(r"(?i)(?:password|passwd|pwd|secret|token|api_?key|accountkey)=[^\s&;]")
+_INLINE_PASSWORD = re.compile(
+    r"(?i)(?:password|passwd|pwd|secret|token|api_?key|accountkey)=[^\s&;]|"
+    r"""["'](?:password|\w{0,20}(?:secret|token)|api_?key|auth)["']\s{0,4}:\s{0,4}["'][^"']|"""  # JSON
+    r"\A[\w.-]{1,100}:\S{1,200}@(?:tcp|unix)\(|"  # Go's address of a MySQL server
+    r"\A(?!https?:|file:)[a-z][\w+:]{0,30}://[\w.-]{0,100}:(?!\d{1,5}/)[^\s@]{1,200}@"  # a password with `/`
+)
 
 
 @functools.lru_cache(maxsize=2048)

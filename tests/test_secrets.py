@@ -41,3 +41,19 @@ def test_masking(text, masked):
 )
 def test_settings_lose_their_secrets_alone(kept, dropped):
     assert settings.scrub((kept + dropped).encode()) == kept.encode()
+
+
+def test_names_that_run_their_words_together():
+    assert all(map(secrets.secret_name, ["SSHPASS", "DBPASS", "DEPLOYKEY", "API_TOKENS"]))
+    assert not any(map(secrets.secret_name, ["CACHE_BYPASS", "COMPASS", "HOTKEY"]))
+
+
+def test_values_that_hold_a_login_in_another_notation():
+    secret = [
+        '{"auths": {"example.invalid": {"auth": "ZHVtbXk="}}}',
+        '{"client_secret":"dummy"}',
+        "me:dummy@tcp(example.invalid:3306)/app",
+        "postgres://me:dum/my@example.invalid/app",
+    ]
+    plain = ['{"token": ""}', "redis://example.invalid:6379/a@b", "https://example.invalid:8/@scope/name"]
+    assert [value for value in secret + plain if secrets.secret_value(value)] == secret
