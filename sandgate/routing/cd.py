@@ -18,12 +18,16 @@ def entered_folder(member: Member) -> Word | None:
 def folders_entered(script: Script) -> list[str]:
     """The operands of the top-level `cd`s that, after a success, lead to where the shell ended."""
     folders: list[str] | None = []
-    before = ""
+    before, settled = "", folders
     for pipeline in pipelines(script):
         member, after = pipeline[0], pipeline[-1].operator
         if len(pipeline) == 1 and after != "&":
             for inner in member.bodies[0] if member.kind == "group" else [member]:
                 folders = _after(inner, folders, certain=before != "||")
+        if after == "&":
+            folders = settled  # All of `cd x && make &` runs in a subshell.
+        elif after not in ("&&", "||"):
+            settled = folders
         before = after
     return folders or []
 

@@ -37,6 +37,9 @@ def _applies(login: Login, call: Call) -> bool:
     words = call.words
     if words[-1] in _HELP and len(words) <= (2 if login.runs_operands else 4):
         return False
+    # To a tool without subcommands, `-v` may mean verbose.
+    if len(words) == 2 and (words[1] in ("-V", "-version") or (words[1] in ("-v", "-h") and login.unless)):
+        return False
     starts = list(subcommand_starts(words) if login.valued is None else _start(words, login.valued.split()))
     follows_option = bool(starts) and words[starts[0] - 1].startswith("-") and "=" not in words[starts[0] - 1]
     if starts and not follows_option and words[starts[0]] in login.unless:

@@ -44,7 +44,9 @@ def follow(script: Script, states: States, run: Callable[[Script, States], Outco
         elif operator == "||":
             starts, skipped = outcome.failed, Outcome(outcome.passed, nothing)
         else:
-            starts, skipped = outcome.either, Outcome(nothing, nothing)
+            # A list that ends in `&` ran in a subshell, which took its folder and variables with it.
+            states = states if operator == "&" else outcome.either
+            starts, skipped = states, Outcome(nothing, nothing)
         # Even a command that should be unreachable is judged.
         passed, failed = run(pipeline, starts or outcome.either)
         if len(pipeline) > 1 or pipeline[0].negated:

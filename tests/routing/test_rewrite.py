@@ -40,6 +40,8 @@ def test_a_long_command_is_cut_between_characters_into_arguments_that_linux_take
         ("mkdir x && cd x && rmdir ../x", 0, ""),
         ("mkdir x && cd x && exit 7", 7, ""),
         ("mkdir x; (cd x); cd x | cat", 0, ""),
+        ("cd src && touch f &", 0, ""),
+        ("mkdir -p x/y; cd x; cd y && touch f & wait", 0, "x"),
         ('mkdir -p x/src; d=x; cd "$d"; cd src', 0, ""),
     ],
 )

@@ -144,3 +144,8 @@ def test_a_split_command_prints_and_ends_as_the_original_does(scene, shell):
             split += 1
             assert run(decision.command) == run(command), command
     assert split > 20
+
+
+def test_a_cd_in_a_background_list_does_not_move_the_checks_of_what_follows(scene):
+    scene.write("src/link-to-key", "an ordinary file")
+    assert "is a link to" in scene.route("cd src && make & scp link-to-key example.invalid:").reason
