@@ -103,3 +103,57 @@ def test_host_sockets_are_unreachable_whether_older_or_newer(world, spot):
                 f"python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('{path}')\""
             )
             assert "FileNotFoundError" in result.stderr
+
+
+@pytest.mark.parametrize("count", [2, 250])
+def test_a_deleted_tree_is_gone_on_both_sides_and_can_be_made_again(world, spot, count):
+    make = f"mkdir {spot} {spot}/sub && cd {spot}/sub && touch $(seq {count})"
+    for command in (make, f"rm -r {spot}", make):
+        result = world.sh(command)
+        assert (result.returncode, result.stderr) == (0, "")
+        assert len(list(spot.glob("sub/*"))) == (count if command == make else 0)
+        assert spot.exists() == (command == make)
+
+
+def test_a_deleted_tree_of_the_hosts_stays_there_and_does_not_come_back(world, spot):
+    world.sh("true")
+    world.write(spot / "sub/a", "a")
+    assert world.sh(f"rm -r {spot}").returncode == 0
+    result = world.sh(f"test -e {spot}")
+    assert (result.returncode, result.stderr) == (1, "")
+    assert (spot / "sub/a").read_text() == "a"
+    world.write(spot / "sub/b", "b")
+    assert world.sh(f"cat {spot}/sub/*").stdout == "b"
+
+
+def test_naming_tmp_itself_shows_the_agents_files_but_no_programs_private_ones(world, spot):
+    world.sh("true")
+    spot.write_text("the agent's")
+    world.write(Path(f"{spot}.private"), "theirs", 0o600)
+    world.write(Path(f"{spot}.d/inner"), "theirs").parent.chmod(0o700)
+    assert world.sh(f"cd /tmp && cat {spot.name}").stdout == "the agent's"
+    assert world.sh(f"grep -rh . {spot}*").stdout == "the agent's\n"
+
+
+def test_a_file_that_only_a_script_names_gets_a_note_whose_fix_works(world, spot):
+    world.sh("true")
+    spot.write_text("data")
+    world.write(world.project / "read.sh", f"cat {spot}")
+    world.sh(world.sh("sh read.sh").stderr.split("`")[1])
+    assert world.sh("sh read.sh").stdout == "data"
+
+
+def test_an_edit_does_not_replace_a_programs_private_or_open_file(world, spot):
+    world.sh("true")
+    private = world.write(Path(f"{spot}.private"), "theirs", 0o600)
+    with open(spot, "w") as log:
+        print(end="theirs", file=log, flush=True)
+        result = world.sh(f"echo spoilt | tee {spot} {private}")
+    assert spot.read_text() == private.read_text() == "theirs"
+    assert f"sandgate allow {spot} --write" in result.stderr
+
+
+def test_an_edit_that_stays_inside_a_named_tree_is_noted(world, spot):
+    world.sh("true")
+    world.write(spot / "a", "old")
+    assert f"{spot}/a stays in the sandbox" in world.sh(f"cd {spot} && echo new > a").stderr

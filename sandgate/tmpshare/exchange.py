@@ -15,6 +15,7 @@ from sandgate.tmpshare.trees import MOST_BYTES, Tree
 _MOST_NAMED = 10_000
 _MOST_UNNAMED = 200
 """A larger tree that no command names is some tool's working folder."""
+_MOST_LOOSE_BYTES = 16 << 20
 _MOST_FOLLOWED = 32
 
 
@@ -38,14 +39,19 @@ class Exchange:
         self._followed: dict[str, None] = {}
         self._bulky: set[str] = set()
         self._kept_back: dict[str, list[int]] = {}
+        self._shared: dict[str, set[str]] = {}
+        """The files and folders that are on both sides, by `rules.top`."""
+        self._deleted: dict[str, list[int]] = {}
+        """What a command deleted and the host keeps. It stays out until the host changes it."""
 
     def bring_in(self, named: Iterable[str]) -> None:
         """Copy in what the command names, and what earlier ones did if the host has changed it since."""
         for pattern in named:
             literal = not any(char in pattern for char in "*?[")
             self._mirror_folders(pattern if literal else os.path.dirname(pattern))
+            enters = self._enters if literal else self._enters_by_chance
             for name, info in self._matches(pattern, literal):
-                for found in itertools.islice(self._host.walk(name, info, self._enters), _MOST_NAMED):
+                for found in itertools.islice(self._host.walk(name, info, enters), _MOST_NAMED):
                     self._bring(*found)
             if literal and pattern in self._pairs:
                 # Only a file named outright is written back: `/tmp/*` also finds other programs' files.
@@ -55,15 +61,34 @@ class Exchange:
             if (current := self._host.info(name)) is not None and self._enters(name, current):
                 self._bring(name, current)
 
+    def bring_in_loose_files(self) -> None:
+        """For a command that names /tmp itself: the newest small files that lie directly in it."""
+        loose = [
+            (name, info)
+            for name, info in self._host.listing("")
+            if stat.S_ISREG(info.st_mode) and info.st_size <= _MOST_LOOSE_BYTES and self._fresh(name, info)
+        ]
+        for name, info in sorted(loose, key=lambda item: item[1].st_ctime_ns)[-_MOST_UNNAMED:]:
+            if self._enters_by_chance(name, info):
+                self._bring(name, info)
+
+    def left_out(self, name: str) -> bool:
+        """Whether the host has it and the sandbox does not, though no command deleted it."""
+        return name not in self._deleted and not self._inside.info(name) and bool(self._host.info(name))
+
+    def would_bring(self, name: str) -> bool:
+        info = self._host.info(name)
+        return info is not None and self._enters(name, info) and self._fresh(name, info) and _copyable(info)
+
     def publish(self, named: list[str]) -> list[str]:
-        """Copy out what changed inside. Returns the named files that had to stay inside."""
+        """Copy out what changed inside. Returns the files, of those named, that had to stay inside."""
         tops = {name.partition("/")[0] for name in named}
         starts = [
             (name, info) for name, info in self._inside.listing("") if name in tops or name not in self._bulky
         ]
         for pad in set(filter(None, map(rules.scratchpad, named))):
             starts += [(pad, info)] if (info := self._inside.info(pad)) else []
-        stayed = []
+        stayed, trees, walked = [], tuple(f"{name}/" for name in named), set()
         for start, info in starts:
             most = _MOST_NAMED if start.partition("/")[0] in tops else _MOST_UNNAMED
             found = list(itertools.islice(self._inside.walk(start, info, self._leaves), most + 1))
@@ -72,10 +97,16 @@ class Exchange:
             if len(found) > most:
                 found = [(name, known) for name in named if (known := self._inside.info(name))]
                 found = [item for item in found if self._leaves(*item) and stat.S_ISREG(item[1].st_mode)]
-            stayed += [name for name, info in found if not self._publish(name, info) and name in named]
-        for name in dict.fromkeys([*self._followed, *named]):
-            if name in self._pairs and self._inside.info(name) is None:
-                self._withdraw(name)
+            else:
+                walked.add(start)
+                self._withdraw(self._shared.get(start, set()).difference(name for name, _ in found))
+            kept = [name for name, info in found if not self._publish(name, info)]
+            stayed += [name for name in kept if f"{name}/".startswith(trees)]
+        for top in self._shared.keys() - walked:
+            if self._inside.info(top) is None:
+                self._withdraw(self._shared[top])
+            else:
+                self._withdraw(self._shared[top].intersection([*self._followed, *named]))
         self._ledger.save()
         return stayed
 
@@ -88,6 +119,13 @@ class Exchange:
 
     def _enters(self, name: str, info: os.stat_result) -> bool:
         return info.st_uid == os.geteuid() and rules.may_enter(name) and self._private(name)
+
+    def _enters_by_chance(self, name: str, info: os.stat_result) -> bool:
+        return self._enters(name, info) and not self._a_programs_own(name, info)
+
+    def _a_programs_own(self, name: str, info: os.stat_result) -> bool:
+        """Programs close their temporary files to other users. An agent's file tools do not."""
+        return not (info.st_mode & 0o077 or rules.scratchpad(name) or self._ledger.holds(name, info))
 
     def _leaves(self, name: str, info: os.stat_result) -> bool:
         return rules.may_leave(name, is_folder=stat.S_ISDIR(info.st_mode)) and self._private(name)
@@ -102,16 +140,19 @@ class Exchange:
             name = os.path.dirname(name)
         if name and info and self._enters(name, info) and (rules.scratchpad(name) or self._fresh(name, info)):
             with contextlib.suppress(OSError):
-                self._inside.make_folder(name)
+                if self._deleted.get(name) != stamp(info):
+                    self._inside.make_folder(name)
+                    self._share(name)
 
     def _bring(self, name: str, info: os.stat_result) -> None:
         pair = self._pairs.get(name)
-        if not self._fresh(name, info) or (pair and pair.host == stamp(info)):
+        if not self._fresh(name, info) or stamp(info) in (pair and pair.host, self._deleted.get(name)):
             return
         with contextlib.suppress(OSError):
             if stat.S_ISDIR(info.st_mode):
                 self._inside.make_folder(name)
-            elif stat.S_ISREG(info.st_mode) and info.st_nlink == 1 and info.st_size <= MOST_BYTES:
+                self._share(name)
+            elif _copyable(info):
                 there = self._inside.info(name)
                 if (
                     there is None
@@ -121,6 +162,7 @@ class Exchange:
                     self._inside.make_folder(os.path.dirname(name))
                     copy = self._inside.copy_from(self._host, name, mode_mask=0o777, replace=True)
                     self._pairs[name] = _Pair(stamp(info), stamp(copy), bool(pair and pair.editable))
+                    self._share(name)
 
     def _publish(self, name: str, info: os.stat_result) -> bool:
         pair = self._pairs.get(name)
@@ -128,11 +170,14 @@ class Exchange:
             return True
         with contextlib.suppress(OSError):
             if stat.S_ISDIR(info.st_mode):
-                self._claim_folder(name)
+                if self._claim_folder(name):
+                    self._share(name)
                 return True
             there = self._host.info(name)
             edited = there is not None and pair is not None and pair.editable and pair.host == stamp(there)
-            free = there is None or edited or self._ledger.holds(name, there)
+            free = there is None or self._ledger.holds(name, there)
+            if there is not None and edited and not free:
+                free = not (self._a_programs_own(name, there) or self._host.in_use(name))
             if free and info.st_size <= MOST_BYTES and self._claim_folder(os.path.dirname(name)):
                 # Never executable, unless the user made it so: the host must not come to run it by chance.
                 mask = there.st_mode & 0o755 if there and edited else 0o644
@@ -140,6 +185,7 @@ class Exchange:
                 if there is None or self._ledger.holds(name, there):
                     self._ledger.add(name, copy)
                 self._pairs[name] = _Pair(stamp(copy), stamp(info), editable=True)
+                self._share(name)
                 self._follow(name)
                 return True
         self._kept_back[name] = stamp(info)
@@ -174,15 +220,36 @@ class Exchange:
             )
         )
 
-    def _withdraw(self, name: str) -> None:
-        """The command deleted it. The host's copy goes only if a sandbox put it there."""
-        self._followed.pop(name, None)
-        if (info := self._host.info(name)) and self._ledger.holds(name, info):
-            self._host.remove(name)
-            del self._pairs[name]
+    def _share(self, name: str) -> None:
+        top = rules.top(name)
+        while len(name) >= len(top):
+            self._shared.setdefault(top, set()).add(name)
+            self._deleted.pop(name, None)
+            name = os.path.dirname(name)
+
+    def _withdraw(self, names: set[str]) -> None:
+        """Follow the deletion of any of these. The host's copy goes only if a sandbox put it there."""
+        for name in sorted(names, reverse=True):  # A folder comes after what it holds.
+            if self._inside.info(name) is not None:
+                continue
+            self._followed.pop(name, None)
+            self._shared[top := rules.top(name)].remove(name)
+            if not self._shared[top]:
+                del self._shared[top]
+            info = self._host.info(name)
+            ours = info is not None and self._ledger.holds(name, info)
+            if info is None or (ours and self._host.remove(name, is_folder=stat.S_ISDIR(info.st_mode))):
+                self._ledger.drop(name)
+                self._pairs.pop(name, None)
+            else:
+                self._deleted[name] = stamp(info)
 
     def _follow(self, name: str) -> None:
         self._followed.pop(name, None)
         self._followed[name] = None
         if len(self._followed) > _MOST_FOLLOWED:
             del self._followed[next(iter(self._followed))]
+
+
+def _copyable(info: os.stat_result) -> bool:
+    return stat.S_ISREG(info.st_mode) and info.st_nlink == 1 and info.st_size <= MOST_BYTES

@@ -28,6 +28,10 @@ class Ledger:
     def add(self, name: str, info: os.stat_result, *, is_folder: bool = False) -> None:
         self._entries[name] = self._changes[name] = stamp(info)[: 1 if is_folder else None]
 
+    def drop(self, name: str) -> None:
+        """Another program may take the name next, and even get the same inode."""
+        self._entries[name] = self._changes[name] = [-1]
+
     def save(self) -> None:
         if self._changes:
             with safefs.PrivateFolder(self._folder) as folder, folder.locked():

@@ -28,3 +28,8 @@ def scratchpad(name: str) -> str | None:
     """The folder around `name` that Claude Code made for its model's temporary files."""
     found = _SCRATCHPAD.match(name)
     return found[0] if found else None
+
+
+def top(name: str) -> str:
+    """The file or tree that `name` crosses as a part of."""
+    return scratchpad(name) or name.partition("/")[0]

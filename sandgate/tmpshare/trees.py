@@ -1,7 +1,9 @@
 """One side's /tmp. Either can hold planted links, so all of it is reached through descriptors."""
 
 import contextlib
+import fcntl
 import os
+import signal
 import stat
 from collections.abc import Callable, Iterator
 
@@ -46,10 +48,23 @@ class Tree:
     def make_folder(self, name: str) -> None:
         os.close(safefs.open_folder(name, self.fd, create=0o700))
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, *, is_folder: bool) -> bool:
+        """Whether it went. A folder goes only if it is empty."""
         parent, leaf = os.path.split(name)
         with contextlib.suppress(OSError), safefs.folder(parent, self.fd) as holder:
-            os.unlink(leaf, dir_fd=holder)
+            (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=holder)
+            return True
+        return False
+
+    def in_use(self, name: str) -> bool:
+        """Whether a running program has the file open for writing. The kernel then refuses a lease."""
+        with open(safefs.open_regular(name, self.fd), "rb") as file:
+            try:
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The default would end this process.
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+        return False
 
     def copy_from(self, other: "Tree", name: str, *, mode_mask: int, replace: bool) -> os.stat_result:
         """Bring over one regular file. Without `replace`, an existing name raises FileExistsError."""

@@ -20,6 +20,10 @@ from sandgate.tmpshare.trees import Tree
 
 _TMP = "/tmp"
 _TMPDIR = re.compile(r"\$TMPDIR\b|\$\{TMPDIR(:-[^}]*)?\}")
+_MISSING = re.compile(r"(?i)no such file|ENOENT|not found|not exist|cannot find|can't open")
+_IN_TMP = re.compile(r"(?<![\w/.-])/tmp/[\w./@+-]*\w")
+_MOST_CHECKED = 20
+_MOST_NOTES = 3
 _CLOCK_TICK_NS = 4_000_000
 """File times lag the clock by up to this."""
 
@@ -48,32 +52,45 @@ class SharedTmp:
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
-        named = self._named(command)
+        paths = self._paths(command)
+        named = self._names(paths)
         with self._lock:
             if not self._closed:
                 self._exchange.bring_in(named)
+                if _TMP in paths:
+                    self._exchange.bring_in_loose_files()
         yield
         with self._lock:
             if self._closed:
                 return
-            for name in self._exchange.publish(named):
+            for name in self._exchange.publish(named)[:_MOST_NOTES]:
+                why = "stays in the sandbox's own /tmp, as the host's place for it is taken or not ours"
+                self._note(name, why, " --write")
+            self._explain_missing(named, command)
+
+    def _explain_missing(self, named: list[str], command: Command) -> None:
+        output = os.fsdecode(command.outcome.head + b"\n" + command.outcome.tail)
+        failed = command.outcome.status != 0
+        wanted = [name for name in named if failed or os.path.basename(name) in output]
+        if f"{_TMP}/" in output:
+            errors = "\n".join(line for line in output.splitlines() if _MISSING.search(line))
+            wanted += self._names(list(map(os.path.normpath, _IN_TMP.findall(errors)[-_MOST_CHECKED:])))
+        for name in list(filter(self._exchange.left_out, dict.fromkeys(wanted)))[:_MOST_NOTES]:
+            if not self._exchange.would_bring(name):
                 self._note(
-                    name, "stays in the sandbox's own /tmp, as the host's place for it is taken or not ours"
+                    name, "is older than this session or not a plain file of yours, so it is not inside"
                 )
-            for name in named:
-                if self._inside.info(name) is None and self._missed(name, command):
-                    self._note(
-                        name, "is older than this session or not a plain file of yours, so it is not inside"
-                    )
+            else:
+                path = f"{_TMP}/{name}"
+                fix = f"Run `ls {shlex.quote(path)}`, then try again"
+                self._session.note(f"{path} enters the sandbox once a command names it. {fix}", once=path)
 
-    def _missed(self, name: str, command: Command) -> bool:
-        mentioned = os.fsencode(os.path.basename(name)) in command.outcome.head + command.outcome.tail
-        return (mentioned or command.outcome.status != 0) and self._host.info(name) is not None
-
-    def _note(self, name: str, what: str) -> None:
+    def _note(self, name: str, what: str, option: str = "") -> None:
         path = f"{_TMP}/{name}"
-        fix = f"Use the workspace, or open it with: sandgate allow {shlex.quote(path)}"
-        self._session.note(f"{path} {what}. {fix}", once=path)
+        fix = "Use the workspace"
+        if self._host.info(name) is not None:  # Only what exists can be opened.
+            fix += f", or open it with: sandgate allow {shlex.quote(path)}{option}"
+        self._session.note(f"{path} {what}. {fix}", once=path + option)
 
     def _private(self, name: str) -> bool:
         path, folders = f"{_TMP}/{name}", self._session.folders
@@ -81,8 +98,8 @@ class SharedTmp:
         own = within(path, folders.state) or within(path, folders.config) or within(path, folders.data)
         return mount is not None and mount.target == _TMP and not own
 
-    def _named(self, command: Command) -> list[str]:
-        """The paths under /tmp that the command names, also relative to a folder there that it enters."""
+    def _paths(self, command: Command) -> list[str]:
+        """The paths that the command names, also relative to /tmp if it enters that."""
         cwd, text = str(command.cwd), command.text
         there = within(cwd, _TMP) and self._private(cwd[len(_TMP) + 1 :] or ".")
         if not there and "tmp" not in text and "TMP" not in text:
@@ -92,5 +109,8 @@ class SharedTmp:
         paths = [os.path.normpath(os.path.join(cwd, word)) for word in (".", *words)]
         if _TMP in paths:
             paths += [os.path.normpath(os.path.join(_TMP, word)) for word in words]
+        return paths
+
+    def _names(self, paths: list[str]) -> list[str]:
         names = dict.fromkeys(path[len(_TMP) + 1 :] for path in paths if path.startswith(_TMP + "/"))
         return [name for name in names if self._private(name)]
