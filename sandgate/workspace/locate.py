@@ -93,9 +93,10 @@ def at(root: Path) -> Workspace:
     git_dir = _pointer(dot_git, "gitdir: ")
     if git_dir is not None:
         # The common folder follows from the position: the `commondir` file is sandbox-writable.
-        if git_dir.parent.name == "worktrees" and _pointer(git_dir / "gitdir") == dot_git:
+        linked = git_dir.parent.name == "worktrees" and _pointer(git_dir / "gitdir") == dot_git
+        if linked and _is_repository(git_dir.parent.parent):
             return Workspace(root, git_dir, git_dir.parent.parent)
-        if _submodule_worktree(git_dir) == root:
+        if _submodule_worktree(git_dir) == root and _is_repository(git_dir):
             return Workspace(root, git_dir, git_dir)
     return Workspace(root)
 
@@ -112,6 +113,17 @@ def other_worktrees(workspace: Workspace) -> list[Path]:
             if dot_git and _pointer(dot_git, "gitdir: ") == common / "worktrees" / name:
                 found += [dot_git.parent] if dot_git.name == ".git" else []
     return [folder for folder in found if folder != workspace.root]
+
+
+def _is_repository(folder: Path) -> bool:
+    """A sandbox can write both pointers, so the folder to be shared must itself show what it is.
+
+    Files that a sandbox publishes could make /tmp look like one. Two marks are enough, as undo needs to find
+    a repository that a command has damaged.
+    """
+    if str(folder) in _SOCKET_FOLDERS or _SYSTEM_FOLDERS.fullmatch(str(folder)):
+        return False
+    return sum(os.path.lexists(folder / mark) for mark in ("HEAD", "objects", "refs")) >= 2
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:
