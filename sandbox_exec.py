@@ -22,6 +22,7 @@ from sandgate import thin, wire
 
 _FORWARDED = ("INT", "TERM", "HUP", "QUIT")
 _MOST_RETURNS = 10
+_FILE, _PIPE = 0o10, 0o1
 
 
 def main(python: str = sys.executable) -> None:
@@ -53,6 +54,7 @@ def _request(python: str, body: bytes = b"") -> wire.Channel:
     flags = b"rm" if posix.fstat(1)[1:3] == posix.fstat(2)[1:3] else b"r"
     flags += b"t" if posix.isatty(0) and posix.isatty(1) else b""
     flags += b"p" if posix.isatty(2) else b""
+    flags += b"u" if posix.fstat(0).st_mode >> 12 in (_FILE, _PIPE) else b""
     arguments = [thin.encode(argument) for argument in sys.argv[1:]]
     return thin.request(
         b"exec", arguments, body, env=_environment(), cwd=cwd, umask=umask, flags=flags, python=python
@@ -84,6 +86,7 @@ def _relay(daemon: wire.Channel, python: str) -> int:
             _signal.signal(number, lambda *_, name=name: tell(wire.SIGNAL, name.encode()))
     _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)  # In the background, a terminal reads as empty.
     wanted, restore = False, None
+    shown = 0  # The first input is only shown, so that `while read …` around this keeps its lines.
     ticket, outputs, given, returns = b"", 0, 0, 0  # For a remote command, which outlives the daemon.
     try:
         while True:
@@ -91,7 +94,8 @@ def _relay(daemon: wire.Channel, python: str) -> int:
             if found is None:
                 if wanted and 0 in select.select([0, daemon.fileno()], [], [])[0]:
                     wanted = False
-                    given += len(data := _read_stdin())
+                    shown = len(data := b"" if given else _peek_stdin())
+                    given += len(data := data or _read_stdin(wire.CHUNK))
                     tell(wire.STDIN, data)
                     continue
                 try:
@@ -113,7 +117,11 @@ def _relay(daemon: wire.Channel, python: str) -> int:
                 except BrokenPipeError:
                     tell(wire.CLOSED, kind)
             elif kind == wire.WANT_STDIN:
-                wanted = True
+                _skip_stdin(shown)
+                wanted, shown = True, 0
+            elif kind == wire.STDIN_READ:
+                _skip_stdin(min(shown, int(payload)))
+                shown = 0
             elif kind == wire.RESUME:
                 ticket, outputs = payload, 0
             elif kind == wire.TERMINAL and not restore:
@@ -121,15 +129,41 @@ def _relay(daemon: wire.Channel, python: str) -> int:
 
                 restore = terminal.attach(tell)
             elif kind == wire.EXIT:
+                _skip_stdin(shown)
                 return int(payload)
     finally:
         if restore:
             restore()
 
 
-def _read_stdin() -> bytes:
+def _peek_stdin() -> bytes:
+    """The start of a file or pipe, left in it. Empty where that cannot be done."""
+    kind = posix.fstat(0).st_mode >> 12
     try:
-        return posix.read(0, wire.CHUNK)
+        if kind == _FILE:
+            return posix.pread(0, select.PIPE_BUF, posix.lseek(0, 0, 1))
+        if kind == _PIPE and sys.platform == "linux":
+            poller = select.poll()
+            poller.register(0, select.POLLIN)
+            if any(events & select.POLLIN for _, events in poller.poll(0)):  # Not merely at its end.
+                import ctypes
+
+                reader, writer = posix.pipe()
+                count = ctypes.CDLL(None).tee(0, writer, ctypes.c_size_t(select.PIPE_BUF), 0)
+                return posix.read(reader, count) if count > 0 else b""
+    except (OSError, ImportError):
+        pass
+    return b""
+
+
+def _skip_stdin(count: int) -> None:
+    if count and select.select([0], [], [], 0)[0]:
+        _read_stdin(count)
+
+
+def _read_stdin(count: int) -> bytes:
+    try:
+        return posix.read(0, count)
     except OSError:
         return b""
 

@@ -21,6 +21,7 @@ STARTED = b"P"  # the command's pid in decimal
 # Between the client and the command, through both
 STDIN = b"i"  # one for each WANT_STDIN, so that unread input never holds up a signal; empty at the end
 WANT_STDIN = b"w"
+STDIN_READ = b"r"  # before EXIT, if the first STDIN was a trial: how much of it was read, in decimal
 STDOUT = b"o"
 STDERR = b"e"
 SIGNAL = b"s"  # its name without SIG, as numbers differ between systems

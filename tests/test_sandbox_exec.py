@@ -227,3 +227,25 @@ def test_shell_is_a_terminal_with_resizing_and_job_control(world):
     assert termios.tcgetattr(slave) == modes
     os.close(master)
     os.close(slave)
+
+
+@pytest.mark.parametrize("loop", ["LOOP < list", "cat list | LOOP"])
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("true", "a b c d "),
+        ("exec <&-; sleep 0.1", "a b c d "),
+        ("read -r x; printf +$x", "a +bc +d"),
+        ("cat", "a b\nc\nd\n"),
+    ],
+)
+def test_input_that_the_command_does_not_read_is_left_for_the_caller(world, loop, command, printed):
+    world.write(world.project / "list", "a\nb\nc\nd\n")
+    body = f"while read -r line; do printf '%s ' $line; sandbox_exec --keep-alive -c '{command}'; done"
+    result = world.run("bash", "-c", loop.replace("LOOP", body))
+    assert (result.stdout, result.stderr) == (printed, "")
+
+
+def test_a_large_file_on_standard_input_arrives_whole(world):
+    (world.project / "data").write_bytes(os.urandom(300_000))
+    assert world.run("bash", "-c", "sandbox_exec -c 'cmp - data' < data").returncode == 0

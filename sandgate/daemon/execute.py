@@ -65,6 +65,8 @@ def _serve(
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout = options.timeout
         command.start = {"merged": "m" in request.flags, "sweep": not (options.kept or options.shell)}
+        if "u" in request.flags and command.local:
+            command.start["trial"] = True
         if "p" in request.flags and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
         stack.callback(_tell, client, session, command)

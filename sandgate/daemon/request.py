@@ -15,7 +15,8 @@ class Request:
     umask: int
     flags: str
     """m: stdout and stderr are one file. t: stdin and stdout are a terminal. p: stderr is one.
-    r: the client can ask again, for a command that outlives the daemon."""
+    r: the client can ask again, for a command that outlives the daemon.
+    u: stdin is a file or pipe, in which the client can leave what the command does not read."""
     arguments: list[str]
     env: dict[str, str]
     body: bytes

@@ -4,6 +4,7 @@ START holds `argv`, `cwd`, `env` and `umask`, and optionally:
   merged    standard error shares the pipe of standard output
   terminal  all three streams are a new terminal
   sweep     leave nothing running afterwards
+  trial     ask for more input only once the first piece is read, or else report how much of it was
   script    {name, text as Latin-1, index}: a temporary file, whose path replaces `argv[index]`
   own       arguments for guest/inside.py, which runs in place of `argv`
   kernel    code for the Python kernel, which runs it in place of `argv`
@@ -31,6 +32,7 @@ from sandgate import wire
 from sandgate.guest import process, spool
 from sandgate.guest.kernel_host import KERNEL, Call
 from sandgate.guest.process import Watch
+from sandgate.guest.trial import Trial
 
 if TYPE_CHECKING:
     from sandgate.guest.line import Line
@@ -50,6 +52,7 @@ class Job:
         self._outputs: dict[int, bytes] = {}
         self._stdin: int | None = None
         self._input = b""
+        self._trial: Trial | None = None
         self._status: int | None = None
         self._signalled = False
         self._reported = False
@@ -74,6 +77,8 @@ class Job:
             found += [(fd, select.POLLIN, self._pass_output) for fd in self._outputs]
         if self._input and self._stdin is not None:
             found.append((self._stdin, select.POLLOUT, self._feed))
+        if self._trial and self._trial.waiting:
+            found.append((self._trial.pipe, select.POLLOUT, self._end_trial))
         return found
 
     def exited(self, status: int) -> None:
@@ -103,6 +108,8 @@ class Job:
                 self._hang_up()
 
     def _finish(self) -> None:
+        if self._trial:
+            self._send(wire.STDIN_READ, b"%d" % self._trial.taken())
         self._send(wire.EXIT, b"%d" % (self._status or 0))
         self._reported, self.deadline = True, None
         self._close_stdin()
@@ -144,9 +151,10 @@ class Job:
 
             self._line = Line(json.loads(payload), self._send)
         elif kind == wire.STDIN:
-            self._input += payload
             if not payload:
                 self._close_stdin()
+            elif not (self._trial and self._trial.offer(payload)):
+                self._input, self._trial = self._input + payload, None
         elif kind == wire.SIGNAL:
             self._signal(payload.decode())
         elif kind == wire.CLOSED:
@@ -177,6 +185,7 @@ class Job:
             self._status = error.status
             self._finish()
         else:
+            self._trial = Trial(self._stdin) if spec.get("trial") else None
             self._send(wire.WANT_STDIN)
 
     def _signal(self, name: str) -> None:
@@ -215,10 +224,15 @@ class Job:
             if not self._input:
                 self._send(wire.WANT_STDIN)
 
+    def _end_trial(self, _: int) -> None:
+        if self._trial and self._trial.passed():
+            self._trial = None
+            self._send(wire.WANT_STDIN)
+
     def _close_stdin(self) -> None:
         if self._stdin is not None:
             os.close(self._stdin)
-        self._stdin, self._input = None, b""
+        self._stdin, self._input, self._trial = None, b"", None
 
     def _close_output(self, fd: int) -> None:
         del self._outputs[fd]
