@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sandgate.backends import grants
 from sandgate.backends.base import Policy
-from sandgate.backends.local import storage, system
+from sandgate.backends.local import storage, system, toolchains
 from sandgate.daemon.sessions import Sessions
 from sandgate.folders import within
 from sandgate.workspace import hidden, writable
@@ -39,7 +39,8 @@ class SessionView:
             return True
         folders = self._policy.folders
         private = within(path, folders.home) or within(path, folders.state)
-        return system.holds(path) and not (private or path in system.SETTINGS or system.is_secret(path))
+        replaced = path in (*system.SETTINGS, "/etc/resolv.conf") or toolchains.layered_in_system(path)
+        return system.holds(path) and not (private or replaced or system.is_secret(path))
 
     def same_below(self, path: str) -> bool:
         if not self.same_inside(path):

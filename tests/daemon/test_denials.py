@@ -17,6 +17,8 @@ def test_each_cause_is_explained_once_whatever_the_status(world):
         "echo ${DEPLOY_TOKEN}": "sandbox.pass_env",
         "touch /usr/made 2>&1 | tail -1": "/usr/made is read-only",
         "(echo x > .git/hooks/pre-commit) 2>/dev/null; true": ".git/hooks is read-only",
+        "git config --global user.name Other": ".gitconfig was written in the sandbox's private home",
+        "python3 - <<'E'\nimport os; os.path.exists('/var/log')\nE": "sandgate allow /var/log",
         "echo x > ../report.txt": f"{world.home}/report.txt was written in the sandbox's private home",
     }
     for command, expected in cases.items():
@@ -42,6 +44,21 @@ def test_ordinary_work_and_ordinary_failures_are_quiet(world):
         "ls / ~ .. /usr/bin/env /etc/passwd > /dev/null",
         "mkdir -p ~/.cache/tool; echo https://example.invalid/home/x; sed s/a/b/ /dev/null",
         "DEPLOY_TOKEN=local true",
+        "cat > Dockerfile <<'E'\nRUN echo x > /etc/motd && ls /var/log\nE",
+        "echo '<b>' | sed 's/<b>/x/'; echo /var/log >> list; grep -c /var/log list",
+        "git commit -q --allow-empty -m 'Log to /var/log'; git config --global user.name",
         "cat .git/hooks/pre-commit.sample",
     ):
         assert notes(world.sh(command)) == [], command
+
+
+@pytest.mark.parametrize("source", ["./tool", "./tool-1.0.0.tgz"])
+def test_a_global_install_with_the_systems_npm_gets_a_fix_that_works(world, source):
+    world.env |= {"PATH": "/usr/local/bin:/usr/bin:/bin", "npm_config_offline": "true"}
+    world.env["npm_config_update_notifier"] = "false"
+    world.write(world.project / "tool/package.json", '{"name": "tool", "version": "1.0.0", "bin": "main.js"}')
+    world.write(world.project / "tool/main.js", "#!/usr/bin/env node\nconsole.log('ran')")
+    assert world.run("tar", "czf", "tool-1.0.0.tgz", "tool").returncode == 0
+    (note,) = notes(world.sh(f"npm install -g {source} 2>&1 | tail -30"))
+    assert world.sh(note.rpartition(": ")[2].replace("PACKAGE", source)).returncode == 0
+    assert world.sh("tool").stdout == "ran\n"

@@ -34,7 +34,8 @@ def inside(policy: Policy) -> dict[str, str]:
             del env[name]
     path = env.setdefault("PATH", "/usr/local/bin:/usr/bin:/bin")
     if f"{home}/.local/bin" not in path.split(":"):
-        env["PATH"] = f"{path}:{COMMANDS_FOLDER}"
+        # pip puts programs there when the system's folders are read-only.
+        env["PATH"] = f"{path}:{COMMANDS_FOLDER}:{home}/.local/bin"
     if os.geteuid() == 0:
         env.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot give files away here.
     return env

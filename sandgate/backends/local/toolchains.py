@@ -65,6 +65,11 @@ def find(env: Mapping[str, str], folders: Folders) -> Toolchains:
     return found
 
 
+def layered_in_system(path: str) -> bool:
+    """Whether `path` may lie in a toolchain under /opt, to which a sandbox adds packages of its own."""
+    return within(path, "/opt") and any(_own(str(folder)) for folder in (path, *Path(path).parents))
+
+
 def _own(path: str) -> bool:
     """An environment under /opt that the user installs packages into."""
     marked = any(os.path.exists(f"{path}/{mark}") for mark in _WHOLE_PREFIX_MARKS)

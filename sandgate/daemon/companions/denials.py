@@ -8,13 +8,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sandgate import secrets
+from sandgate import safefs, secrets
 from sandgate.backends.base import Policy, Sandbox
-from sandgate.backends.local import system
+from sandgate.backends.local import settings, system
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.daemon.command import Command
 from sandgate.daemon.session import Session
 from sandgate.folders import within
+from sandgate.shell import mentions
 from sandgate.workspace import locate
 
 _VARIABLE = re.compile(r"(?<![\w-])[A-Za-z_]\w*(?![\w=-])")
@@ -24,8 +25,11 @@ _ERROR_LINE = re.compile(
     r"(?i)read-only file|EROFS|resource busy|EBUSY|no such file|ENOENT|permission denied|EACCES|not found"
     r"|does not exist|cannot change to|can't cd"
 )
-_READ_ONLY = re.compile(r"(?i)read-only file|EROFS")
+# Node reports a read-only folder as a missing one when it makes folders recursively.
+_READ_ONLY = re.compile(r"(?i)read-only file|EROFS|(?:ENOENT|EACCES).*, (?:mkdir|symlink|rename) ")
 _WRITES = re.compile(r">>?\s*['\"]?([~/.$][^\s'\";|&)]*)")
+_CONFIGURES = re.compile(r" config | env -w ")
+_NPM_GLOBAL = re.compile(r"/lib/node_modules(?:/|$)")
 _MOST_PATHS = 40
 _MOST_TEXT = 8192
 _MOST_NOTES = 3
@@ -45,9 +49,9 @@ class Denials:
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
-        started, before = time.time_ns(), self._home_entries()
-        yield
         text = command.text[:_MOST_TEXT]
+        started, before, configured = time.time_ns(), self._home_entries(), self._settings(text)
+        yield
         for name in dict.fromkeys(_VARIABLE.findall(text)):
             if name in command.policy.env and name not in command.env and _looks_secret(name, command.policy):
                 self._session.note(
@@ -57,16 +61,40 @@ class Denials:
                 )
         output = (command.outcome.head + b"\n" + command.outcome.tail).decode(errors="replace")
         errors = [line for line in output.splitlines() if _ERROR_LINE.search(line)][-_MOST_PATHS:]
-        refused = [line for line in errors if _READ_ONLY.search(line)]
-        written = self._paths(" ".join(refused + _WRITES.findall(text)), command)
-        named = self._paths(text, command)
-        paths = dict.fromkeys([*written, *named, *self._paths("\n".join(errors), command)])
-        causes = [self._explain(path, path in written, path in named, started) for path in paths]
+        redirected = _WRITES.findall(text)
+        causes = self._causes(text, redirected, errors, command, started)
+        if any(causes):  # Reading the command properly is slower, and seldom needed.
+            words, files = mentions.operands(text)
+            text = "\n".join(f"'{word}'" for word in words)
+            redirected = [name for name in files if name.startswith(tuple(redirected))]
+            causes = self._causes(text, redirected, errors, command, started)
+        changed = [name for name, old in configured.items() if old != self._setting(name)]
+        causes += [self._landed(f"{self._home}/{name}") for name in changed]
         # Dot-files in the home are caches and settings, which belong there. So is Go's folder.
         strays = sorted(name for name in self._home_entries() - before - {"go"} if not name.startswith("."))
         causes += [self._landed(f"{self._home}/{name}") for name in strays]
         for cause, message in _first_of_each(causes)[:_MOST_NOTES]:
             self._session.note(message, once=cause)
+
+    def _causes(
+        self, text: str, redirected: list[str], errors: list[str], command: Command, started: int
+    ) -> list[tuple[str, str] | None]:
+        refused = [line for line in errors if _READ_ONLY.search(line)]
+        written = self._paths(" ".join(refused + redirected), command)
+        named = self._paths(text, command)
+        paths = dict.fromkeys([*written, *named, *self._paths("\n".join(errors), command)])
+        return [self._explain(path, path in written, path in named, started) for path in paths]
+
+    def _settings(self, text: str) -> dict[str, bytes | None]:
+        """`git config --global` and the like change only the sandbox's copy."""
+        names = (".gitconfig", *settings.IN_HOME) if _CONFIGURES.search(text) else ()
+        return {name: self._setting(name) for name in names}
+
+    def _setting(self, name: str) -> bytes | None:
+        try:
+            return safefs.read(f"{self._sandbox.storage.home}/{name}")
+        except OSError:
+            return None
 
     def _home_entries(self) -> set[str]:
         try:
@@ -119,7 +147,12 @@ class Denials:
         if mount and role in ("control", "own"):
             why = "it makes the host run code" if role == "control" else "Sandgate itself runs from it"
             return mount.target, f"{mount.target} is read-only in the sandbox: {why}. {_OUTSIDE}"
+        if role == "system" and _NPM_GLOBAL.search(path):
+            fix = "Install into the sandbox's own home: npm install -g --prefix ~/.local PACKAGE"
+            return "npm", f"the system's npm packages are read-only in the sandbox. {fix}"
         folder = path if os.path.isdir(path) else os.path.dirname(path)
+        if role == "absent" and not os.path.isdir(folder):
+            return None  # It is missing on the host too.
         return f"write {folder}", f"{path} is read-only in the sandbox. {self._fix(folder, write=True)}"
 
     def _landed(self, path: str) -> tuple[str, str]:
@@ -131,8 +164,11 @@ class Denials:
     def _fix(self, path: str, *, write: bool) -> str:
         folders, real = self._session.folders, Path(os.path.realpath(path))
         hidden_in_home = path.startswith(f"{self._home}/.")
-        if locate.unfit(real, folders, write=write) or (
-            hidden_in_home and (write or locate.unfit(real, folders))
+        hosts_programs = write and within(real, "/usr") and not within(real, "/usr/src")
+        if (
+            hosts_programs
+            or locate.unfit(real, folders, write=write or hidden_in_home)
+            or (hidden_in_home and write)
         ):
             return _OUTSIDE
         return f"To open the real one: sandgate allow {shlex.quote(path)}{' --write' if write else ''}"
