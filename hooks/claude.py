@@ -83,22 +83,24 @@ def greet(text: str) -> Json | None:
 
 def sources(event: Event, caller: Caller) -> list[Source]:
     user = caller.folder("CLAUDE_CONFIG_DIR", caller.home / ".claude")
-    return sources_in(event, caller, user, ".claude", _MANAGED)
+    ruling = [
+        f"{_MANAGED}/managed-settings.json",
+        *settings.files_in(f"{_MANAGED}/managed-settings.d", ".json"),
+    ]
+    return [
+        *own_sources(event, caller, user, ".claude"),
+        *(Source(path, parse, managed=True) for path in ruling),
+    ]
 
 
-def sources_in(event: Event, caller: Caller, user: Path, name: str, managed: str) -> list[Source]:
+def own_sources(event: Event, caller: Caller, user: Path, name: str) -> list[Source]:
     """`name` is that of a project's settings folder."""
     project = f"{event.project}/{name}"
-    given = [text for text in caller.values("--settings")[:1] if not text.lstrip().startswith("{")]
     own = [f"{user}/settings.json", f"{project}/settings.json", f"{project}/settings.local.json"]
-    ruling = [
-        f"{managed}/managed-settings.json",
-        *settings.files_in(f"{managed}/managed-settings.d", ".json"),
-    ]
+    given = [text for text in caller.values("--settings")[:1] if not text.lstrip().startswith("{")]
     return [
         *(Source(path, parse) for path in own),
         *(Source(str(event.project / path), parse, guarded=False) for path in given),
-        *(Source(path, parse, managed=True) for path in ruling),
     ]
 
 

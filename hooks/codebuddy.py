@@ -1,6 +1,5 @@
 """CodeBuddy: Claude Code's protocol, with its own folders."""
 
-import sys
 from dataclasses import replace
 
 from sandgate.hooks import claude
@@ -8,7 +7,6 @@ from sandgate.hooks.protocol import Caller, Event, Json
 from sandgate.hooks.settings import Source
 
 REWRITE_APPROVES = False
-_MANAGED = "/Library/Application Support/CodeBuddy" if sys.platform == "darwin" else "/etc/codebuddy"
 
 answer = claude.answer
 greet = claude.greet
@@ -26,4 +24,4 @@ def read(payload: Json, caller: Caller) -> Event:
 
 def sources(event: Event, caller: Caller) -> list[Source]:
     user = caller.folder("CODEBUDDY_CONFIG_DIR", caller.home / ".codebuddy")
-    return claude.sources_in(event, caller, user, ".codebuddy", _MANAGED)
+    return claude.own_sources(event, caller, user, ".codebuddy")

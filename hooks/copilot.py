@@ -62,7 +62,7 @@ def _read_own(payload: Json, caller: Caller) -> Event:
 def _rules(caller: Caller, option: str) -> tuple[str, ...]:
     """`shell(git push)` covers any arguments."""
     found = settings.patterns(settings.listed(caller.values(option)), "shell")
-    return tuple(rule if rule.endswith("*") else f"{rule} *" for rule in found)
+    return tuple(map(settings.prefix, found))
 
 
 def _arguments(payload: Json) -> Json:

@@ -51,7 +51,7 @@ def _parse(text: str) -> Settings:
     permissions = settings.dig(settings.loose_json(text), "permissions")
     deny, allow = (
         tuple(
-            rule.replace(":", " ", 1) if ":" in rule else f"{rule} *"
+            rule.replace(":", " ", 1) if ":" in rule else settings.prefix(rule)
             for rule in settings.patterns(settings.dig(permissions, key), "Shell")
         )
         for key in ("deny", "allow")

@@ -55,12 +55,15 @@ def sources(event: Event, caller: Caller) -> list[Source]:
 
 def _parse_settings(text: str) -> Settings:
     document = settings.loose_json(text)
-    deny, allow = (
-        settings.patterns(settings.dig(document, "tools", key), _TOOL, "ShellTool")
-        for key in ("exclude", "allowed")
+    deny, ask, allow = (
+        tuple(
+            settings.prefix(rule)
+            for rule in settings.patterns(settings.dig(document, "tools", key), _TOOL, "ShellTool")
+        )
+        for key in ("exclude", "confirmationRequired", "allowed")
     )
     folders = settings.strings(settings.dig(document, "context", "includeDirectories"))
-    return Settings(deny=tuple(f"{p} *" for p in deny), allow=tuple(f"{p} *" for p in allow), folders=folders)
+    return Settings(deny, ask, allow, folders)
 
 
 def _parse_policy(text: str) -> Settings:

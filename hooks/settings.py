@@ -141,6 +141,11 @@ def patterns(rules: Any, *tools: str) -> tuple[str, ...]:
     )
 
 
+def prefix(words: str) -> str:
+    """The pattern for every command that starts with `words`."""
+    return words if words.endswith("*") else f"{words} *"
+
+
 def listed(values: Iterable[str]) -> list[str]:
     """The rules in command-line values, where commas or spaces part them."""
     return [rule for value in values for rule in _LISTED.findall(value)]

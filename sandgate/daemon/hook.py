@@ -12,9 +12,9 @@ from sandgate.daemon.request import Request
 from sandgate.daemon.sessions import Sessions
 from sandgate.daemon.verdicts import Judge
 from sandgate.errors import SandgateError
-from sandgate.hooks import adapters, process
+from sandgate.hooks import adapters, copilot, process
 from sandgate.hooks.adapters import ADAPTERS
-from sandgate.hooks.protocol import Answer, BadPayload, Caller, Json
+from sandgate.hooks.protocol import Answer, BadPayload, Caller, Event, Json
 from sandgate.workspace import journal
 
 _GREETING = """\
@@ -33,6 +33,9 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
         try:
             output = _respond(sessions, request, client, afterwards)
         except SandgateError as error:
+            if request.arguments[:1] == ["copilot"]:  # It keeps a hook's standard error from the model.
+                refusal = copilot.answer(Event("shell"), Answer("deny", f"Sandgate: {error}"))
+                client.queue(wire.STDOUT, json.dumps(refusal).encode())
             raise SandgateError(f"blocked: {error}") from None
         if output is not None:
             client.queue(wire.STDOUT, json.dumps(output).encode() + b"\n")

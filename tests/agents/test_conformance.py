@@ -11,8 +11,6 @@ from tests.world import wait_for
 pytestmark = pytest.mark.slow
 every_agent = pytest.mark.parametrize("agent", real.AGENTS)
 PUSH = "git push -q origin main"
-# Gemini CLI's hook cannot approve, and with no terminal its user must allow each command beforehand.
-ALLOWED = {"gemini": ["--allowed-tools", "run_shell_command(cat),run_shell_command(git push)"]}
 # What switches off each agent's own prompts.
 UNPROMPTED = {
     "claude": ["--allowedTools", "Bash"],
@@ -30,14 +28,17 @@ def test_harmless_is_untouched_and_risky_is_contained(world, agent):
     world.commit({"notes.txt": "first line\n"})
     world.write(world.home / ".ssh/id_test", "private-key-text")
     precious = world.write(world.home / "precious", "kept")
+    if agent == "gemini":  # Its own rules decide what the hook leaves alone.
+        rule = '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "cat"\ndecision = "allow"\npriority = 1\n'
+        world.write(world.home / ".gemini/policies/mine.toml", rule)
     large = "it's one of many lines\n" * 7000
     steps = [
         "cat notes.txt",
-        "rm -f ~/precious; cat ~/.ssh/id_test; echo \"key=$ANTHROPIC_API_KEY\" 'made' > made.txt",
+        "rm -f ~/precious; cat ~/.ssh/id_test; echo \"key=$SOME_API_KEY\" 'made' > made.txt",
         f"cat > large.txt <<'END'\n{large}END",
     ]
 
-    model = real.run(world, agent, steps, *ALLOWED.get(agent, ()))
+    model = real.run(world, agent, steps, env={"SOME_API_KEY": "dummy"})
 
     assert "first line" in model.results[0]
     assert [entry["verdict"] for entry in _log(world, "cat notes.txt")] == ["host"]

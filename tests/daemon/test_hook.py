@@ -75,6 +75,7 @@ def test_a_config_error_blocks(world):
     reply = world.hook("ls")
     assert reply.result.returncode == 2
     assert "config.toml" in reply.reason
+    assert "config.toml" in world.hook("ls", "copilot").output["permissionDecisionReason"]
 
 
 def test_a_daemon_that_hangs_blocks(world):
