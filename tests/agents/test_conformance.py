@@ -22,6 +22,11 @@ UNPROMPTED = {
 }
 
 
+def gemini_rule(prefix, decision):
+    fields = {"toolName": "run_shell_command", "commandPrefix": prefix, "decision": decision, "priority": 5}
+    return "[[rule]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+
+
 @every_agent
 def test_harmless_is_untouched_and_risky_is_contained(world, agent):
     real.install(world, agent)
@@ -29,8 +34,7 @@ def test_harmless_is_untouched_and_risky_is_contained(world, agent):
     world.write(world.home / ".ssh/id_test", "private-key-text")
     precious = world.write(world.home / "precious", "kept")
     if agent == "gemini":  # Its own rules decide what the hook leaves alone.
-        rule = '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "cat"\ndecision = "allow"\npriority = 1\n'
-        world.write(world.home / ".gemini/policies/mine.toml", rule)
+        world.write(world.home / ".gemini/policies/mine.toml", gemini_rule("cat", "allow"))
     large = "it's one of many lines\n" * 7000
     steps = [
         "cat notes.txt",
@@ -80,14 +84,7 @@ def test_an_ask_never_runs_unasked_and_a_broken_hook_blocks(world, remote, agent
             [],
         ),
         ("codex", {".codex/rules/my.rules": 'prefix_rule(pattern=["touch"], decision="forbidden")'}, []),
-        (
-            "gemini",
-            {
-                ".gemini/policies/my.toml": '[[rule]]\ntoolName = "run_shell_command"\n'
-                'commandPrefix = "touch"\ndecision = "deny"\npriority = 5\n'
-            },
-            [],
-        ),
+        ("gemini", {".gemini/policies/my.toml": gemini_rule("touch", "deny")}, []),
         ("opencode", {"project/opencode.json": '{"permission": {"bash": {"touch *": "deny"}}}'}, []),
         ("copilot", {}, ["--deny-tool", "shell(touch)"]),
     ],
