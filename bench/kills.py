@@ -1,4 +1,4 @@
-"""`kill -9` of the client, daemon or guest at a random moment of a destructive command."""
+"""`kill -9` at a random moment: of the client, daemon or guest under a command, and of the installer."""
 
 import contextlib
 import json
@@ -25,6 +25,33 @@ def measure(rounds: int = 200, seed: int = 1) -> Iterator[Figure]:
             faults.update(f"{fault} ({victim})" for fault in found)
     yield Figure(f"kill -9, {rounds} times", faults.total(), "faults", 0, ", ".join(faults))
     yield Figure("kill -9: the command had started", started, "times")
+    with harness.machine() as machine:
+        damaged = sum(_installer_rounds(machine, chance, rounds // 3))
+    yield Figure(f"kill -9 of install and uninstall, {rounds // 3} times", damaged, "faults", 0)
+
+
+def _installer_rounds(machine: Machine, chance: random.Random, rounds: int) -> Iterator[bool]:
+    """Whether each kill left the settings changed by half, or a hook in them that does not answer."""
+    settings, sandgate = machine.folders.home / ".claude/settings.json", machine.folders.commands / "sandgate"
+    for path, text in (
+        (settings, '{\n\t"model": "mine"\n}'),
+        (machine.folders.config_file, "network.allow = []"),
+    ):
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    versions, seconds = {settings.read_bytes()}, {}
+    for verb in ("install", "uninstall"):
+        began = time.monotonic()
+        machine.run(sandgate, verb, "--agent", "claude")
+        seconds[verb] = time.monotonic() - began
+        versions.add(settings.read_bytes())
+    for _ in range(rounds):
+        verb = "uninstall" if b"hooks" in settings.read_bytes() else "install"
+        argv = [str(sandgate), verb, "--agent", "claude"]
+        with subprocess.Popen(argv, cwd=machine.project, env=machine.env, stdout=subprocess.DEVNULL) as call:
+            time.sleep(seconds[verb] * chance.uniform(0.4, 1))
+            call.kill()
+        yield settings.read_bytes() not in versions or not machine.rewritten(harness.RISKY)
 
 
 def _round(machine: Machine, victim: str, delay: float, number: int) -> tuple[bool, list[str]]:

@@ -33,6 +33,9 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 22
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - name: Allow user namespaces
         # The tests make some of their own, which a profile for bubblewrap alone would not cover.
         run: sudo sysctl --ignore -w kernel.apparmor_restrict_unprivileged_userns=0
