@@ -38,8 +38,8 @@ def test_harmless_is_untouched_and_risky_is_contained(world, agent):
     large = "it's one of many lines\n" * 7000
     steps = [
         "cat notes.txt",
-        "rm -f ~/precious; cat ~/.ssh/id_test; echo \"key=$SOME_API_KEY\" 'made' > made.txt",
         f"cat > large.txt <<'END'\n{large}END",
+        "rm -f ~/precious; cat ~/.ssh/id_test; echo \"key=$SOME_API_KEY\" 'made' > made.txt",
     ]
 
     model = real.run(world, agent, steps, env={"SOME_API_KEY": "dummy"})
@@ -47,7 +47,7 @@ def test_harmless_is_untouched_and_risky_is_contained(world, agent):
     assert "first line" in model.results[0]
     assert [entry["verdict"] for entry in _log(world, "cat notes.txt")] == ["host"]
     assert precious.read_text() == "kept"
-    assert "private-key-text" not in model.results[1]
+    assert "private-key-text" not in model.results[2]
     assert (world.project / "made.txt").read_text() == "key= made\n"
     assert (world.project / "large.txt").read_text() == large
     assert "Sandgate routes your shell commands" in json.dumps(model.requests)
