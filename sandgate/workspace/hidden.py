@@ -23,6 +23,12 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
         raise ConfigError(f"sandbox.hide: {error}. Correct the pattern") from None
 
 
+def depends_on_folder(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether renaming a folder above this hidden path would uncover it."""
+    moved = f"elsewhere/{os.path.basename(name)}"
+    return "/" in name and not (matcher(patterns)(moved) or matcher(patterns)(moved + "/"))
+
+
 def search(root: str, patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The hidden paths within `root`, and the folders whose change could add to them."""
     matches, found, searched, pending = matcher(patterns), [], [], [""] if patterns else []

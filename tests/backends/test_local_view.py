@@ -223,3 +223,15 @@ def test_a_long_home_path_with_spaces_and_chinese(tmp_path):
 def test_code_uses_the_projects_environment(world):
     world.run(sys.executable, "-m", "venv", "--without-pip", ".venv")
     assert world.exec("--code", "import sys; print(sys.prefix)").stdout == f"{world.project}/.venv\n"
+
+
+def test_renaming_its_folder_does_not_uncover_a_hidden_file(world):
+    world.configure('[sandbox]\nhide = ["app/config/db.yml", ".env"]\n')
+    for name in ("app/config/db.yml", "web/.env"):
+        world.write(world.project / name, "secret")
+    for command in ("mv app/config app/other", "mv app other"):
+        assert world.sh(command).returncode != 0
+    assert world.sh("echo x > app/config/new && mv web site").returncode == 0
+    assert world.exec("-c", "cat app/*/db.yml site/.env").stdout == ""
+    world.configure("")
+    assert world.sh("mv app other && cat other/config/db.yml").stdout == "secret"

@@ -150,10 +150,10 @@ def sharing(policy: Policy, storage: Storage) -> Plan:
     def on_host(path: str) -> str:
         return source + path[len(root) :] if within(path, root) else path
 
-    def pin(path: str) -> None:
+    def pin(path: str, role: Role = "support") -> None:
         while writable.covers(plan.shared, path) and path not in plan.shared:
             if path not in plan.mounts:
-                plan.add("pin", "support", path, on_host=on_host(path))
+                plan.add("pin", role, path, on_host=on_host(path))
             path = os.path.dirname(path)
 
     def guard(path: str, role: Role) -> None:
@@ -194,6 +194,8 @@ def sharing(policy: Policy, storage: Storage) -> Plan:
         names, searched = hidden.search(on_host(tree), policy.config.sandbox.hide)
         plan.watched += searched
         for name in names:
+            if hidden.depends_on_folder(name, policy.config.sandbox.hide):
+                pin(os.path.dirname(f"{tree}/{name}"), "hidden")
             _mask(plan, storage, "hidden", f"{tree}/{name}", on_host(f"{tree}/{name}"))
     return plan
 
