@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.world import wait_for
+
 pytestmark = pytest.mark.sandbox
 
 
@@ -157,3 +159,9 @@ def test_an_edit_that_stays_inside_a_named_tree_is_noted(world, spot):
     world.sh("true")
     world.write(spot / "a", "old")
     assert f"{spot}/a stays in the sandbox" in world.sh(f"cd {spot} && echo new > a").stderr
+
+
+def test_a_background_process_log_reaches_the_host_without_another_command(world, spot):
+    world.sh(f"(until [ -e go ]; do sleep 0.05; done; echo listening; sleep 60) > {spot} 2>&1 &")
+    world.write(world.project / "go", "")
+    assert wait_for(spot.read_text) == "listening\n"

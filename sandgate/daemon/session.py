@@ -68,7 +68,7 @@ class Session:
     def note(self, message: str, *, once: str | None = None) -> None:
         """Tell the caller after the running or next command; only once for the cause `once`."""
         with self._lock:
-            if once not in self._causes and len(self._causes) < _MOST_CAUSES:
+            if once is None or (once not in self._causes and len(self._causes) < _MOST_CAUSES):
                 self._notes.append(message)
                 self._causes.update([] if once is None else [once])
 

@@ -110,6 +110,15 @@ class Exchange:
         self._ledger.save()
         return stayed
 
+    def publish_meanwhile(self, names: Iterable[str]) -> None:
+        """Copy out these small files, which a running process may still be writing."""
+        for name in names:
+            info = self._inside.info(name)
+            small = info is not None and stat.S_ISREG(info.st_mode) and info.st_size <= _MOST_LOOSE_BYTES
+            if info and small and self._leaves(name, info) and not self._publish(name, info):
+                del self._kept_back[name]  # `publish` is yet to report it.
+        self._ledger.save()
+
     def _matches(self, pattern: str, literal: bool) -> list[tuple[str, os.stat_result]]:
         if literal:
             info = self._host.info(pattern) if pattern else None

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from sandgate import client, thin
+from sandgate.daemon.records import Record
+from sandgate.daemon.session import Session
 from tests.world import CHECKOUT, wait_for
 
 pytestmark = pytest.mark.sandbox
@@ -184,3 +186,12 @@ def test_a_session_file_of_format_one_opens(world):
     assert result.stdout == f"{world.project}\n"
     path.write_text(json.dumps(fields | {"version": 2}))
     assert "newer Sandgate" in world.sh("true").stderr
+
+
+def test_a_flood_of_causes_does_not_silence_a_report(world):
+    record = Record("0" * 28, "user", "default", str(world.project), "local", str(world.folders.config), 0.0)
+    session = Session(record, world.folders, lambda _: None)
+    for number in range(2000):
+        session.note("refused", once=str(number))
+    session.note("a control file was put aside")
+    assert session.take_notes()[-1] == "a control file was put aside"

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import threading
+import time
 from collections.abc import Iterator
 
 from sandgate import safefs
@@ -12,6 +13,7 @@ from sandgate.backends.base import Policy, Sandbox
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.daemon.command import Command
 from sandgate.daemon.session import Session
+from sandgate.errors import SandgateError
 from sandgate.folders import within
 from sandgate.routing.words import named_paths
 from sandgate.tmpshare.exchange import Exchange
@@ -24,6 +26,8 @@ _MISSING = re.compile(r"(?i)no such file|ENOENT|not found|not exist|cannot find|
 _IN_TMP = re.compile(r"(?<![\w/.-])/tmp/[\w./@+-]*\w")
 _MOST_CHECKED = 20
 _MOST_NOTES = 3
+_MOST_WATCHED = 32
+_WATCH_SECONDS = 1
 _CLOCK_TICK_NS = 4_000_000
 """File times lag the clock by up to this."""
 
@@ -39,6 +43,7 @@ class SharedTmp:
         self._session, self._sandbox = session, sandbox
         self._lock = threading.Lock()
         self._closed = False
+        self._watched: list[str] = []
         self._host, self._inside = Tree(safefs.open_folder(_TMP)), Tree(sandbox.open_folder(_TMP))
         ledger = Ledger(session.folders.state, session.workspace.key)
         since = int(session.record.created * 1e9) - _CLOCK_TICK_NS
@@ -57,6 +62,7 @@ class SharedTmp:
         with self._lock:
             if not self._closed:
                 self._exchange.bring_in(named)
+                self._watch(named)
                 if _TMP in paths:
                     self._exchange.bring_in_loose_files()
         yield
@@ -67,6 +73,25 @@ class SharedTmp:
                 why = "stays in the sandbox's own /tmp, as the host's place for it is taken or not ours"
                 self._note(name, why, " --write")
             self._explain_missing(named, command)
+
+    def _watch(self, named: list[str]) -> None:
+        """After `server > /tmp/log &`, the agent's file tools read that log with no command in between."""
+        if named and not self._watched:
+            threading.Thread(target=self._publish_while_busy, daemon=True).start()
+        self._watched = list(dict.fromkeys(named + self._watched))[:_MOST_WATCHED]
+
+    def _publish_while_busy(self) -> None:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            watched, busy = self._watched, self._session.busy()
+            with self._lock:
+                if self._closed:
+                    return
+                with contextlib.suppress(OSError, SandgateError):
+                    self._exchange.publish_meanwhile(self._watched)
+                if not busy and watched is self._watched:
+                    self._watched = []
+                    return
 
     def _explain_missing(self, named: list[str], command: Command) -> None:
         output = os.fsdecode(command.outcome.head + b"\n" + command.outcome.tail)
