@@ -75,6 +75,11 @@ def test_a_git_config_keeps_only_its_harmless_keys(world, receive):
     assert (world.project / "sub/.git/config").read_text() == "[core]\nbare = false\n"
 
 
+def test_a_file_in_a_dependency_folder(world, receive):
+    assert "dependency" in receive(Change("workspace", "web/node_modules/a/index.js", PLAIN))
+    assert os.listdir(world.project) == [".git"]
+
+
 def test_setuid_is_dropped(world, receive):
     assert receive(Change("workspace", "program", State(FILE, 0o6755, ""))) == ""
     assert (world.project / "program").stat().st_mode & 0o7777 == 0o755

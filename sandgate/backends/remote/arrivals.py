@@ -96,6 +96,8 @@ class Arrivals:
         )  # The file system may ignore case.
         if share.hides(change.path) or (new and new.kind == FOLDER and share.hides(change.path + "/")):
             return "sandbox.hide names it"
+        if share.starts_dependencies(change.path):
+            return "dependency folders stay there"
         if self._agent_folders is None:
             root = self._policy.source or self._policy.workspace.root
             self._agent_folders = [name for name in names.AGENT_FOLDERS if os.path.lexists(root / name)]

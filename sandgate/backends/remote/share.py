@@ -104,6 +104,14 @@ class Share:
     def in_dependencies(self, path: str) -> bool:
         return writable.covers(self.left_out, path)
 
+    def starts_dependencies(self, path: str) -> bool:
+        """Whether `path` lies in a dependency folder that the host does not share. Undo would not cover it."""
+        while path := os.path.dirname(path):
+            named = os.path.basename(path) in self.settings.dependencies
+            if named and path not in self._tracker.entries and not snapshot.in_git(self.in_repository(path)):
+                return True
+        return False
+
     def pending(self) -> list[tuple[str, State | None, int]]:
         """What the sandbox lacks, with sizes: deletions bottom up, then the rest top down."""
         for path, (_, entry) in self._tracker.refresh().items():

@@ -19,6 +19,7 @@ class Daytona(StandIn):
     routes = (
         ("POST /sandboxes", "create"),
         ("GET /sandboxes/search", "search"),
+        ("GET /sandboxes/batch-wait", "wait"),
         (r"GET /sandboxes/(\w+)", "detail"),
         (r"DELETE /sandboxes/(\w+)", "delete"),
         (r"POST /sandboxes/(\w+)/(pause|resume)", "change"),
@@ -63,6 +64,11 @@ class Daytona(StandIn):
         page = [self._describe(box) | {"cursor": box.id} for box in found[start : start + 100]]
         more = str(start + 100) if start + 100 < len(found) else None
         request.reply({"sandboxes": page, "next_cursor": more, "total": len(found), "total_relation": "eq"})
+
+    def wait(self, request):
+        self._authorise(request)
+        asked = request.query["ids"].split(",")
+        request.reply({"sandboxes": [self._describe(box) for box in self.live() if box.id in asked]})
 
     def detail(self, request, name):
         request.reply(self._describe(self._box(request, name)))

@@ -48,7 +48,7 @@ class E2B(StandIn):
 
     def connect(self, request, name):
         box = self._box(request, name)
-        box.state, box.ends = "running", max(box.ends, time.time() + request.json()["timeout"])
+        box.state, box.ends = "running", max(box.ends, time.time() + request.json().get("timeout", 300))
         request.reply(self._describe(box))
 
     def listing(self, request):
