@@ -80,6 +80,11 @@ def _remove_program(where: Folders, *, dry_run: bool) -> None:
     shared.say(f"Your config stays in {where.config}, and undo history and backups in {where.state}.")
     if dry_run:
         return
+    if (where.state / "providers").exists():  # Remote sandboxes would outlive the daemon.
+        try:
+            client.call("stop", everything=True)
+        except SandgateError as error:
+            shared.complain(error)
     client.shut_down()
     trial.remove()
     for path in own:

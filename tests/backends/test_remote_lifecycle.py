@@ -49,7 +49,7 @@ def test_faults_are_ridden_out_and_nothing_runs_twice(place_for, name):
 def test_a_workspace_that_came_back_empty_deletes_nothing_here(place_for):
     place = place_for("cube")
     place.write(place.project / "work", "precious\n")
-    place.out("true")
+    place.out("rm -r /home/user")
     inside = place.server.live()[0].machine.tree / str(place.project)[1:]
     for wipe in (
         lambda: [(inside / "work").unlink(), shutil.rmtree(inside / ".git")],
@@ -115,6 +115,14 @@ def test_a_sandbox_is_found_again_and_only_ours_are_ended(place_for, name):
     assert len(place.report("stop", "--all")["stopped"]) == 1
     assert place.report("sessions") == []
     assert place.server is None or len(place.server.live()) == 250 * listed
+
+
+@slow
+def test_uninstalling_ends_remote_sandboxes(place_for):
+    place = place_for("cube")
+    place.out("true")
+    place.sandgate("uninstall")
+    assert place.server.live() == []
 
 
 @slow

@@ -110,6 +110,17 @@ def test_what_a_background_process_wrote_is_not_lost_under_an_upload(place):
     assert (place.project / "other").read_text() == "more\n"
 
 
+def test_an_edit_to_a_secret_file_that_the_sandbox_made_is_held_back_with_a_note(place):
+    place.out("echo theirs > made.env")
+    place.write(place.project / "made.env", "mine\n")
+    result = place.sh("cat made.env")
+    assert (result.stdout, "remote.upload" in result.stderr) == ("theirs\n", True)
+
+
+def test_the_guests_command_line_gives_pkill_nothing_to_match(place):
+    assert place.out("tr -d '\\0' < /proc/$PPID/cmdline") == "sandgate-guest"
+
+
 def test_a_file_over_the_limit_stays_there_and_the_rest_comes_back(place):
     result = place.sh("head -c 2000000 /dev/zero > huge; echo small > small")
     assert "huge" in result.stderr and "remote.max_download_mib" in result.stderr

@@ -79,7 +79,10 @@ class Provider(Protocol):
         """Replace its network policy. False if a running sandbox's cannot be changed."""
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
-        """The output of a shell script, in pieces of any size. Lines of ASCII must come through whole."""
+        """The output of a shell script, in pieces of any size. Lines of ASCII must come through whole.
+
+        It starts in `/`, as a command may have deleted the home folder.
+        """
 
     def put(self, sandbox: str, path: str, data: bytes) -> bool:
         """Write a file. False if there is no file API."""

@@ -72,6 +72,8 @@ class Share:
         self.dirty: set[str] = set()
         """Paths that may differ from `base`."""
         self.withheld: set[str] = set()
+        self.outdated: set[str] = set()
+        """Withheld files of which the sandbox has another version, as it made them."""
         self.left_out: set[str] = set()
         """The host's own dependency folders."""
         self.rewrite: dict[str, bytes] = {}
@@ -195,6 +197,8 @@ class Share:
         ordinary = entry.kind == "file" and not snapshot.in_git(inner) and not self._wanted(path)
         if ordinary and self._secrets.holds(path, entry.size):
             self.withheld.add(path)
+            if path in self.base and self.base[path].content != entry.content.hex():
+                self.outdated.add(path)
             return True
         return entry.kind == "unreadable"
 

@@ -83,8 +83,9 @@ class InStep:
         sandbox, note = self._sandbox, self._session.note
         outcome, here = command.outcome, str(command.policy.workspace.root)
         seen = command.text + os.fsdecode(outcome.head + outcome.tail)
-        for path in list(sandbox.sync.shares[WORKSPACE].withheld):
-            if os.path.basename(path) in seen and outcome.status:
+        share = sandbox.sync.shares[WORKSPACE]
+        for path in list(share.withheld):
+            if path in share.outdated or (os.path.basename(path) in seen and outcome.status):
                 note(
                     f"{path} looks secret, so it was not uploaded. The user can add it to remote.upload",
                     once=path,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import shutil
 import signal
@@ -64,18 +65,24 @@ def _detach(folder: str) -> None:
     log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     for fd, stream in ((quiet, 0), (quiet, 1), (log, 2)):
         os.dup2(fd, stream)
-    with contextlib.suppress(ImportError):
-        import ctypes
-
-        # Background processes stay its descendants, and `pkill python` spares it.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        ctypes.CDLL(None).prctl(_PR_SET_NAME, b"sandgate-guest", 0, 0, 0)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Background processes stay its descendants.
+    _rename(b"sandgate-guest")
     for name in list(os.environ):
         if name.startswith("SANDGATE_") or name in (*_KEYS, "_", "SHLVL", "OLDPWD"):
             del os.environ[name]
     os.environ.setdefault("LANG", "C.UTF-8")
     os.environ.setdefault("HOME", os.path.expanduser("~"))
     os.environ["GIT_CONFIG_SYSTEM"] = f"{folder}/gitconfig"
+
+
+def _rename(name: bytes) -> None:
+    """So that `pkill python` and `pkill -f server` spare it."""
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, name, 0, 0, 0)
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/stat", "rb") as file:
+        start, end = map(int, file.read().rpartition(b")")[2].split()[45:47])  # arg_start, arg_end
+        if end - start > len(name):
+            ctypes.memset(start, 0, end - start)
+            ctypes.memmove(start, name, len(name))
 
 
 def _accept(listener: socket.socket, calls: Calls) -> None:

@@ -101,7 +101,7 @@ class Daytona(StandIn):
         body, process = request.json(), os.urandom(8).hex()
         machine = self._inside(request, name).machine
         self._processes[process] = machine.start(
-            body["argv"], body["env"], body["timeoutMs"] / 1000, kills="group"
+            body["argv"], body["env"], body["timeoutMs"] / 1000, cwd=body.get("cwd"), kills="group"
         )
         fixed = {"createdAt": _WHEN, "cwd": "/", "state": "running", "truncatedHead": False}
         request.reply(

@@ -94,7 +94,7 @@ class E2B(StandIn):
         config = json.loads(request.body[5:])["process"]
         seconds = int(request.headers.get("Connect-Timeout-Ms", 0)) / 1000
         process = self._inside(request).machine.start(
-            [config["cmd"], *config["args"]], config.get("envs", {}), seconds
+            [config["cmd"], *config["args"]], config.get("envs", {}), seconds, cwd=config.get("cwd")
         )
 
         def events():

@@ -45,7 +45,7 @@ class Execd(StandIn):
         body = request.json()
         seconds = body.get("timeout", 0) / 1000
         process = self.machine.start(
-            ["bash", "-c", body["command"]], body.get("envs", {}), seconds, kills="group"
+            ["bash", "-c", body["command"]], body.get("envs", {}), seconds, cwd="/", kills="group"
         )
 
         def event(kind, **fields):

@@ -15,9 +15,9 @@ ctypes.CDLL(None).prctl(15, b"envd", 0, 0, 0)
 def attend(control, output):
     with socket.socket(fileno=control) as sock, contextlib.suppress(OSError):
         with open(output, "wb") as pipe, sock.makefile("rb") as lines:
-            argv, env = json.loads(lines.readline())
+            argv, env, cwd = json.loads(lines.readline())
             child = subprocess.Popen(argv, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=pipe,
-                                     stderr=subprocess.DEVNULL, cwd=os.environ["HOME"], process_group=0)
+                                     stderr=subprocess.DEVNULL, cwd=cwd, process_group=0)
         with open(os.pidfd_open(child.pid), "rb") as ended:
             if ended not in select.select([sock, ended], [], [])[0] and (order := sock.recv(16)):
                 (os.killpg if order == b"group" else os.kill)(child.pid, 9)
@@ -80,19 +80,19 @@ class Machine:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(data)
 
-    def start(self, argv, env, seconds=None, *, kills="shell"):
-        return Process(self._door, argv, env, seconds, kills)
+    def start(self, argv, env, seconds=None, *, cwd=None, kills="shell"):
+        return Process(self._door, [argv, env, cwd or "/home/user"], seconds, kills)
 
 
 class Process:
-    def __init__(self, door, argv, env, seconds, kills):
+    def __init__(self, door, order, seconds, kills):
         self._deadline, self._kills = seconds and time.monotonic() + seconds, kills
         self._control, theirs = socket.socketpair()
         reader, writer = os.pipe()
         self._output = os.fdopen(reader, "rb", buffering=0)
         with theirs, os.fdopen(writer, "wb"):
             socket.send_fds(door, [b"+"], [theirs.fileno(), writer])
-        self._control.sendall(json.dumps([argv, env]).encode() + b"\n")
+        self._control.sendall(json.dumps(order).encode() + b"\n")
         self.status = None
         """Negative for a signal, and None if the machine has stopped."""
 

@@ -49,6 +49,7 @@ class Container:
             *(["--network=none"] if egress.mode == "off" else []),
             # Podman would copy the caller's proxy addresses inside, with any login in them.
             *(["--http-proxy=false"] if "podman" in self._access.engine[0] else []),
+            "--workdir=/",
             "--entrypoint=python3",
             "--",
             self._access.template,

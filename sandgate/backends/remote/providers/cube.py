@@ -83,7 +83,9 @@ class Cube:
         return True
 
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
-        message = json.dumps({"process": {"cmd": "/bin/bash", "args": ["-lc", script], "envs": env}}).encode()
+        message = json.dumps(
+            {"process": {"cmd": "/bin/bash", "args": ["-lc", script], "envs": env, "cwd": "/"}}
+        ).encode()
         headers = {
             "Content-Type": "application/connect+json",
             "Connect-Protocol-Version": "1",

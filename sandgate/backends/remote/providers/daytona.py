@@ -80,7 +80,7 @@ class Daytona:
         with _translated():
             # `timeout` would only stop the waiting.
             process = self._handle(sandbox).process.start(
-                argv=["/bin/sh", "-c", script], env=env, execution_timeout=seconds
+                argv=["/bin/sh", "-c", script], env=env, cwd="/", execution_timeout=seconds
             )
             for event in process.stream_logs():
                 if isinstance(event, v2.StreamLogFrameEvent) and event.frame.channel == "stdout":

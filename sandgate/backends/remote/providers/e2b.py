@@ -68,7 +68,7 @@ class E2B:
     def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         with _translated():
             handle = self._handle(sandbox).commands.run(
-                script, background=True, envs=env, timeout=seconds, retain_output=False
+                script, background=True, envs=env, cwd="/", timeout=seconds, retain_output=False
             )
             yield from (text for text, _, _ in handle if text)
 
