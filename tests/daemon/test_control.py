@@ -293,3 +293,12 @@ def test_undo_brings_back_the_users_config_but_accepts_no_remote(repo):
     assert (repo.project / ".git/config").read_text() == config and on_host(repo)
     assert repo.sandgate("undo", redo, "--yes").returncode == 0
     assert setting(repo, "remote.o.url") == "/x" and not on_host(repo)
+
+
+def test_a_sandboxs_clone_that_undo_brings_back_is_still_not_trusted(repo):
+    ok(repo, "git clone -q . copy")
+    assert not on_host(repo, "git -C copy status")
+    ok(repo, "rm -rf copy")
+    assert repo.sandgate("undo", "--yes").returncode == 0
+    assert setting(repo, "remote.origin.url", "copy")
+    assert not on_host(repo, "git -C copy status")

@@ -91,6 +91,14 @@ def restored(folders: Folders, workspace: Workspace, paths: Iterable[str]) -> No
             Review(folders, store, lambda path: writable.covers(known, path), written.__contains__).run(
                 record.place
             )
+        # A repository that was never the user's has no record left, and would next be taken for theirs.
+        for place in {
+            Place("git", found["git"]) for found in map(_IN_GIT_FOLDER.fullmatch, written) if found
+        }:
+            if store.read(place) is None:
+                Review(folders, store, lambda path: writable.covers(known, path), written.__contains__).run(
+                    place
+                )
         store.announce()
 
 
