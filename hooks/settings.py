@@ -19,9 +19,9 @@ from sandgate.shell.wrappers import layers
 from sandgate.workspace import writable
 
 _LARGEST = 8 << 20
-_NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_NOT_JSON = re.compile(r'("(?>(?:[^"\\]|\\.)*)")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _LISTED = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|\Z))?", re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[\]}])', re.DOTALL)
+_LAST_COMMA = re.compile(r'("(?>(?:[^"\\]|\\.)*)")|,(?=\s*+[\]}])', re.DOTALL)
 
 
 @dataclass(frozen=True)
