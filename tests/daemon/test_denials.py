@@ -62,3 +62,16 @@ def test_a_global_install_with_the_systems_npm_gets_a_fix_that_works(world, sour
     (note,) = notes(world.sh(f"npm install -g {source} 2>&1 | tail -30"))
     assert world.sh(note.rpartition(": ")[2].replace("PACKAGE", source)).returncode == 0
     assert world.sh("tool").stdout == "ran\n"
+
+
+@pytest.mark.parametrize("place", [".worktrees/x", "../x"])
+def test_a_worktree_is_removed_after_a_prompt_and_cannot_be_moved_silently(world, place):
+    world.commit({".claude/notes.md": ""})
+    assert world.through_hook(f"git worktree add -q {place}").returncode == 0
+    (note,) = notes(world.through_hook(f"mv {place} {place}2"))
+    assert "cannot be moved or removed" in note
+    assert world.hook(f"git worktree remove {place}").permission == "ask"
+    assert world.through_hook(f"git worktree remove {place}").returncode == 0
+    assert not (world.project / place).exists()
+    result = world.through_hook("touch later")
+    assert (result.returncode, result.stderr) == (0, "")

@@ -28,6 +28,7 @@ _ERROR_LINE = re.compile(
 # Node reports a read-only folder as a missing one when it makes folders recursively.
 _READ_ONLY = re.compile(r"(?i)read-only file|EROFS|(?:ENOENT|EACCES).*, (?:mkdir|symlink|rename) ")
 _WRITES = re.compile(r">>?\s*['\"]?([~/.$][^\s'\";|&)]*)")
+_BUSY = re.compile(r"(?i)resource busy|EBUSY")
 _CONFIGURES = re.compile(r" config | env -w ")
 _NPM_GLOBAL = re.compile(r"/lib/node_modules(?:/|$)")
 _MOST_PATHS = 40
@@ -83,7 +84,15 @@ class Denials:
         written = self._paths(" ".join(refused + redirected), command)
         named = self._paths(text, command)
         paths = dict.fromkeys([*written, *named, *self._paths("\n".join(errors), command)])
-        return [self._explain(path, path in written, path in named, started) for path in paths]
+        busy = self._paths("\n".join(line for line in errors if _BUSY.search(line)), command)
+        fixed = [
+            (f"fixed {path}", f"{path} cannot be moved or removed from inside the sandbox. {_OUTSIDE}")
+            for path in busy
+            if (mount := self._sandbox.plan.mounts.get(path))
+            and (mount.role == "shared" or mount.kind == "pin")
+        ]
+        explained = [self._explain(path, path in written, path in named, started) for path in paths]
+        return [*explained, *fixed]
 
     def _settings(self, text: str) -> dict[str, bytes | None]:
         """`git config --global` and the like change only the sandbox's copy."""
