@@ -17,6 +17,8 @@ def test_each_cause_is_explained_once_whatever_the_status(world):
         "echo ${DEPLOY_TOKEN}": "sandbox.pass_env",
         "touch /usr/made 2>&1 | tail -1": "/usr/made is read-only",
         "(echo x > .git/hooks/pre-commit) 2>/dev/null; true": ".git/hooks is read-only",
+        "echo x > /etc/made; true": "/etc/made is read-only",
+        "/bin/mkdir /opt/made; true": "/opt/made is read-only",
         "git config --global user.name Other": ".gitconfig was written in the sandbox's private home",
         "python3 - <<'E'\nimport os; os.path.exists('/var/log')\nE": "sandgate allow /var/log",
         "echo x > ../report.txt": f"{world.home}/report.txt was written in the sandbox's private home",

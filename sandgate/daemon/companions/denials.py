@@ -62,6 +62,7 @@ class Denials:
                 )
         output = (command.outcome.head + b"\n" + command.outcome.tail).decode(errors="replace")
         errors = [line for line in output.splitlines() if _ERROR_LINE.search(line)][-_MOST_PATHS:]
+        errors = list(map(_without_reporter, errors))
         redirected = _WRITES.findall(text)
         causes = self._causes(text, redirected, errors, command, started)
         if any(causes):  # Reading the command properly is slower, and seldom needed.
@@ -184,6 +185,13 @@ class Denials:
 
 
 _OUTSIDE = "To reach the real one, with the user's consent: sandgate host -c COMMAND"
+
+
+def _without_reporter(line: str) -> str:
+    """In `/bin/bash: line 1: x: Read-only file system`, the first path is only who says so."""
+    first, _, rest = line.partition(":")
+    is_program = first.startswith("/") and os.path.isfile(first) and os.access(first, os.X_OK)
+    return rest if is_program and ": " in rest else line
 
 
 def _looks_secret(name: str, policy: Policy) -> bool:
