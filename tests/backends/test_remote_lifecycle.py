@@ -118,10 +118,22 @@ def test_a_sandbox_is_found_again_and_only_ours_are_ended(place_for, name):
 
 
 @slow
+def test_a_command_that_stays_out_of_reach_is_ended_once_the_provider_is_back(place_for):
+    place = place_for("cube")
+    place.set(remote={"reconnect_seconds": 0})
+    with place.begin("echo $$ > /tmp/pid; echo ready; cat") as process:
+        place.server.inject("", 503, times=99)
+        process.stdin.write(b"never arrives")
+        assert (process.wait(), b"may still be running" in process.stderr.read()) == (125, True)
+    place.server.heal()
+    wait_for(lambda: place.sh("kill -0 $(cat /tmp/pid)").returncode == 1)
+
+
+@slow
 def test_uninstalling_ends_remote_sandboxes(place_for):
     place = place_for("cube")
     place.out("true")
-    place.sandgate("uninstall")
+    assert place.sandgate("uninstall", "--all").returncode == 0
     assert place.server.live() == []
 
 

@@ -70,6 +70,10 @@ def test_credentials_in_gits_config_stay_here_and_survive_its_return(place):
     assert place.git("config", "remote.origin.url") == origin + "\n"
     assert place.git("config", "user.name") == "Other\n"
     assert "c2VjcmV0MTIz" in (place.project / ".git/config").read_text()
+    place.set(remote={"upload_git_credentials": True})
+    assert place.out("git remote get-url origin") == origin + "\n"
+    place.set(remote={"upload_git_credentials": False})
+    assert TOKEN not in place.out("cat .git/config")
 
 
 def test_dependency_folders_stay_on_their_side_and_reads_of_them_go_there(place):

@@ -86,7 +86,9 @@ class Link:
         self.error = self.error or error
         if self._exited_at is None:
             self._exited_at = time.monotonic()
+            self._caller.done.add(self._job)
             self._send(wire.EXIT, b"%d" % SandgateError.status)
+            self.finished.set()  # The call that follows the output may be held for a while yet.
 
     def _carry(self, kind: bytes, payload: bytes) -> None:
         spec = json.loads(payload) if kind == wire.START else {}

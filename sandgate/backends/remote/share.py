@@ -107,7 +107,7 @@ class Share:
         return writable.covers(self.left_out, path)
 
     def starts_dependencies(self, path: str) -> bool:
-        """Whether `path` lies in a dependency folder that the host does not share. Undo would not cover it."""
+        """Whether `path` lies in a dependency folder that is not shared. Undo would not cover it."""
         while path := os.path.dirname(path):
             named = os.path.basename(path) in self.settings.dependencies
             if named and path not in self._tracker.entries and not snapshot.in_git(self.in_repository(path)):
