@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from sandgate import client
+from tests.network.servers import free_port
 from tests.trees import listing
 from tests.world import wait_for
 
@@ -335,4 +336,51 @@ def test_background_changes_survive_a_killed_daemon(world, project):
     wait_for(lambda: not (project / "src").exists())
     os.kill(daemon, signal.SIGKILL)
     assert undo(world)["kind"] == "background"
+    assert (project / "src/a.py").read_text() == "edited\n"
+
+
+def test_edits_beside_a_server_that_logs_stay(world, project):
+    port = free_port()
+    server = f"python3 -m http.server -b 127.0.0.1 {port} >log 2>&1 &"
+    sh(world, f"rm notes.txt; {server} until curl -so /dev/null localhost:{port}; do sleep 0.05; done")
+    world.write(project / "src/a.py", "mine\n")
+    world.write(project / "src/empty.py", "")
+    (project / "src/b.py").rename(project / "src/c.py")
+    assert world.run("curl", "-sf", f"127.0.0.1:{port}/src/a.py").stdout == "mine\n"
+    mine = listing(project / "src")
+    assert [changed(one) for one in world.report("log") if one["kind"] == "background"] == [["log"]]
+    undo(world)
+    undo(world)
+    assert listing(project / "src") == mine and (project / "notes.txt").exists()
+    # Another job's changes are still its own.
+    sh(world, "(until [ -e go ]; do sleep 0.02; done; echo job >src/a.py) >/dev/null 2>&1 &")
+    (project / "go").mkdir()
+    wait_for(lambda: (project / "src/a.py").read_text() == "job\n")
+    undo(world)
+    assert listing(project / "src") == mine
+
+
+@pytest.mark.parametrize("command", ["cd ../other && rm -r drafts", "rm -r ~/oth*/drafts"])
+def test_what_a_command_destroys_in_a_worktree_that_it_names_comes_back(world, project, command):
+    other = world.home / "other"
+    world.git("worktree", "add", "-q", other)
+    world.write(other / "drafts/plan", "line\n" * 200)
+    before = listing(other), listing(project)
+    result = world.through_hook(f"git branch made; {command}")
+    assert f"To take it back: cd {other} && sandgate undo 1" in result.stderr
+    undo(world, cwd=other)
+    assert (listing(other), listing(project)) == before
+
+
+def test_a_nested_repository_does_not_vouch_for_files_that_go_with_it(world, project):
+    for index in range(5):
+        world.write(project / f"side/{index}", f"work {index}\n")
+    world.run("sh", "-c", "git init -q && git add . && git commit -qm only", cwd=project / "side")
+    assert "unsaved work in 5 files" in sh(world, "rm -rf side").stderr
+
+
+def test_a_file_that_get_replaces_comes_back(world, project):
+    result = world.exec("--copy", "--get", "src", "-c", "echo theirs >src/a.py")
+    assert result.returncode == 0 and (project / "src/a.py").read_text() == "theirs\n"
+    assert undo(world)["command"] == "--get src"
     assert (project / "src/a.py").read_text() == "edited\n"

@@ -117,5 +117,7 @@ def _finish(answer: dict[str, Any], as_json: bool, problem: str = "") -> None:
         click.echo("There is nothing to change.")
     if not problem and answer["refused"]:
         problem = "what was refused is left as it is. To overwrite that too, add --force"
+        if not answer["steps"]:
+            problem += ". To undo another command, name its id from `sandgate log`"
     if problem or answer["impossible"]:
         raise SandgateError(problem or "not everything could be brought back")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import tarfile
 import tempfile
@@ -12,6 +13,7 @@ from typing import IO
 from sandgate import safefs, wire
 from sandgate.backends.base import Sandbox
 from sandgate.daemon.command import Command
+from sandgate.daemon.companions import history
 from sandgate.errors import SandgateError
 from sandgate.folders import within
 from sandgate.workspace import control
@@ -54,7 +56,13 @@ def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox) -> None:
             members = {_destination(member, target, root): member for member in archive}
             if sum(member.size for member in members.values()) > limit:
                 raise _too_large(limit)
-            with safefs.folder(root) as top:
+            # A run that only adds files need not wait for a snapshot.
+            replaces = any(os.path.lexists(root / name) for name, one in members.items() if not one.isdir())
+            text = f"--get {shlex.quote(os.path.relpath(path, cwd))}"
+            with (
+                history.recorded(command, text) if replaces else contextlib.nullcontext(),
+                safefs.folder(root) as top,
+            ):
                 for name, member in members.items():
                     _write(name, top, archive, member, command.umask)
 

@@ -80,6 +80,11 @@ def _rows(process: int | str) -> Iterator[tuple[Place, Place, int, int]]:
                 yield place(fields[1]), place(fields[2]), int(fields[3], 16), int(fields[9])
 
 
+def listening(process: int) -> set[int]:
+    """The inodes of the namespace's listeners."""
+    return {inode for _, _, state, inode in _rows(process) if state == _LISTEN}
+
+
 def peer_inode(process: int, accepted: socket.socket) -> int | None:
     """The socket at the other end of a connection within the namespace."""
     ends = accepted.getpeername()[:2], accepted.getsockname()[:2]

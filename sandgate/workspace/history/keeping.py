@@ -123,6 +123,7 @@ class _Keeper:
             with timeline.guarded():
                 if background.processes and not timeline.runs:
                     background.sample()
+                    background.survey()
                     if not background.processes:  # The last has ended: what follows is the user's.
                         timeline.look()
                         timeline.beat()

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 from collections.abc import Callable, Mapping
 
 from sandgate import safefs
@@ -44,11 +45,15 @@ def moves(changes: Mapping[str, Change]) -> dict[str, str]:
     return found
 
 
-def notes(timeline: Timeline, record: int, changes: Mapping[str, Change], new: list[str]) -> list[str]:
-    """`new` are further files that the command made, which have not been read yet."""
+def notes(
+    timeline: Timeline, record: int, changes: Mapping[str, Change], new: list[str], *, away: bool
+) -> list[str]:
+    """`new` are further files that the command made, not read yet. `away`: it started in another worktree."""
+    root = str(timeline.workspace.root)
     found, moved = [], moves(changes)
     lost = sorted(path for path, change in changes.items() if is_destroyed(change) and path not in moved)
     if lost:
+        lost = [os.path.join(root, path) for path in lost] if away else lost
         more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
         found.append(
             f"undo cannot bring back {', '.join(lost[:_MOST_NAMED])}{more}: "
@@ -59,9 +64,8 @@ def notes(timeline: Timeline, record: int, changes: Mapping[str, Change], new: l
     if count := _unsaved(timeline, record, changes, new, bool(repository)):
         what.append(f"unsaved work in {count:,} file{'s' if count > 1 else ''}")
     if what:
-        found.append(
-            f"this deleted or overwrote {' and '.join(what)}. To take it back: sandgate undo {record}"
-        )
+        undo = f"cd {shlex.quote(root)} && " * away + f"sandgate undo {record}"
+        found.append(f"this deleted or overwrote {' and '.join(what)}. To take it back: {undo}")
     return found
 
 
@@ -130,6 +134,12 @@ def _git_holds(timeline: Timeline, changes: Mapping[str, Change]) -> Callable[[b
     """Whether some content was staged before the command, or is a loose object, as after `git stash`."""
     trees, git_dir = timeline.trees, timeline.workspace.git_dir
     paths = {f"{git_dir}/index" if trees.git else ".git/index", *filter(gitfiles.is_index, changes)}
+    # A nested repository that was deleted holds nothing any more.
+    paths = {
+        path
+        for path in paths
+        if not (objects := changes.get(f"{gitfiles.folder_of(path, trees.git)}/objects")) or objects.after
+    }
     entries = [changes[path].before if path in changes else trees.get(path) for path in paths]
     staged = b"".join(timeline.store.blobs.read(one.content) for one in entries if one and one.kind == "file")
 
@@ -146,7 +156,7 @@ def _git_holds(timeline: Timeline, changes: Mapping[str, Change]) -> Callable[[b
 
 
 def _generated(timeline: Timeline, record: int) -> Callable[[str], bool]:
-    """Build output: ignored by git, and last written by a command."""
+    """Build output: ignored by git, and last written by a command or beside a server."""
     import pathspec
 
     try:
@@ -154,6 +164,9 @@ def _generated(timeline: Timeline, record: int) -> Callable[[str], bool]:
         ignored = pathspec.GitIgnoreSpec.from_lines(text.splitlines()).match_file
     except (OSError, ValueError):
         return lambda _: False
-    return lambda path: (
-        ignored(path) and timeline.store.last_changed_by(path, record) in ("command", "background")
-    )
+
+    def generated(path: str) -> bool:
+        last = timeline.store.last_changed_by(path, record) if ignored(path) else None
+        return last is not None and (last.kind in ("command", "background") or last.state == "listed")
+
+    return generated

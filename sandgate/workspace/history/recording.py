@@ -43,7 +43,12 @@ def prepare(timeline: Timeline) -> threading.Thread:
 
 
 def begin(
-    timeline: Timeline, session: str, text: str, settings: Undo, progress: Callable[[str], None]
+    timeline: Timeline,
+    session: str,
+    text: str,
+    settings: Undo,
+    progress: Callable[[str], None],
+    first: Run | None = None,
 ) -> Run:
     """Raises SandgateError if what the command is about to change could not be brought back."""
     timeline.settings = settings
@@ -53,14 +58,15 @@ def begin(
         timeline.trees.configure(settings)
         timeline.look()
         _check_limits(timeline)
-        run = Run(journal.opening("command", session, text), groups=timeline.background.groups())
+        run = Run(journal.opening("command", session, text), groups=timeline.background.groups(), first=first)
         # This line, with the stored snapshot, is all that undo needs if the daemon is killed from here on.
         journal.append(timeline.folder, run.line)
         timeline.runs.append(run)
         timeline.beat()
     _everywhere[run.token] = (timeline, run)
     for other, their_run in list(_everywhere.values()):
-        if other is not timeline and other.workspace.repository_key == timeline.workspace.repository_key:
+        related = other.workspace.repository_key == timeline.workspace.repository_key
+        if related and other is not timeline and (their_run.first or their_run) is not (first or run):
             run.shared_git = their_run.shared_git = True
     return run
 
@@ -102,7 +108,7 @@ def _conclude(timeline: Timeline, run: Run, waiting: list[str]) -> Result:
         changes = timeline.store.changes(record.id) if waiting else timeline.seal(record)
     paths = sorted({*changes, *waiting})
     destructive = any(before for before, _ in changes.values())
-    notes = losses.notes(timeline, record.id, changes, waiting) if destructive else []
+    notes = losses.notes(timeline, record.id, changes, waiting, away=bool(run.first)) if destructive else []
     return Result(paths, record.id if paths else None, notes)
 
 

@@ -165,13 +165,13 @@ class Store:
             )
         return found[0]
 
-    def last_changed_by(self, path: str, before: int) -> str | None:
-        """The kind of the last record to change `path` before the record `before`."""
+    def last_changed_by(self, path: str, before: int) -> Record | None:
+        """The last record to change `path` before the record `before`."""
         holds = "SELECT 1 FROM changes WHERE record = id AND path = ?"
         found = self.records(
             f"id < ? AND EXISTS ({holds})", before, os.fsencode(path), order="id DESC", limit=1
         )
-        return found[0].kind if found else None
+        return found[0] if found else None
 
     def overlapping(self, record: Record) -> list[Record]:
         if record.kind not in ("command", "undo"):

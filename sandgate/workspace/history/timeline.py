@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,8 +28,10 @@ class Run:
 
     line: dict[str, Any]
     changed: bool = False
-    groups: set[int] = field(default_factory=set)
+    groups: set[Hashable] = field(default_factory=set)
     shared_git: bool = False
+    first: "Run | None" = None
+    """The same command's run in the worktree where it started, if this is another."""
 
     @property
     def token(self) -> str:
@@ -45,7 +47,7 @@ class Timeline:
         self.folder = safefs.PrivateFolder(journal.location(folders, workspace.root))
         self.pulse = pulse.Pulse(self.folder, workspace)
         self.runs: list[Run] = []
-        self.background = Background()
+        self.background = Background(str(workspace.root))
         self.stirred = threading.Event()
         """Set when a command has left processes running, to have them sampled."""
         self.unsynced = False
@@ -100,7 +102,7 @@ class Timeline:
         """Bring the snapshot up to date."""
         trees, background = self.trees, self.background
         background.sample()
-        mapped = {path.removeprefix(f"{trees.root}/") for path in background.mapped()}
+        mapped = background.mapped()
         trees.doubt(mapped)
         changes = trees.refresh(postpone_over=postpone_over)
         if changes or trees.must_save:
