@@ -101,8 +101,8 @@ def connect(env: dict[bytes, bytes]) -> _socket.socket | None:
         return None
     except OSError as error:
         raise Unreachable(
-            f"cannot reach the daemon: {error.strerror}. If the agent's own sandbox is on, "
-            "run `sandgate install` again to exempt sandbox_exec from it"
+            f"cannot reach the daemon: {error.strerror}. An agent's own sandbox blocks it: type `sandgate` "
+            "commands outside that, and run `sandgate install` to exempt routed ones"
         ) from None
     finally:
         posix.close(fd)

@@ -111,9 +111,9 @@ def test_the_log_masks_secrets_and_does_not_charge_edits_between_commands(world,
 
 
 def test_diff_shows_no_secret_hidden_file_or_terminal_escape(world, project):
-    world.configure('[sandbox]\nhide = ["private/plan.txt"]\n')
     world.write(project / "private/plan.txt", "classified\n")
     sh(world, r"mv private moved; mv .env env.txt; printf 'x\033[2J\n' | tee src/b.py $'odd\033]0;'")
+    world.configure('[sandbox]\nhide = ["private/plan.txt"]\n')
     for result in (world.sandgate("diff"), world.sandgate("diff", "1", "--json")):
         assert (
             "-two" in result.stdout and "DATABASE=***" in result.stdout and "moved/plan.txt" in result.stdout

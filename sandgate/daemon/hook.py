@@ -23,7 +23,7 @@ Sandgate routes your shell commands. Write them as usual, and never type sandbox
 credentials, and reaches only allowed hosts. Servers keep running between calls.
 - A command that needs the user's login (git push, gh, ssh, docker, sudo) runs outside once the user agrees.
 - When a line starting with `sandgate:` reports a refusal, use the fix that it names, such as \
-`sandgate allow HOST`. The last resort is `sandgate host -c 'COMMAND'`. Both need the user's consent.
+`sandgate allow HOST`. The last resort is `sandgate host --cmd 'COMMAND'`. Both need the user's consent.
 - `sandgate log` and `sandgate diff` show what commands changed, and `sandgate undo` takes it back. \
 If it is not on PATH, it is {program}."""
 

@@ -77,7 +77,7 @@ class _Exchange:
             return self._send_elsewhere(self._target.removeprefix(base))
         if self._request.method not in (b"GET", b"HEAD"):
             raise Refused(
-                "the registry relay passes GET and HEAD only. Publish with: sandgate host -c COMMAND"
+                "the registry relay passes GET and HEAD only. Publish with: sandgate host --cmd COMMAND"
             )
         opened = [urllib.parse.unquote(top).rstrip("/") + "/" for top in (base, *self._registry.paths)]
         if not f"{path}/".startswith(tuple(opened)) or re.search(r"/\.\.|\\|%(?i:2e|2f|5c|25)|^//", path):

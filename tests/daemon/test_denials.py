@@ -13,7 +13,7 @@ def test_each_cause_is_explained_once_whatever_the_status(world):
     world.env["DEPLOY_TOKEN"] = "dummy"
     cases = {
         "cat ~/data/table.csv 2>&1 | tail -1": f"sandgate allow {world.home}/data/table.csv",
-        "cat $HOME/.aws/credentials 2>/dev/null; true": "sandgate host -c",
+        "cat $HOME/.aws/credentials 2>/dev/null; true": "sandgate host --cmd",
         "echo ${DEPLOY_TOKEN}": "sandbox.pass_env",
         "touch /usr/made 2>&1 | tail -1": "/usr/made is read-only",
         "(echo x > .git/hooks/pre-commit) 2>/dev/null; true": ".git/hooks is read-only",

@@ -184,7 +184,7 @@ class Denials:
         return f"To open the real one: sandgate allow {shlex.quote(path)}{' --write' if write else ''}"
 
 
-_OUTSIDE = "To reach the real one, with the user's consent: sandgate host -c COMMAND"
+_OUTSIDE = "To reach the real one, with the user's consent: sandgate host --cmd COMMAND"
 
 
 def _without_reporter(line: str) -> str:
