@@ -216,3 +216,35 @@ def test_a_tree_that_is_watched_and_not_walked(place_for):
         listing = "find . -name .git -prune -o -name env -prune -o -type f -printf '%p %m %s\\n' | sort"
         assert place.out(listing) == place.run("sh", "-c", listing).stdout
     assert not (place.project / "env").exists()
+
+
+def test_a_sandbox_cannot_have_a_secret_uploaded_by_changing_what_git_ignores(place_for):
+    place = place_for("cube")
+    place.commit({".gitignore": ".env\n*.key\n*.yml\n", "README": "text\n"})
+    files = {".env": "A=kept-one\n", "b.key": "kept-two\n", "db.yml": "main:\n  password: kept-three\n"}
+    login = "https://me:kept-four@example.invalid\n"
+    for name, text in (files | {".git/credentials": login, ".git/config.bak": f"url = {login}"}).items():
+        place.write(place.project / name, text)
+    place.git("branch", "credentials")
+    place.out("git update-index --add --cacheinfo 100644,$(git hash-object README),b.key; rm .gitignore")
+    place.out("git rev-parse credentials")
+    assert b"kept-" not in _uploaded(place)
+    place.sandgate("stop", "--all")
+    place.kill_daemon()
+    place.sh("true")
+    assert b"kept-" not in _uploaded(place)
+    place.git("add", "b.key")
+    assert place.out("cat b.key") == "kept-two\n"
+
+
+def test_the_providers_keys_cannot_lie_in_a_folder_that_is_shared(place_for):
+    place = place_for("cube")
+    place.out("true")
+    for folder in (place.project / "keys", place.home / "skills/keys"):
+        place.write(folder / "CUBE_API_KEY", place.env["CUBE_API_KEY"])
+        (place.home / "skills").mkdir(exist_ok=True)
+        place.set(remote={"secrets_folder": str(folder), "folders": ["~/skills"]})
+        result = place.sh("true")
+        assert result.returncode == 125 and "remote.secrets_folder" in result.stderr
+        assert place.env["CUBE_API_KEY"].encode() not in _uploaded(place)
+        (folder / "CUBE_API_KEY").unlink()

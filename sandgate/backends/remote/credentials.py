@@ -64,7 +64,7 @@ class Credentials:
         if url:
             own[kind.url_variables[0]] = url
         if settings.ca_bundle:
-            own["SSL_CERT_FILE"] = expand(settings.ca_bundle, self._folders)
+            own["SSL_CERT_FILE"] = self._own(settings.ca_bundle, "ca_bundle")
             if not os.access(own["SSL_CERT_FILE"], os.R_OK):
                 raise ConfigError(f"cannot read {own['SSL_CERT_FILE']}. Correct remote.ca_bundle")
         sandbox_url = (service.sandbox_url or _usual_sandbox_url(name, env)).rstrip("/")
@@ -102,7 +102,7 @@ class Credentials:
     ) -> str:
         """The secrets folder comes first: a variable cannot be rotated under a running agent."""
         if settings.secrets_folder:
-            folder = expand(settings.secrets_folder, self._folders)
+            folder = self._own(settings.secrets_folder, "secrets_folder")
             if not os.path.isdir(folder):
                 raise ConfigError(f"{folder} is not a folder. Correct remote.secrets_folder")
             # The plain names are those of the secret that sandbox-api issues.
@@ -116,6 +116,13 @@ class Credentials:
                 except (OSError, UnicodeDecodeError):
                     raise ConfigError(f"cannot read {folder}/{name}. Make it a readable text file") from None
         return next((env[name].strip() for name in names if env.get(name, "").strip()), "")
+
+    def _own(self, given: str, setting: str) -> str:
+        """Whoever can write there chooses where the key is sent."""
+        path = os.path.join("/", expand(given, self._folders))
+        if writable.trusted(path, self._folders) is None:
+            raise ConfigError(f"a sandbox can write to {path}. Move remote.{setting} out of the workspace")
+        return path
 
     def _from_keyring(self, env: Mapping[str, str]) -> tuple[str, str]:
         """The key, and why there is none."""

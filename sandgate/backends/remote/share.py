@@ -60,6 +60,9 @@ def sources(policy: Policy) -> tuple[Source, ...]:
         ):
             raise ConfigError(f"remote.folders cannot hold {given}: {unfit}. Name a narrower folder")
         found.append(Source(given, Path(real), given.rstrip("/"), False))
+    keys = os.path.realpath(expand(policy.config.remote.secrets_folder, policy.folders))
+    if policy.config.remote.secrets_folder and any(within(keys, source.root) for source in found):
+        raise ConfigError(f"remote.secrets_folder would be uploaded. Move {keys} out of the shared folders")
     return tuple(found)
 
 
@@ -83,7 +86,9 @@ class Share:
         self._wanted = hidden.matcher(tuple(pattern for pattern in settings.upload if pattern[:1] != "!"))
         self._own_git_dir = str(policy.workspace.git_dir)
         own = policy.workspace if self.name == WORKSPACE and policy.source is None else locate.at(self.root)
-        self._secrets = Withheld(self.root, own.git_dir, own.common_dir, ignores)
+        memory = policy.folders.state / "withheld" / (policy.workspace if self.name == WORKSPACE else own).key
+        self._secrets = Withheld(self.root, own, ignores, memory)
+        self._secrets.reread()
         coverage = Coverage(settings.dependencies, MARKERS, (*settings.upload, *self._vendored()))
         self.coverage = replace(coverage, ignores=self.hides) if policy.config.sandbox.hide else coverage
         self._tracker = Tracker(self.root, self.coverage)
@@ -132,6 +137,7 @@ class Share:
             else:
                 changed.append((path, state, entry.size))
         self.dirty.discard("")
+        self._secrets.save()
         return [*reversed(gone), *changed]
 
     def pack(self, writer: Writer, path: str, state: State | None) -> State | None:
@@ -194,13 +200,16 @@ class Share:
             return path not in self.base and not (
                 own and inner.split("/")[2] == os.path.basename(self._own_git_dir)
             )
-        ordinary = entry.kind == "file" and not snapshot.in_git(inner) and not self._wanted(path)
-        if ordinary and self._secrets.holds(path, entry.size):
+        if entry.kind != "file" or self._wanted(path):
+            return entry.kind == "unreadable"
+        if snapshot.in_git(inner):
+            asked = self.settings.upload_git_credentials
+            return not asked and self._secrets.holds_in_git(path, inner, entry.size)
+        if held := self._secrets.holds(path, entry.size):
             self.withheld.add(path)
             if path in self.base and self.base[path].content != entry.content.hex():
                 self.outdated.add(path)
-            return True
-        return entry.kind == "unreadable"
+        return held
 
     def _vendored(self) -> set[str]:
         """Dependency folders that git tracks are part of the project."""
