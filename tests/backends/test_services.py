@@ -1,6 +1,7 @@
 """The kernel, file tools, host tools, signing and registries on the remote backends."""
 
 import os
+import shutil
 
 import pytest
 
@@ -82,5 +83,10 @@ def test_a_sandbox_that_expired_gets_them_again(place_for):
     place.set(host={"tools": {"hello": {"argv": ["echo", "hello"]}}})
     assert place.out("sandgate call hello") == "hello\n"
     place.server.expire()
-    assert "expired" in place.sh("true").stderr
-    assert place.out("sandgate call hello") == "hello\n"
+    result = place.sh("sandgate call hello")
+    assert result.stdout == "hello\n" and "expired" in result.stderr, result
+    # Here the old line is still open when the command starts.
+    (box,) = place.server.live()
+    shutil.rmtree(f"{box.machine.tree}{place.project}/.git")
+    result = place.sh("sandgate call hello")
+    assert result.stdout == "hello\n" and "empty" in result.stderr, result

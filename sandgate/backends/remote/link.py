@@ -41,6 +41,9 @@ class Host(Protocol):
 
     def bring_in_step(self) -> None: ...
 
+    @property
+    def reoffer(self) -> Callable[[dict[str, Any]], dict[str, Any]]: ...
+
 
 class Link:
     """START may also hold `job`, a name for the command, and `resume`, what its client has seen so far."""
@@ -113,6 +116,7 @@ class Link:
                 with self._host.sync.lock:
                     self._host.revive(refusal.cause, instance)
                     self._host.bring_in_step()
+                spec = spec and self._host.reoffer(spec)
 
     def _starter(self, frames: bytes) -> Callable[[], Iterator[tuple[bytes, bytes]]]:
         def start() -> Iterator[tuple[bytes, bytes]]:

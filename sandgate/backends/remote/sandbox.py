@@ -51,6 +51,8 @@ class RemoteSandbox:
         """By job name, for as long as whoever named the job wants it."""
         self.catch_up: Callable[[], None] = lambda: None
         """Brings back what background processes have written."""
+        self.reoffer: Callable[[dict[str, Any]], dict[str, Any]] = lambda spec: spec
+        """Gives a START the host's services again, in a sandbox that had to be made anew for it."""
         self.lease = Lease(policy, memory)
         self.caller = Caller(self.lease)
         self.sync = Sync(self.caller, self.notes)

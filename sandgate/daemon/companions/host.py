@@ -7,11 +7,12 @@ import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from sandgate.backends.base import Policy, Sandbox
 from sandgate.backends.local.plan import COMMANDS_FOLDER
 from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.config.host import Host
 from sandgate.daemon.command import Command
 from sandgate.daemon.session import Session
 
@@ -34,6 +35,8 @@ class HostServices:
         self._offline_processes = False
         """Whether a command with the network off may have left something running."""
         self._signs = False
+        if not isinstance(sandbox, LocalSandbox):
+            cast("RemoteSandbox", sandbox).reoffer = self._reoffer
         # The copy in the private home shows that most users do not sign, which spares a second run of git.
         if not isinstance(sandbox, LocalSandbox) or sandbox.may_sign:
             from sandgate.host import signing
@@ -67,26 +70,42 @@ class HostServices:
     def _offer(self, command: Command) -> None:
         from sandgate.guest import calls
         from sandgate.host import registry_settings
-        from sandgate.host.line import Line
 
         host, env = command.policy.config.host, command.env
         names = [name for name in host.registries if name not in host.disable]
-        with self._lock:
-            if self._line is None or not self._line.alive() or (names, self._guest()) != self._opened_for:
-                if self._line is not None:
-                    self._line.close()
-                ports = [registry_settings.usual_port(host.registries[name]) for name in names]
-                inside = f"{COMMANDS_FOLDER}/sandgate" if command.local else ""
-                attend = functools.partial(self._attend, self._desk, names)
-                self._line = Line(self._sandbox.connect(), ports, inside, attend)
-                self._opened_for = (names, self._guest())
-            line = self._line
+        line = self._open(host, names)
         env[calls.VARIABLE] = line.name
         if not command.local:
             command.start["path_first"] = os.path.dirname(line.command)
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
         registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)))
+
+    def _open(self, host: Host, names: list[str]) -> "Line":
+        from sandgate.host import registry_settings
+        from sandgate.host.line import Line
+
+        with self._lock:
+            if self._line is None or not self._line.alive() or (names, self._guest()) != self._opened_for:
+                if self._line is not None:
+                    self._line.close()
+                ports = [registry_settings.usual_port(host.registries[name]) for name in names]
+                inside = f"{COMMANDS_FOLDER}/sandgate" if isinstance(self._sandbox, LocalSandbox) else ""
+                attend = functools.partial(self._attend, self._desk, names)
+                self._line = Line(self._sandbox.connect(), ports, inside, attend)
+                self._opened_for = (names, self._guest())
+            return self._line
+
+    def _reoffer(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """The new guest's line has another name, which is also a part of its command's path."""
+        from sandgate.guest import calls
+
+        if "path_first" not in spec:
+            return spec
+        host, old = self._policy.config.host, spec["env"][calls.VARIABLE]
+        line = self._open(host, [name for name in host.registries if name not in host.disable])
+        env = {name: value.replace(old, line.name) for name, value in spec["env"].items()}
+        return spec | {"env": env, "path_first": os.path.dirname(line.command)}
 
     def _guest(self) -> str:
         """Changes when a remote sandbox is made again, which the old line may not have noticed yet."""
