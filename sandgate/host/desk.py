@@ -69,7 +69,7 @@ class Desk:
         argv = tools.argv(name, tool, given, policy)
         self._spend(name, tool.budget, policy.config.host.budget, f"host.tools.{name}.budget")
         return programs.without_secrets(
-            programs.run(argv, policy, tool.timeout_seconds, caller=caller), policy
+            programs.run(argv, policy, tool.timeout_seconds, caller=caller), tool.argv, policy
         )
 
     def _spend(self, name: str, most: int, most_in_all: int | None, setting: str) -> None:

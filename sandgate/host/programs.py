@@ -1,6 +1,7 @@
 """Runs a program on the host with the user's credentials, and nothing that a sandbox could have written."""
 
 import contextlib
+import itertools
 import os
 import re
 import select
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import time
+import urllib.parse
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from sandgate.workspace import writable
 
 _MOST_OUTPUT = 32 << 20
 _SHORTEST_SECRET = 8
+_PASSWORD = re.compile(r"://[^/\s:@]*:([^\s@]+)@")
 _PATHS = re.compile(r"""(?:^|(?<=[\s:=,;"'@]))/[^\s:,;"']*""")
 
 
@@ -71,17 +74,30 @@ def run(
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-def without_secrets(answer: Answer, policy: Policy) -> Answer:
-    """A program that fails often prints the credential that it was using."""
-    values = [
-        os.fsencode(value)
+def without_secrets(answer: Answer, argv: Sequence[str], policy: Policy) -> Answer:
+    """A program that fails often prints the credential that it was using. `argv` is as the user wrote it."""
+    tokens = {registry.token_env for registry in policy.config.host.registries.values()}
+    found = [
+        value
         for name, value in policy.env.items()
-        if len(value) >= _SHORTEST_SECRET and (secrets.secret_name(name) or secrets.secret_value(value))
+        if name in tokens or secrets.secret_name(name) or secrets.secret_value(value)
     ]
+    for text in (*found, *argv):
+        found += [form for word in _PASSWORD.findall(text) for form in (word, urllib.parse.unquote(word))]
+    for before, word in itertools.pairwise(argv):
+        found += _hidden_parts(f"{before} {word}")
+    values = {os.fsencode(value) for value in found if len(value) >= _SHORTEST_SECRET}
     status, stdout, stderr = answer
     for value in sorted(values, key=len, reverse=True):
         stdout, stderr = stdout.replace(value, b"***"), stderr.replace(value, b"***")
     return Answer(status, stdout, stderr)
+
+
+def _hidden_parts(text: str) -> list[str]:
+    """What a log would mask in `text`."""
+    pattern = "(.*?)".join(map(re.escape, secrets.mask(text).split("***")))
+    found = re.fullmatch(pattern, text, re.S)
+    return [part.strip("\"'") for part in found.groups()] if found else []
 
 
 def _collect(process: "subprocess.Popen[bytes]", seconds: float, caller: socket.socket | None) -> Answer:

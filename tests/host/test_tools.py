@@ -162,3 +162,14 @@ def test_a_declaration_that_would_let_a_value_run_is_an_error(world, argv, reaso
     with pytest.raises(ConfigError) as caught:
         files.load(world.folders)
     assert reason in str(caught.value)
+
+
+@pytest.mark.sandbox
+def test_a_tool_that_prints_its_own_credentials_does_not_give_them_away(world):
+    words = ["postgres://me:first-word@db/x", "--api-key", "second-word", "Authorization: Bearer third-word"]
+    world.configure(
+        f"[host.tools.loud]\nargv = {['sh', '-c', 'echo $* $ACME fifth-word plain-word', 'sh', *words]!r}\n"
+        "[host.registries.acme]\nurl = 'http://127.0.0.1:9'\ntoken_env = 'ACME'\n"
+    )
+    result = world.sh("sandgate call loud", env={"ACME": "fourth-word", "DB": "mysql://me:fifth-word@db"})
+    assert result.stdout.count("-word") == 1 and "plain-word" in result.stdout
