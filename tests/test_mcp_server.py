@@ -182,3 +182,18 @@ def test_each_other_agent_finds_its_entry(world, name):
     # Codex and Copilot list their servers without starting them.
     sign = {"codex": "enabled", "copilot": "sandgate (local)"}.get(name, "✓")
     assert result.returncode == 0 and "sandgate" in said and sign in said
+
+
+async def test_bad_parameters_are_named_and_cost_nothing(world):
+    async with connected(world) as (_, call):
+        await call("run_code", code="kept = 1")
+        for said, tool, arguments in [
+            ("no parameter 'workdir'", "run_command", {"command": "touch made", "workdir": "sub"}),
+            ("NUL", "run_command", {"command": "touch made", "cwd": "a\0b"}),
+            ("offset must", "read_file", {"path": ".git/HEAD", "offset": 10**30}),
+            ("no record", "undo", {"id": 10**30}),
+        ]:
+            result = await call(tool, **arguments)
+            assert result.is_error and said in result.content[0].text
+        assert not (world.project / "made").exists()
+        assert (await call("run_code", code="kept")).structured_content["stdout"] == "1\n"

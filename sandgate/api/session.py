@@ -115,6 +115,8 @@ class Session:
         """`run`, but it returns as soon as the command has started."""
         what = [f"--cmd={command}"] if isinstance(command, str) else ["--", *map(os.fspath, command)]
         extras = {} if cwd is None else {"cwd": os.fspath(cwd)}
+        if "\0" in extras.get("cwd", ""):
+            raise SandgateError("cwd holds a NUL byte, which no folder's name can")
         return self._start([*_variables(env), *what], stdin, timeout, self._limit, **extras)
 
     def run_code(self, code: str, *, stdin: bytes | str = b"", timeout: float | None = None) -> Result:
@@ -131,8 +133,8 @@ class Session:
 
     def read_part(self, path: StrPath, offset: int = 0, length: int | None = None) -> Part:
         """Up to `length` bytes from `offset` on, with the file's size. Raises `FileError`."""
-        if offset < 0 or not 0 <= (length or 0) <= LARGEST:
-            raise FileError("offset cannot be negative, and length goes from 0 to 100 MiB")
+        if not 0 <= offset < 1 << 62 or not 0 <= (length or 0) <= LARGEST:
+            raise FileError("offset must be a place in a file, and length goes from 0 to 100 MiB")
         answer = self._file("cat", path, offset, -1 if length is None else length).stdout
         size, _, data = answer.partition(b"\n")
         return Part(data, int(size))

@@ -43,6 +43,8 @@ def revert(
 
     `shown` is the digest of a plan that the user agreed to. No other is then carried out.
     """
+    if record is not None and abs(record) >= 1 << 63:
+        raise SandgateError("there is no record of so large an id. Take an id from `sandgate log`")
     with _timeline(sessions, request, root) as timeline:
         if record is None and not timeline.settings.enabled:
             raise SandgateError("undo.enabled is false here. To undo an earlier command, name its id")

@@ -74,6 +74,8 @@ def start(spec: dict[str, Any], fds: list[int]) -> int:
         os.chdir(spec["cwd"])
     except OSError as error:
         raise NotStarted(f"cannot enter {spec['cwd']} in the sandbox: {error.strerror}", 125) from None
+    except ValueError:
+        raise NotStarted(f"{spec['cwd']!r} cannot be the name of a folder", 125) from None
     try:
         os.umask(spec["umask"])
         actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]

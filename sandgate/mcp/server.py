@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, ToolAnnotations
+from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 
 from sandgate import __version__, folders
 from sandgate.api import Session
@@ -41,6 +41,22 @@ _REVERTS = _SETS.model_copy(update={"idempotent_hint": False})
 Tool = Callable[..., Awaitable[CallToolResult]]
 
 
+class _Strict(MCPServer):
+    """The SDK drops a parameter that it does not know, so a command with `workdir` would run elsewhere."""
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        for tool in await self.list_tools():
+            known = tool.input_schema.get("properties", {})
+            if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
+                raise ToolError(
+                    f"sandgate: {name} has no parameter {unknown[0][:80]!r}, so nothing was done. "
+                    f"It takes: {', '.join(known) or 'none'}"
+                )
+        return await super().call_tool(name, arguments, context)
+
+
 def serve(workspace: str | None, name: str) -> None:
     where, here = folders.current(), Path(os.path.realpath(workspace or "."))
     found = locate.at(here) if workspace else locate.find(here, where)
@@ -54,7 +70,7 @@ def serve(workspace: str | None, name: str) -> None:
     session = Session(workspace, name=name, output_limit=limit)
     commands, shared = Commands(session, settings), Workspace(session)
     instructions = _INSTRUCTIONS.format(folder=printable(str(here)))
-    server = MCPServer("sandgate", instructions=instructions, version=__version__, log_level="WARNING")
+    server = _Strict("sandgate", instructions=instructions, version=__version__, log_level="WARNING")
     tools: list[tuple[Tool, ToolAnnotations]] = [
         (commands.run_command, _RUNS),
         (commands.run_code, _RUNS),
@@ -86,6 +102,6 @@ def _explaining(tool: Tool) -> Tool:
         try:
             return await tool(**arguments)
         except (SandgateError, OSError, UnicodeError) as error:
-            raise ToolError(f"sandgate: {printable(str(error))}") from None
+            raise ToolError("sandgate: " + "\n".join(map(printable, str(error).split("\n")))) from None
 
     return explained
