@@ -74,6 +74,8 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
     arguments = _arguments(tool, name, rest)
     files.beyond |= tool.login
     if name == "sandgate" and arguments.operands and list(rest[1:]) != ["--help"]:
+        if arguments.operands[0] == "call":
+            raise Unproven("a host tool is called from the sandbox, within the session's budget")
         raise Unproven("it may change Sandgate's settings or state")
     if tool.login and any(_READS_FILE.search(word) for word in rest):
         raise Unproven("an argument may make it read a local file")

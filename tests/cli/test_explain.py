@@ -26,3 +26,7 @@ def test_the_rules_are_those_of_the_named_agent_or_the_last_one_here(world):
 
 def test_control_characters_do_not_reach_the_terminal(world):
     assert "\x1b" not in world.sandgate("explain", "\x1b[2Jx; git push \x1b").stdout
+
+
+def test_a_call_of_a_host_tool_is_named_as_such(world):
+    assert "host tool" in world.report("explain", "sandgate call x")["parts"][0]["rule"]
