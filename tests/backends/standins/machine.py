@@ -12,13 +12,14 @@ import time
 _SPAWNER = """
 import contextlib, ctypes, json, os, select, socket, subprocess, threading
 ctypes.CDLL(None).prctl(15, b"envd", 0, 0, 0)
+PIDFD_OPEN = 434  # A Python that was built against an old C library has no os.pidfd_open.
 def attend(control, output):
     with socket.socket(fileno=control) as sock, contextlib.suppress(OSError):
         with open(output, "wb") as pipe, sock.makefile("rb") as lines:
             argv, env, cwd = json.loads(lines.readline())
             child = subprocess.Popen(argv, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=pipe,
                                      stderr=subprocess.DEVNULL, cwd=cwd, process_group=0)
-        with open(os.pidfd_open(child.pid), "rb") as ended:
+        with open(ctypes.CDLL(None).syscall(PIDFD_OPEN, child.pid, 0), "rb") as ended:
             if ended not in select.select([sock, ended], [], [])[0] and (order := sock.recv(16)):
                 (os.killpg if order == b"group" else os.kill)(child.pid, 9)
         sock.sendall(b"%d" % child.wait())
