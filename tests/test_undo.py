@@ -3,10 +3,12 @@
 import os
 import pty
 import signal
+import time
 
 import pytest
 
 from sandgate import client
+from sandgate.workspace.history import pulse
 from tests.network.servers import free_port
 from tests.trees import listing
 from tests.world import wait_for
@@ -384,3 +386,27 @@ def test_a_file_that_get_replaces_comes_back(world, project):
     assert result.returncode == 0 and (project / "src/a.py").read_text() == "theirs\n"
     assert undo(world)["command"] == "--get src"
     assert (project / "src/a.py").read_text() == "edited\n"
+
+
+@pytest.mark.parametrize("ending", ["", ">/dev/null 2>&1 &"])
+def test_the_users_git_work_after_a_killed_daemon_stays(world, project, ending):
+    command = f"rm notes.txt; echo gone; sleep 600 {ending}"
+    with world.start(world.folders.executor, "--keep-alive", "-c", command) as process:
+        process.stdout.readline()
+        assert not ending or process.wait() == 0
+        os.kill(world.report("status")["daemon"]["pid"], signal.SIGKILL)
+    time.sleep(2 * pulse.SLACK)
+    world.git("mv", "src", "lib")
+    world.git("commit", "-qm", "mine")
+    world.git("gc", "-q")
+    mine = listing(project)
+    undo(world)
+    (project / "notes.txt").unlink()
+    assert listing(project) == mine
+
+
+def test_a_large_file_that_keeps_growing_is_noted_once(world, project):
+    world.configure("[undo]\nmax_file_mb = 1\n")
+    world.write(project / "big.log", "x" * (2 << 20))
+    commands = ["echo 1 >>big.log", "echo 2 >>big.log", "echo 3 >big.log"]
+    assert ["cannot bring back big.log" in sh(world, one).stderr for one in commands] == [True, False, True]

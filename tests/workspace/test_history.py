@@ -301,3 +301,12 @@ def test_removing_the_history_starts_a_new_one(project):
     with project.command():
         (project.root / "a").unlink()
     assert project.undo(1) == {} and (project.root / "a").exists()
+
+
+def test_a_long_command_is_not_accused_of_what_an_editor_may_have_done(project, monkeypatch):
+    monkeypatch.setattr("sandgate.workspace.history.losses._LONG_SECONDS", 0)
+    (project.root / "draft").write_text("line\n" * 200)
+    run = recording.begin(project.timeline, "session", "serve", project.settings, lambda _: None)
+    (project.root / "draft").unlink()
+    (note,) = recording.end(project.timeline, run, "completed", 0).notes
+    assert note.endswith("while this ran. Unless those were your own edits, take it back: sandgate undo 1")

@@ -3,11 +3,13 @@
 import hashlib
 import os
 import shlex
+import time
 from collections.abc import Callable, Mapping
 
 from sandgate import safefs
 from sandgate.errors import SandgateError
 from sandgate.workspace.history import gitfiles
+from sandgate.workspace.history.store import Record
 from sandgate.workspace.history.timeline import Timeline
 from sandgate.workspace.snapshot import COVERED, Change, Entry, same
 
@@ -19,6 +21,8 @@ WHY = {
 _MUCH_FILES, _MUCH_LINES, _MUCH_BYTES = 5, 100, 1 << 20
 _MOST_EXAMINED = 300
 _MOST_NAMED = 3
+_LONG_SECONDS = 30
+"""A command that runs for longer, such as a server, is likely to have had an editor working beside it."""
 
 
 def is_destroyed(change: Change) -> bool:
@@ -46,12 +50,15 @@ def moves(changes: Mapping[str, Change]) -> dict[str, str]:
 
 
 def notes(
-    timeline: Timeline, record: int, changes: Mapping[str, Change], new: list[str], *, away: bool
+    timeline: Timeline, record: Record, changes: Mapping[str, Change], new: list[str], *, away: bool
 ) -> list[str]:
     """`new` are further files that the command made, not read yet. `away`: it started in another worktree."""
     root = str(timeline.workspace.root)
     found, moved = [], moves(changes)
     lost = sorted(path for path, change in changes.items() if is_destroyed(change) and path not in moved)
+    growing = {path for path in lost if _grew(changes[path])}
+    lost = [path for path in lost if not (path in growing and path in timeline.growing)]
+    timeline.growing |= growing
     if lost:
         lost = [os.path.join(root, path) for path in lost] if away else lost
         more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
@@ -61,12 +68,23 @@ def notes(
         )
     repository = _destroyed_repository(timeline, changes)
     what = [repository] if repository else []
-    if count := _unsaved(timeline, record, changes, new, bool(repository)):
+    if count := _unsaved(timeline, record.id, changes, new, bool(repository)):
         what.append(f"unsaved work in {count:,} file{'s' if count > 1 else ''}")
     if what:
-        undo = f"cd {shlex.quote(root)} && " * away + f"sandgate undo {record}"
-        found.append(f"this deleted or overwrote {' and '.join(what)}. To take it back: {undo}")
+        undo, loss = f"cd {shlex.quote(root)} && " * away + f"sandgate undo {record.id}", " and ".join(what)
+        if repository or time.time() - record.started < _LONG_SECONDS:
+            found.append(f"this deleted or overwrote {loss}. To take it back: {undo}")
+        else:
+            found.append(
+                f"{loss} was deleted or overwritten while this ran. "
+                f"Unless those were your own edits, take it back: {undo}"
+            )
     return found
+
+
+def _grew(change: Change) -> bool:
+    old, new = change
+    return bool(old and new and new.kind == "large" and old.inode == new.inode and old.size <= new.size)
 
 
 def _destroyed_repository(timeline: Timeline, changes: Mapping[str, Change]) -> str | None:

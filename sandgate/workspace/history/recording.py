@@ -108,7 +108,7 @@ def _conclude(timeline: Timeline, run: Run, waiting: list[str]) -> Result:
         changes = timeline.store.changes(record.id) if waiting else timeline.seal(record)
     paths = sorted({*changes, *waiting})
     destructive = any(before for before, _ in changes.values())
-    notes = losses.notes(timeline, record.id, changes, waiting, away=bool(run.first)) if destructive else []
+    notes = losses.notes(timeline, record, changes, waiting, away=bool(run.first)) if destructive else []
     return Result(paths, record.id if paths else None, notes)
 
 

@@ -14,7 +14,7 @@ from sandgate.config.undo import Undo
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
 from sandgate.workspace import journal
-from sandgate.workspace.history import gitfiles, pulse
+from sandgate.workspace.history import aftermath, gitfiles, pulse
 from sandgate.workspace.history.background import CLOCK_SLACK, Background
 from sandgate.workspace.history.store import Record, Store
 from sandgate.workspace.history.trees import Trees
@@ -50,6 +50,8 @@ class Timeline:
         self.background = Background(str(workspace.root))
         self.stirred = threading.Event()
         """Set when a command has left processes running, to have them sampled."""
+        self.growing: set[str] = set()
+        """Large files, such as logs, whose changing in place has had its note."""
         self.unsynced = False
         self.last_run = time.monotonic()
         self.open_store: Store | None = None
@@ -205,7 +207,8 @@ class Timeline:
             if orphans or last_beat:
                 end = max([last_beat, *(record.ended or record.started for record in orphans)]) + pulse.SLACK
                 undone = {step.path for record in orphans for step in self.store.steps(record.id)}
-                theirs = {p: c for p, c in changes.items() if p in undone or self.trees.changed_at(p) <= end}
+                late = aftermath.later(self.trees, changes, end, command=bool(orphans)) - undone
+                theirs = {path: change for path, change in changes.items() if path not in late}
             for record in orphans:
                 self.store.add_changes(record.id, theirs)
                 self.store.set_steps(record.id, ())
