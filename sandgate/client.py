@@ -18,6 +18,7 @@ def request(
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
     umask: int = 0o022,
+    flags: bytes = b"",
 ) -> wire.Channel:
     """Send a request, starting the daemon if need be. The caller closes the channel's socket."""
     if any("\0" in text for text in (*arguments, *(env or {}), *(env or {}).values())):
@@ -32,6 +33,7 @@ def request(
             env=_encoded(env),
             cwd=os.fsencode(_cwd() if cwd is None else os.path.realpath(cwd)),
             umask=umask,
+            flags=flags,
         )
     except thin.Unreachable as error:
         raise SandgateError(str(error)) from None

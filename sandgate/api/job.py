@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from sandgate.guest import spool
 
 State = Literal["running", "completed", "timed_out", "stopped", "lost"]
 _MOST_FIGURES = 20
+_MOST_RETURNS = 10
+_LOOK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,21 @@ class Result:
 class Job:
     """Made by `Session.start`. It runs until it ends, is stopped, or this process exits."""
 
-    def __init__(self, job_id: str, daemon: wire.Channel, stdin: bytes, limit: int | None) -> None:
+    def __init__(
+        self,
+        job_id: str,
+        request: Callable[..., wire.Channel],
+        stdin: bytes,
+        limit: int | None,
+        while_waiting: Callable[[], None],
+    ) -> None:
         self.id = job_id
         self.last_line = ""
         """The latest line of output, for showing progress."""
-        self._daemon, self._stdin = daemon, memoryview(stdin)
+        self._request, self._daemon, self._stdin = request, request(), memoryview(stdin)
+        self._ticket: list[object] = []
+        """For a remote command, which outlives the daemon: see `daemon.resume`."""
+        self._outputs_seen = self._stdin_sent = 0
         self._outputs = {kind: Output(limit, spool.path(job_id, kind)) for kind in (wire.STDOUT, wire.STDERR)}
         self._figures: list[bytes] = []
         self._report: dict[str, Any] | None = None
@@ -51,8 +64,10 @@ class Job:
         self._begun, self._ended = threading.Event(), threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
         try:
-            self._begun.wait()
+            while not self._begun.wait(_LOOK_SECONDS):
+                while_waiting()
         except BaseException:
+            self._stopped = True
             self._tell(wire.SIGNAL, b"KILL")
             raise
         if self._status and not self._started and self._report is None:
@@ -108,11 +123,12 @@ class Job:
 
     def _follow(self) -> None:
         try:
-            while (found := self._daemon.receive())[0] != wire.EXIT:
+            while (found := self._receive())[0] != wire.EXIT:
                 self._take(*found)
             self._status = int(found[1])
-        except OSError:
-            message = "the daemon died, and the command with it. It was not run again: check what it did"
+        except (OSError, SandgateError):
+            fate = "may still be running" if self._ticket else "with it"
+            message = f"the daemon died, and the command {fate}. It was not run again: check what it did"
             self._report = {"state": "lost", "notes": [message]}
         finally:
             with self._sending:
@@ -121,8 +137,23 @@ class Job:
             self._ended.set()
             self._begun.set()
 
+    def _receive(self) -> tuple[bytes, bytes]:
+        for _ in range(_MOST_RETURNS):
+            try:
+                return self._daemon.receive()
+            except ConnectionError:
+                if not self._ticket:
+                    raise
+            with self._sending:
+                self._daemon.sock.close()
+                self._daemon = self._request(resume=[*self._ticket, self._outputs_seen, self._stdin_sent])
+            if self._stopped:
+                self._tell(wire.SIGNAL, b"TERM")
+        return self._daemon.receive()
+
     def _take(self, kind: bytes, payload: bytes) -> None:
         if kind in self._outputs:
+            self._outputs_seen += 1
             with self._reading:
                 self._outputs[kind].add(payload)
             if line := payload[-200:].strip():
@@ -131,7 +162,10 @@ class Job:
             self._started = True
             self._begun.set()
             piece, self._stdin = self._stdin[: wire.CHUNK], self._stdin[wire.CHUNK :]
+            self._stdin_sent += len(piece)
             self._tell(wire.STDIN, bytes(piece))
+        elif kind == wire.RESUME:
+            self._ticket, self._outputs_seen = json.loads(b"[%b]" % payload), 0
         elif kind == wire.FIGURE and len(self._figures) < _MOST_FIGURES:
             self._figures.append(payload)
         elif kind == wire.RESULT:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from sandgate import client, folders
+from sandgate import client, folders, wire
 from sandgate.api import undoing
 from sandgate.api.job import Job, Result
 from sandgate.api.undoing import Undone
@@ -187,10 +187,18 @@ class Session:
         if limit is not None:
             extras["spool"] = {"name": job_id, "beyond": limit}
         arguments = [*self._options, *([] if timeout is None else [f"--timeout={timeout}"]), *what]
-        body = json.dumps({"report": True, **extras}).encode()
-        daemon = client.request("exec", arguments, body, cwd=self.folder, env=self._environ, umask=_umask())
-        job = self._jobs[job_id] = Job(job_id, daemon, data, limit)
+
+        def request(**further: object) -> wire.Channel:
+            body = json.dumps({"report": True, **extras, **further}).encode()
+            return client.request(
+                "exec", arguments, body, cwd=self.folder, env=self._environ, umask=_umask(), flags=b"r"
+            )
+
+        job = self._jobs[job_id] = Job(job_id, request, data, limit, self._while_waiting)
         return job
+
+    def _while_waiting(self) -> None:
+        """Called now and then until a command has started. If it raises, the command does not."""
 
 
 def _encoded(data: bytes | str) -> bytes:

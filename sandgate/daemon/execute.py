@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from sandgate import wire
 from sandgate.daemon import admission, extras, placement, programs, relay, resume, stored
 from sandgate.daemon import options as option_parser
-from sandgate.daemon.command import Command
+from sandgate.daemon.command import Command, Outcome
 from sandgate.daemon.options import Options
 from sandgate.daemon.request import Request
 from sandgate.daemon.session import Session
 from sandgate.daemon.sessions import Sessions
+from sandgate.daemon.waiting import Waiting
 from sandgate.errors import SandgateError
 from sandgate.text import note
 
@@ -100,7 +101,12 @@ def run(
     recorder: "Recorder | None" = None,
 ) -> int:
     """Returns the exit status: the command's own, unless it succeeded and `--get` did not."""
-    with session.channel(command.policy) as (sandbox, companions, guest):
+    # A receipt must be there when its client exits, and a command that is resumed has started already.
+    patient = command.local or recorder or "resume" in command.start
+    with contextlib.ExitStack() as outer:
+        if waiting := None if patient else Waiting(client):
+            outer.callback(waiting.end)
+        sandbox, companions, guest = outer.enter_context(session.channel(command.policy))
         command.env = sandbox.environment(command.policy)
         if os.path.realpath(command.env.get("PWD", "/")) != str(command.cwd) or not command.local:
             command.env["PWD"] = str(command.cwd)
@@ -114,6 +120,9 @@ def run(
             for companion in companions:
                 stack.enter_context(companion.around(command))
             command.env |= asked
+            if waiting and (status := waiting.end()):
+                command.outcome = Outcome(status, "abandoned")
+                return status
             if options.shell:
                 client.queue(wire.TERMINAL)
             if "r" in request.flags and not (command.local or options.copy or "resume" in command.start):
@@ -140,4 +149,5 @@ def _tell(client: wire.Channel, session: Session, command: Command) -> None:
 
 
 def _progress(client: wire.Channel, line: str) -> None:
-    client.send(wire.STDERR, b"\r\x1b[K" + (note(line).rstrip() if line else b""))
+    with contextlib.suppress(ConnectionError):  # The upload goes on for the next command.
+        client.send(wire.STDERR, b"\r\x1b[K" + (note(line).rstrip() if line else b""))

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+import anyio.from_thread
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
@@ -41,6 +42,11 @@ _REVERTS = _SETS.model_copy(update={"idempotent_hint": False})
 Tool = Callable[..., Awaitable[CallToolResult]]
 
 
+class _Cancellable(Session):
+    def _while_waiting(self) -> None:
+        anyio.from_thread.check_cancelled()
+
+
 class _Strict(MCPServer):
     """The SDK drops a parameter that it does not know, so a command with `workdir` would run elsewhere."""
 
@@ -67,7 +73,7 @@ def serve(workspace: str | None, name: str) -> None:
     limit = Mcp().output_bytes
     with contextlib.suppress(SandgateError):  # Each call reports it, where the agent sees it.
         limit = settings().output_bytes
-    session = Session(workspace, name=name, output_limit=limit)
+    session = _Cancellable(workspace, name=name, output_limit=limit)
     commands, shared = Commands(session, settings), Workspace(session)
     instructions = _INSTRUCTIONS.format(folder=printable(str(here)))
     server = _Strict("sandgate", instructions=instructions, version=__version__, log_level="WARNING")

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 
+import anyio
 import pytest
 
 from sandgate import client
@@ -10,6 +12,7 @@ from sandgate.api import FileError, Session
 from tests.backends import places
 from tests.host.test_registry_relay import LOGINS, TOKEN, serving
 from tests.host.test_signing import configure_git, ssh_key
+from tests.test_mcp_server import connected, until
 from tests.world import wait_for
 
 pytestmark = pytest.mark.slow
@@ -90,3 +93,44 @@ def test_a_sandbox_that_expired_gets_them_again(place_for):
     shutil.rmtree(f"{box.machine.tree}{place.project}/.git")
     result = place.sh("sandgate call hello")
     assert result.stdout == "hello\n" and "empty" in result.stderr, result
+
+
+def test_a_job_outlives_the_daemon_and_runs_once(place, session):
+    job = session.start(
+        "echo once >> 'the runs'; echo begun; until [ -e /tmp/go ]; do sleep 0.1; done; echo end"
+    )
+    wait_for(lambda: job.last_line)
+    place.kill_daemon()
+    session.run("touch /tmp/go")
+    result = job.wait()
+    assert (result.state, result.status, result.stdout) == ("completed", 0, b"begun\nend\n"), result
+    assert session.read_file(place.project / "the runs") == b"once\n"
+
+
+@pytest.mark.parametrize("caller", ["sandbox_exec", "mcp"])
+def test_a_caller_can_leave_during_the_bootstrap_and_its_command_is_not_run(place_for, caller):
+    place = place_for("cube")
+    place.set(remote={"bootstrap": "echo once >> /tmp/began; until [ -e /tmp/go ]; do sleep 0.1; done"})
+
+    def began():
+        return [box for box in place.server.live() if (box.machine.tree / "tmp/began").exists()]
+
+    async def cancel():
+        async with connected(place) as (_, call):
+            async with anyio.create_task_group() as calls:
+                calls.start_soon(lambda: call("run_command", command="trap '' TERM; touch ran"))
+                await until(began)
+                calls.cancel_scope.cancel()
+            await anyio.sleep(1)
+            began()[0].machine.write("/tmp/go", b"")
+            await call("run_command", command="sleep 1")
+
+    if caller == "mcp":
+        anyio.run(cancel)
+    else:
+        with place.start(place.folders.executor, "--keep-alive", "-c", "touch ran") as process:
+            (box,) = wait_for(began)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        box.machine.write("/tmp/go", b"")
+    assert place.out("cat /tmp/began; ls") == "once\n"

@@ -183,14 +183,19 @@ class RemoteSandbox:
         env = {name: value for name, value in spec["env"].items() if not key or key not in value}
         here, there = str(self.lease.policy.workspace.root), self.sync.roots[WORKSPACE]
 
-        def moved(word: str) -> str:
-            whole_path = within(word, here) and not any(char.isspace() for char in word[len(here) :])
+        def moved(word: str, *, may_be_code: bool) -> str:
+            spaced = any(char.isspace() for char in word[len(here) :])
+            whole_path = within(word, here) and not (spaced and may_be_code)
             return there + word[len(here) :] if whole_path else word
 
         if here == there:
             return spec | {"env": env}
         cwd = there + spec["cwd"][len(here) :] if within(spec["cwd"], here) else spec["cwd"]
-        words = {name: list(map(moved, spec[name])) for name in ("argv", "own") if name in spec}
+        words = {
+            name: [moved(word, may_be_code=name == "argv") for word in spec[name]]
+            for name in ("argv", "own")
+            if name in spec
+        }
         return spec | words | {"cwd": cwd, "env": env | {"PWD": cwd}}
 
     def _meet_guest(self, *, install: bool) -> None:
