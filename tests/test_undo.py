@@ -410,3 +410,13 @@ def test_a_large_file_that_keeps_growing_is_noted_once(world, project):
     world.write(project / "big.log", "x" * (2 << 20))
     commands = ["echo 1 >>big.log", "echo 2 >>big.log", "echo 3 >big.log"]
     assert ["cannot bring back big.log" in sh(world, one).stderr for one in commands] == [True, False, True]
+
+
+def test_a_command_that_was_reverted_by_hand_does_not_hide_earlier_ones(world, project):
+    sh(world, "rm notes.txt")
+    sh(world, "touch made")
+    (project / "made").unlink()
+    assert "name its id" in world.sandgate("undo").stdout
+    assert undo(world)["steps"] == []
+    undo(world)
+    assert (project / "notes.txt").exists()

@@ -36,4 +36,4 @@ def undo(root: Path, record: int | None, force: bool, env: Mapping[str, str]) ->
     )
     lost = {one["path"]: one["reason"] for one in done["impossible"]}
     paths = tuple(step["path"] for step in done["steps"] if step["path"] not in lost)
-    return Undone(done["id"], done["command"], paths, lost, done["undo_id"])
+    return Undone(done["id"], done["command"], paths, lost, done["undo_id"] if done["steps"] else None)

@@ -29,6 +29,8 @@ def undo(record: int | None, yes: bool, force: bool, as_json: bool) -> None:
     answer = client.call("revert", **request, record=record, apply=yes)
     if not as_json:
         _show_plan("Undo", answer)
+    if record is None and not (answer["steps"] or answer["applied"] or as_json):
+        click.echo("To undo an earlier command, name its id from `sandgate log`.")
     if not yes and answer["steps"]:
         if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
             _finish(
@@ -117,7 +119,5 @@ def _finish(answer: dict[str, Any], as_json: bool, problem: str = "") -> None:
         click.echo("There is nothing to change.")
     if not problem and answer["refused"]:
         problem = "what was refused is left as it is. To overwrite that too, add --force"
-        if not answer["steps"]:
-            problem += ". To undo another command, name its id from `sandgate log`"
     if problem or answer["impossible"]:
         raise SandgateError(problem or "not everything could be brought back")

@@ -67,7 +67,10 @@ def revert(
                 "the workspace has changed since that plan, so nothing was done. Run it again"
             )
         made, failures = None, dict[str, str]()
-        if apply and (steps or (plan.impossible and not plan.refused and path is None)):
+        # A record with nothing left to revert is marked all the same, or it would hide those before it.
+        pending = chosen.undone_by is None and timeline.store.changes(chosen.id)
+        spent = path is None and not plan.refused and (plan.impossible or pending)
+        if apply and (steps or spent):
             undone = chosen if path is None else None
             made, failures = reverting.carry_out(timeline, plan, f"sandgate {text} {chosen.id}", undone)
     if made is not None:
