@@ -420,3 +420,19 @@ def test_a_command_that_was_reverted_by_hand_does_not_hide_earlier_ones(world, p
     assert undo(world)["steps"] == []
     undo(world)
     assert (project / "notes.txt").exists()
+
+
+def test_a_server_in_the_foreground_does_not_stop_undo_of_commands_beside_it(world, project):
+    with world.start(
+        world.folders.executor, "-c", "true; python3 -um http.server -b 127.0.0.1 0; true"
+    ) as server:
+        try:
+            assert b"Serving" in server.stdout.readline()
+            sh(world, "rm -r src")
+            undo(world)
+            assert (project / "src/a.py").read_text() == "edited\n"
+            world.write(project / "notes.txt", "mine\n")
+        finally:
+            server.terminate()
+    assert world.sandgate("undo", "--yes").returncode == 1
+    assert (project / "notes.txt").read_text() == "mine\n"

@@ -73,6 +73,7 @@ class History:
                     timeline, policy.session, command.text, settings, command.progress, first
                 )
                 runs.callback(_end, timeline, run, command)
+                run.group = lambda: self._processes and self._processes.group_of(command.pid)
                 first = first or run
             yield
 

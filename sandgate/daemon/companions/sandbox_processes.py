@@ -42,6 +42,9 @@ class SandboxProcesses:
                 found[id(self), pid] = Process(group, int(writes[1]) if writes else unknown, runtime)
         return found
 
+    def group_of(self, leader: int | None) -> Hashable:
+        return leader and (id(self), b"%d" % leader)
+
     def mapped(self) -> list[str]:
         maps = [text for pid in self._pids() if b" rw-s " in (text := self._read(pid, "maps"))]
         return [os.fsdecode(path) for text in maps for path in _SHARED_MAPPING.findall(text)]

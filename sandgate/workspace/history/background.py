@@ -74,6 +74,9 @@ class Background:
             if self._servers & self.groups():  # Otherwise what they last held still counts.
                 self._open = {path.removeprefix(self._top) for one in found for path in one.files}
 
+    def is_server(self, group: Hashable) -> bool:
+        return group in self._servers
+
     def groups(self) -> set[Hashable]:
         return {process.group for process in self.processes.values()}
 

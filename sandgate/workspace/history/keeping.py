@@ -69,7 +69,7 @@ class _Keeper:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.holders = 0
-        self.released = self._next_audit = self._next_pruning = time.monotonic()
+        self.released = self._next_audit = self._next_pruning = self._next_survey = time.monotonic()
         self._retired = False
         self._sync_by = self.released + _SYNC_SECONDS
         for work in (self._beat, self._tend):
@@ -127,6 +127,9 @@ class _Keeper:
                     if not background.processes:  # The last has ended: what follows is the user's.
                         timeline.look()
                         timeline.beat()
+                if now >= self._next_survey:  # Commands in other worktrees go by this too.
+                    self._next_survey = now + _QUIET_SECONDS
+                    timeline.find_servers()
                 quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS
                 if quiet and now >= self._next_pruning:
                     self._next_pruning = now + _PRUNE_SECONDS

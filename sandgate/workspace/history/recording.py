@@ -58,6 +58,7 @@ def begin(
         timeline.trees.configure(settings)
         timeline.look()
         _check_limits(timeline)
+        timeline.find_servers()
         run = Run(journal.opening("command", session, text), groups=timeline.background.groups(), first=first)
         # This line, with the stored snapshot, is all that undo needs if the daemon is killed from here on.
         journal.append(timeline.folder, run.line)
@@ -67,7 +68,8 @@ def begin(
     for other, their_run in list(_everywhere.values()):
         related = other.workspace.repository_key == timeline.workspace.repository_key
         if related and other is not timeline and (their_run.first or their_run) is not (first or run):
-            run.shared_git = their_run.shared_git = True
+            their_run.shared_git = True
+            run.shared_git |= not their_run.serving
     return run
 
 

@@ -27,7 +27,7 @@ _SCHEMA = f"""BEGIN; {blobs.SCHEMA}
 CREATE TABLE entries (path BLOB PRIMARY KEY, kind, mode, size, content, inode, stamp) WITHOUT ROWID;
 CREATE TABLE records (
     id INTEGER PRIMARY KEY AUTOINCREMENT, token UNIQUE, kind, session, command, verdict, state, started,
-    ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0
+    ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0, serving
 );
 CREATE INDEX by_end ON records (ended);
 CREATE TABLE changes ({_PAIR}, PRIMARY KEY (record, path)) WITHOUT ROWID;
@@ -63,6 +63,8 @@ class Record:
     """A digest of the git folders that it changed, as it left them."""
     shared_git: bool
     """A command ran in another worktree of the repository at the same time."""
+    serving: float | None
+    """When the command was found to be a server."""
 
 
 class Step(NamedTuple):
@@ -177,7 +179,9 @@ class Store:
         if record.kind not in ("command", "undo"):
             return []
         where = "(ended > ? OR ended IS NULL) AND started < ? AND kind IN ('command', 'undo') AND id != ?"
-        return self.records(where, record.started, record.ended or time.time(), record.id)
+        found = self.records(where, record.started, record.ended or time.time(), record.id)
+        # A server that was already up counts for no more than one that was started with `&`.
+        return [other for other in found if other.serving is None or other.serving > record.started]
 
     def changes(self, record: int) -> dict[str, Change]:
         rows = self.database.execute("SELECT * FROM changes WHERE record = ?", (record,))

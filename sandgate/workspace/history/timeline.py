@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,9 @@ class Run:
     changed: bool = False
     groups: set[Hashable] = field(default_factory=set)
     shared_git: bool = False
+    group: Callable[[], Hashable] = lambda: None
+    """Its process group, once it has one."""
+    serving: bool = False
     first: "Run | None" = None
     """The same command's run in the worktree where it started, if this is another."""
 
@@ -118,6 +121,15 @@ class Timeline:
                     # The rest is most likely an editor's. It is listed in case that is wrong.
                     self._between("outside", {p: c for p, c in changes.items() if p not in theirs}, "listed")
         background.forget()
+
+    def find_servers(self) -> None:
+        """Mark the running commands that listen on a port or watch files."""
+        if unknown := [run for run in self.runs if not run.serving and run.group()]:
+            self.background.survey(now=True)
+            for run in unknown:
+                if self.background.is_server(run.group()):
+                    run.serving = True
+                    journal.append(self.folder, {"token": run.token, "serving": time.time()})
 
     def audit(self, stale: list[str]) -> None:
         """Charge changes that raised no event to the commands that ran at their time."""
