@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import shlex
+import time
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,15 @@ def test_an_edit_to_a_secret_file_that_the_sandbox_made_is_held_back_with_a_note
     place.write(place.project / "made.env", "mine\n")
     result = place.sh("cat made.env")
     assert (result.stdout, "remote.upload" in result.stderr) == ("theirs\n", True)
+
+
+def test_a_status_is_not_lost_while_the_daemon_still_has_output_to_pass_on(place):
+    with place.begin("head -c 500000 /dev/zero | tr '\\0' '\\n'; touch finished") as process:
+        (box,) = place.server.live()
+        wait_for((box.machine.tree / str(place.project / "finished")[1:]).exists)
+        time.sleep(0.5)
+        process.stdout.close()  # The daemon now writes that to a command which has ended.
+        assert (process.wait(), process.stderr.read()) == (0, b"")
 
 
 def test_the_guests_command_line_gives_pkill_nothing_to_match(place):

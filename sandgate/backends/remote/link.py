@@ -81,9 +81,16 @@ class Link:
         finally:
             self._caller.done.add(self._job)
             self.finished.set()
-            self.cut()
+            if self._exited_at is None:
+                self.cut()
             if not self.started:
-                self._channel.sock.close()
+                self._close()
+
+    def _close(self) -> None:
+        """Only after the daemon has: until it has read the status, a failed write would look like a loss."""
+        with contextlib.closing(self._channel.sock) as sock, contextlib.suppress(OSError):
+            while sock.recv(wire.CHUNK):
+                pass
 
     def _fail(self, error: SandgateError) -> None:
         self.error = self.error or error
@@ -224,7 +231,7 @@ class Link:
             self._fail(error)
         finally:
             self.finished.wait()
-            self._channel.sock.close()
+            self._close()
 
     def _give(self, frames: bytes) -> int:
         lease, name = self._caller.lease, os.urandom(8).hex()

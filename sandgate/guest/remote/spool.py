@@ -66,7 +66,7 @@ class Spool:
             return unread()
 
     def holds(self, number: int) -> bool:
-        return self._first <= number <= self._first + len(self._frames)
+        return not self._dropped and self._first <= number <= self._first + len(self._frames)
 
     def number_after(self, outputs: int) -> int:
         """The number of the frame that follows this many frames of output, which is what a client counts."""

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -102,7 +103,7 @@ class _Http(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, *arguments):
-        if not self.standin.closed:
+        if not (self.standin.closed or isinstance(sys.exception(), ConnectionError)):
             super().handle_error(*arguments)
 
 
