@@ -258,3 +258,15 @@ def test_the_providers_keys_cannot_lie_in_a_folder_that_is_shared(place_for):
         assert result.returncode == 125 and "remote.secrets_folder" in result.stderr
         assert place.env["CUBE_API_KEY"].encode() not in _uploaded(place)
         (folder / "CUBE_API_KEY").unlink()
+
+
+def test_repositories_within_the_workspace_keep_their_secrets_too(place):
+    place.git("init", "-q", "nested")
+    place.write(place.project / "nested/.git/info/exclude", ".env.*\n")
+    place.write(place.project / "nested/.env.live", "A=inner-one\n")
+    place.git("init", "-q", "--bare", "mirror")
+    place.git("-C", "mirror", "remote", "add", "origin", "https://me:inner-two@example.invalid/r")
+    place.out("git -C mirror config user.name Other")
+    assert b"inner-" not in _uploaded(place)
+    assert place.git("-C", "mirror", "config", "user.name") == "Other\n"
+    assert "inner-two" in (place.project / "mirror/config").read_text()

@@ -78,7 +78,7 @@ class Arrivals:
             if new is None:
                 share.tree.remove(path)
                 return None
-            if new.kind == FILE and gitlogins.is_config(share.in_repository(path)):
+            if new.kind == FILE and share.is_git_config(path):
                 new, content = self._merged_config(share, path, now, new, content)
             share.tree.put(path, new, content, max(0, min(change.mtime_ns, time.time_ns())))
         except NotADirectoryError:

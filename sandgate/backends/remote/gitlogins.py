@@ -8,6 +8,7 @@ from sandgate.workspace.control import gitconfig, keys
 from sandgate.workspace.control.gitconfig import Entry
 
 _CONFIG = re.compile(r"(?:.*/)?\.git/(?:(?:modules|worktrees)/.+/)?config(?:\.worktree)?", re.I | re.S)
+_SECTION = re.compile(rb'^\[(?:remote "|url "|submodule "|credential|http[ \]])', re.M | re.I)
 _HISTORY = re.compile(r"\.git/(?:.*/)?(?:refs|logs)/", re.S)
 _CREDENTIAL = re.compile(
     r"credential\..*|sendemail\.smtppass|imap\.pass|http\.(.*\.)?(cookiefile|sslkey)", re.S
@@ -16,6 +17,11 @@ _CREDENTIAL = re.compile(
 
 def is_config(path: str) -> bool:
     return _CONFIG.fullmatch(path) is not None and not (_HISTORY.search(path) and "/modules/" not in path)
+
+
+def looks_like_config(data: bytes) -> bool:
+    """For a file named `config` in a folder of any name, as a bare repository has."""
+    return _SECTION.search(data) is not None
 
 
 def outward(data: bytes) -> bytes:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from sandgate import safefs
+from sandgate import safefs, secrets
 from sandgate.backends.base import Policy
 from sandgate.backends.remote import gitlogins
 from sandgate.backends.remote.credentials import expand
@@ -151,10 +151,22 @@ class Share:
         """The content for the sandbox, if it is not simply the file's."""
         if path in self.rewrite:
             return self.rewrite[path]
-        if gitlogins.is_config(self.in_repository(path)):
+        if self.is_git_config(path):
             data = safefs.read(self.root / path)
             return data if self.settings.upload_git_credentials else gitlogins.outward(data)
         return None
+
+    def is_git_config(self, path: str) -> bool:
+        """One outside a `.git` counts only where there is a credential to keep back."""
+        if gitlogins.is_config(inner := self.in_repository(path)):
+            return True
+        if os.path.basename(path) != "config" or snapshot.in_git(inner):
+            return False
+        try:
+            data = safefs.read(self.root / path)
+        except OSError:
+            return False
+        return gitlogins.looks_like_config(data) and secrets.secret_value(data.decode(errors="replace"))
 
     def current(self, path: str) -> State | None:
         """What the sandbox would be sent for `path`, read at this moment."""

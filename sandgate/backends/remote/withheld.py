@@ -123,7 +123,9 @@ class Withheld:
     def _rules_in(self, folder: str) -> pathspec.GitIgnoreSpec:
         if folder not in self._rules:
             texts = [self._read(self._root / folder / ".gitignore")]
-            if not folder:
+            if folder:
+                texts.insert(0, self._read(self._root / folder / ".git/info/exclude"))
+            else:
                 texts[:0] = [
                     self._ignores,
                     self._read(self._common_dir / "info/exclude") if self._common_dir else b"",
