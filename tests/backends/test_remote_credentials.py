@@ -137,3 +137,12 @@ def test_doctor_probes_the_provider(place_for):
     assert "refused the key" in _probe(place, CUBE_API_KEY="dummy-wrong")
     assert "cannot reach" in _probe(place, CUBE_API_URL=place.server.url + "/wrong")
     assert place.server.live() == []
+
+
+def test_a_caller_with_a_wrong_key_does_not_cut_off_the_others(place_for):
+    place = place_for("e2b")
+    with place.begin("echo begun; cat") as running:
+        for key in ("dummy-wrong", ""):
+            assert place.sh("true", env={"E2B_API_KEY": key}).returncode == 125
+        assert running.communicate(b"still here") == (b"still here", b"")
+    assert len(place.report("stop", "--all")["stopped"]) == 1

@@ -54,7 +54,20 @@ class Lease:
         return self.policy.config.remote.lifetime_seconds
 
     def access(self) -> Access:
-        return self._credentials.access(self.policy.config.remote, self.policy.env)
+        return self.access_of(self.policy)
+
+    def access_of(self, policy: Policy) -> Access:
+        return self._credentials.access(policy.config.remote, policy.env)
+
+    def follow(self, policy: Policy, access: Access) -> None:
+        """Take a new caller's settings, unless its key is bad: running commands and renewals would use it."""
+        known = None
+        with contextlib.suppress(SandgateError):
+            known = self.access().key
+        if self.id and access.key != known:
+            with contextlib.suppress(Gone):  # The next request finds that out too.
+                gateway.insist(access, "renew", self.id, self.lifetime)
+        self.policy = policy
 
     def recall(self, name: str, default: Any) -> Any:
         value = self._memory.data.get(name)

@@ -26,6 +26,14 @@ class Unavailable(SandgateError):
         self.retry_after = retry_after
 
 
+_UNREACHABLE = {
+    "refused": "the connection was refused",
+    "connecttimeout": "the connection timed out",
+    **dict.fromkeys(("dns error", "name or service", "name resolution"), "its name does not resolve"),
+}
+"""Signs in a library's error, whose own text is mostly the request's URL."""
+
+
 class Unreachable(Unavailable):
     """Nothing answers at the address."""
 
@@ -172,9 +180,7 @@ def broken_connection(error: BaseException) -> SandgateError:
     text, shown = " ".join(causes), " ".join(str(error).split())[:200] or type(error).__name__
     if "certificate" in text:
         return BadAddress("its TLS certificate is not trusted (remote.ca_bundle names a private authority)")
-    if any(
-        sign in text
-        for sign in ("refused", "dns error", "name or service", "name resolution", "connecttimeout")
-    ):
-        return Unreachable(shown)
+    for sign, why in _UNREACHABLE.items():
+        if sign in text:
+            return Unreachable(why)
     return Unavailable(shown)

@@ -92,10 +92,11 @@ class RemoteSandbox:
         return bool(self.lease.recall("busy", False))
 
     def prepare(self, policy: Policy) -> None:
-        self.lease.policy = policy
         capabilities.check(self.lease.name, policy.config)
+        access = self.lease.access_of(policy)
         try:
             with self.explained():
+                self.lease.follow(policy, access)
                 self.lease.conform()
         except Gone as gone:
             raise SandboxGone(str(gone.__cause__)) from None
