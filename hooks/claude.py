@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandgate.hooks import settings
-from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, take, take_folder
+from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, is_shell_tool, take, take_folder
 from sandgate.hooks.settings import Settings, Source
 
 REWRITE_APPROVES = False
@@ -45,9 +45,11 @@ def read_common(
 ) -> Event:
     name = take(payload, "hook_event_name", str, "")
     # Whatever carries a tool's input is routed unless it is known to come afterwards.
-    is_call = not name or (name not in events and "tool_input" in payload and not _is_later(name))
+    is_call = not name or ("tool_input" in payload and not _is_later(name))
+    if not is_call and name not in events and "command" in payload and not _is_later(name):
+        raise BadPayload(f"is for the event `{name}`, from which a command cannot be routed")
     kind: Kind = "shell" if is_call else events.get(name, "other")
-    if kind == "other" or (kind == "shell" and take(payload, "tool_name", str) not in tools):
+    if kind == "other" or (kind == "shell" and not is_shell_tool(take(payload, "tool_name", str), tools)):
         return Event("other")
     cwd = take_folder(payload, "cwd", caller.cwd)
     event = Event(kind, take(payload, "session_id", str, ""), cwd, caller.folder(project_variable, cwd))
@@ -122,4 +124,4 @@ def parse(text: str) -> Settings:
 
 
 def _is_later(name: str) -> bool:
-    return name.startswith(("Post", "After", "Permission"))
+    return name.lower().startswith(("post", "after", "permission"))

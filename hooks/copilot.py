@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.protocol import Answer, BadPayload, Caller, Event, Json, take, take_folder
+from sandgate.hooks.protocol import Answer, BadPayload, Caller, Event, Json, is_shell_tool, take, take_folder
 from sandgate.hooks.settings import Settings, Source
 
 REWRITE_APPROVES = False
@@ -52,7 +52,7 @@ def _read_own(payload: Json, caller: Caller) -> Event:
     )
     if not payload.keys() & {"toolName", "toolArgs"} and payload.keys() & {"source", "reason"}:
         return replace(event, kind="start" if "source" in payload else "end")
-    if take(payload, "toolName", str) != "bash":
+    if not is_shell_tool(take(payload, "toolName", str), ("bash",)):
         return Event("other")
     arguments = _arguments(payload)
     call = str(payload.get("timestamp", ""))

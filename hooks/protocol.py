@@ -1,6 +1,7 @@
 """What every agent's hook call comes down to, and what an adapter provides."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,9 @@ from sandgate.hooks.settings import Settings, Source
 Json = dict[str, Any]
 Kind = Literal["start", "end", "shell", "other"]
 _TYPE_NAMES = {str: "a string", dict: "an object", list: "a list", bool: "true or false"}
+_SHELL_TOOL = re.compile(
+    r"bash|monitor|(power|local_)?shell(_?tool|_command)?|exec_command|run_shell_command", re.IGNORECASE
+)
 
 
 class BadPayload(SandgateError):
@@ -105,6 +109,13 @@ def take(holder: Json, key: str, kind: type, default: Any = None) -> Any:
     if isinstance(value, str) and not _is_text(value):
         raise BadPayload(f"has a NUL or invalid Unicode in `{key}`")
     return value
+
+
+def is_shell_tool(name: str, known: tuple[str, ...]) -> bool:
+    """Whether `name` is among `known`. Another shell is refused, since the agent might ignore a rewrite."""
+    if name not in known and _SHELL_TOOL.fullmatch(name):
+        raise BadPayload(f"is for the tool `{name}`, and for this agent only `{known[0]}` can be routed")
+    return name in known
 
 
 def take_folder(holder: Json, key: str, base: Path) -> Path:

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -57,6 +58,35 @@ def test_bad_payloads_block(world):
     for agent in AGENTS:
         assert world.send({}, agent).returncode == 2
         assert world.hook(None, agent).result.returncode == 2
+
+
+def test_a_shell_call_in_a_form_that_cannot_be_rewritten_blocks(world):
+    for agent, tool in (("gemini", "Bash"), ("opencode", "Bash"), ("codex", "exec_command"), ("claude", "PowerShell")):
+        assert f"`{tool}`" in world.hook("make", agent, tool_name=tool).reason
+    assert world.hook("make", "copilot", toolName="powershell").verdict == "deny"
+    assert world.send({"hook_event_name": "beforeShellExecution", "command": "make"}, "cursor").returncode == 2
+    assert world.hook("make", hook_event_name="SessionStart").verdict == "sandbox"
+
+
+def test_an_agent_that_reuses_a_call_id_gets_a_fresh_verdict(world):
+    """The caller is a process named like the agent, as a real one is."""
+    agent = world.root / "codex"
+    agent.symlink_to(sys.executable)
+    world.write(world.home / ".aws/notes", "secret")
+    notes = world.write(world.project / "notes", "harmless")
+    script = f"""
+import os, subprocess, sys
+def call():
+    print(subprocess.check_output([{str(world.folders.hook)!r}, "codex"], input=sys.argv[1], text=True))
+call()
+os.remove({str(notes)!r})
+os.symlink("../.aws/notes", {str(notes)!r})
+call()
+"""
+    payload = json.dumps(payloads.shell_call("codex", "cat notes", world.project))
+    result = world.run(agent, "-c", script, payload)
+    first, second = result.stdout.splitlines()[:2]
+    assert not first and "--routed" in second, result.stderr
 
 
 def test_an_unknown_agent_blocks(world):
