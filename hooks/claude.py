@@ -6,7 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandgate.hooks import settings
-from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, is_shell_tool, take, take_folder
+from sandgate.hooks.protocol import (
+    Answer,
+    BadPayload,
+    Caller,
+    Event,
+    Json,
+    Kind,
+    is_shell_tool,
+    take,
+    take_folder,
+)
 from sandgate.hooks.settings import Settings, Source
 
 REWRITE_APPROVES = False

@@ -16,7 +16,7 @@ from sandgate.installer import preload
 
 MARKER = "Written by `sandgate install`"
 _CONSOLE_SCRIPT = re.compile(rb"^from sandgate\.(cli\.main|sandbox_exec) import main$", re.MULTILINE)
-_OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( \|\||$)")
+_OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( --project)?( \|\||$)")
 _LONGEST_SHEBANG = 127
 _EXECUTOR, _HOOK = "sandgate.sandbox_exec", "sandgate.hooks.entry"
 

@@ -60,7 +60,8 @@ def hook_command(site: Site, folders: Folders, file: Path) -> str:
         f"or remove the entries that name {folders.hook.name} from {file}"
     )
     otherwise = f"[ $? = 2 ] || echo {quote(advice)} >&2; exit 2;"
-    return f"{quote(str(folders.hook))} {site.agent} || {{ {otherwise} }}"
+    scope = " --project" if site.project else ""  # The daemon tells a second entry from a second call by it.
+    return f"{quote(str(folders.hook))} {site.agent}{scope} || {{ {otherwise} }}"
 
 
 def is_our_hook(entry: Any) -> bool:

@@ -8,7 +8,8 @@ const TIMEOUT_MS = 30_000;
 function callHook(payload) {
   return new Promise((resolve, reject) => {
     const options = { cwd: "/", timeout: TIMEOUT_MS, killSignal: "SIGKILL", maxBuffer: 64 << 20 };
-    const child = execFile(HOOK, ["opencode"], options, (error, stdout, stderr) => {
+    // The user and the project may each have a copy, and the daemon tells them apart by its address.
+    const child = execFile(HOOK, ["opencode", import.meta.url], options, (error, stdout, stderr) => {
       try {
         if (error) throw error;
         resolve(stdout ? JSON.parse(stdout).hookSpecificOutput : {});

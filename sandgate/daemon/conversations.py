@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sandgate.daemon import approvals, stored
 from sandgate.daemon.request import Request
@@ -23,7 +24,7 @@ _REPEAT_SECONDS = 30
 class Given:
     """An answer, kept for when the hook is installed twice and the same call comes again."""
 
-    call: str
+    call: tuple[str, Path]
     commands: tuple[str, str | None]
     answer: Answer
     askers: set[str]
@@ -40,21 +41,22 @@ class Conversation:
     given: deque[Given] = field(default_factory=lambda: deque(maxlen=16))
 
     def repeated(self, event: Event, asker: str) -> Answer | None:
-        """The answer that this very call got through another entry, which may have rewritten it."""
+        """The answer that this very call got through another entry, which may have rewritten it.
+
+        Some models reuse call ids, so an entry that asks a second time is asking about a new call.
+        """
         for given in self.given:
-            same = event.call and given.call == event.call and event.command in given.commands
-            # Only a real agent's ids are relied on to tell two calls through one entry apart.
-            if (
-                same
-                and (asker not in given.askers or self.pid)
-                and time.monotonic() - given.moment < _REPEAT_SECONDS
-            ):
+            if event.call and given.call == (event.call, event.cwd) and event.command in given.commands:
+                if asker in given.askers or time.monotonic() - given.moment > _REPEAT_SECONDS:
+                    return None
                 given.askers.add(asker)
                 return given.answer
         return None
 
     def remember(self, event: Event, asker: str, answer: Answer) -> None:
-        self.given.appendleft(Given(event.call, (event.command, answer.command), answer, {asker}))
+        self.given.appendleft(
+            Given((event.call, event.cwd), (event.command, answer.command), answer, {asker})
+        )
 
 
 _known: dict[tuple[str, str], Conversation] = {}

@@ -27,6 +27,8 @@ class Judge:
     adapter: Adapter | None
     caller: Caller
     event: Event
+    entered: str | None = None
+    """Where a deferred `cd` takes the command."""
 
     @functools.cached_property
     def own(self) -> Settings:
@@ -63,6 +65,7 @@ class Judge:
             raise Refused("the command is over 1 MiB. Write large content to a file, and name the file")
         typed = stored.expand(self.sessions.folders, self.event.command)
         deferred = self._deferred_cd()
+        self.entered = deferred.target if deferred else None
         command = deferred.before(rewrite.unwrap(typed)) if deferred else typed
         carry = functools.partial(
             stored.carry,
@@ -101,7 +104,7 @@ class Judge:
             self.session.record.owner,
             self.session.id,
             event.command,
-            str(event.cwd),
+            self.entered or str(event.cwd),
             decision.reason,
             outside,
         )

@@ -118,5 +118,20 @@ def test_copilot_runs_a_projects_claude_hook(world, remote, own_hook):
     assert remote()
 
 
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
+def test_the_users_and_the_projects_entries_spend_one_approval(world, remote, agent):
+    real.install(world, agent)
+    real.install(world, agent, "--project")
+
+    def approve(_):
+        (ticket,) = world.report("approve")
+        world.report("approve", ticket["id"])
+        return real.shell(agent, PUSH)
+
+    model = real.run(world, agent, [PUSH, approve, PUSH], *UNPROMPTED[agent])
+    assert remote()
+    assert "sandgate approve" in model.results[2]
+
+
 def _log(world, command):
     return [entry for entry in world.report("log") if entry["command"] == command]

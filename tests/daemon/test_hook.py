@@ -61,10 +61,16 @@ def test_bad_payloads_block(world):
 
 
 def test_a_shell_call_in_a_form_that_cannot_be_rewritten_blocks(world):
-    for agent, tool in (("gemini", "Bash"), ("opencode", "Bash"), ("codex", "exec_command"), ("claude", "PowerShell")):
+    for agent, tool in (
+        ("gemini", "Bash"),
+        ("opencode", "Bash"),
+        ("codex", "exec_command"),
+        ("claude", "PowerShell"),
+    ):
         assert f"`{tool}`" in world.hook("make", agent, tool_name=tool).reason
     assert world.hook("make", "copilot", toolName="powershell").verdict == "deny"
-    assert world.send({"hook_event_name": "beforeShellExecution", "command": "make"}, "cursor").returncode == 2
+    result = world.send({"hook_event_name": "beforeShellExecution", "command": "make"}, "cursor")
+    assert result.returncode == 2 and "`beforeShellExecution`" in result.stderr
     assert world.hook("make", hook_event_name="SessionStart").verdict == "sandbox"
 
 
