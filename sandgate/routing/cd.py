@@ -1,7 +1,12 @@
 """Recognises a literal `cd`, which is safe to run in the agent's own shell."""
 
+import itertools
+import posixpath
+
 from sandgate.routing import rewrite
 from sandgate.shell.nodes import Member, Script, Word, pipelines
+
+_MOVES = ("cd", "pushd", "popd")
 
 
 def entered_folder(member: Member) -> Word | None:
@@ -19,11 +24,15 @@ def folders_entered(script: Script) -> list[str]:
     """The operands of the top-level `cd`s that, after a success, lead to where the shell ended."""
     folders: list[str] | None = []
     before, settled = "", folders
-    for pipeline in pipelines(script):
+    steps, first = list(pipelines(script)), 0
+    for at, pipeline in enumerate(steps):
+        first = first if before == "&&" else at
         member, after = pipeline[0], pipeline[-1].operator
         if len(pipeline) == 1 and after != "&":
             for inner in member.bodies[0] if member.kind == "group" else [member]:
-                folders = _after(inner, folders, certain=before != "||")
+                moves = inner.words and inner.words[0].text in _MOVES and before != "||"
+                if moves and (_decides_status(steps[at:]) or _prepared(inner, steps[first:at])):
+                    folders = _after(inner, folders)
         if after == "&":
             folders = settled  # All of `cd x && make &` runs in a subshell.
         elif after not in ("&&", "||"):
@@ -32,10 +41,28 @@ def folders_entered(script: Script) -> list[str]:
     return folders or []
 
 
-def _after(member: Member, folders: list[str] | None, *, certain: bool) -> list[str] | None:
+def _decides_status(steps: list[Script]) -> bool:
+    """Whether the whole can only succeed if the first of `steps`, which go on to its end, has run."""
+    for step, following in itertools.pairwise(steps):
+        if step[-1].operator != "&&":
+            return step[-1].operator == "||" and [word.text for word in following[0].words[:1]] == ["exit"]
+    return True
+
+
+def _prepared(move: Member, conditions: list[Script]) -> bool:
+    """Whether the folder's existence shows that `conditions` held, as for `mkdir x` or `git clone …/x`."""
+    others = [m for step in conditions for m in step if not m.words or m.words[0].text not in _MOVES]
+    name = posixpath.basename((move.words[-1].text or "").rstrip("/"))
+    words = (word.text or "" for member in others for word in member.words[1:])
+    return not others or any(
+        name in (part, part.partition(".")[0], part.removesuffix(".git"))
+        for word in words
+        for part in word.split("/")
+    )
+
+
+def _after(member: Member, folders: list[str] | None) -> list[str] | None:
     """None stands for a folder that is not known."""
-    if not member.words or member.words[0].text not in ("cd", "pushd", "popd") or not certain:
-        return folders
     if (folder := entered_folder(member)) is None:
         return None
     text = folder.text or ""
