@@ -116,6 +116,11 @@ def _relay(daemon: wire.Channel, python: str) -> int:
                     thin.write(1 if kind == wire.STDOUT else 2, payload)
                 except BrokenPipeError:
                     tell(wire.CLOSED, kind)
+                except OSError as error:
+                    stream = "output" if kind == wire.STDOUT else "error"
+                    cause = f"cannot write its standard {stream}: {error.strerror}"
+                    thin.say(f"the command was stopped: {cause}. Send that elsewhere")
+                    return 125
             elif kind == wire.WANT_STDIN:
                 _skip_stdin(shown)
                 wanted, shown = True, 0

@@ -249,3 +249,10 @@ def test_input_that_the_command_does_not_read_is_left_for_the_caller(world, loop
 def test_a_large_file_on_standard_input_arrives_whole(world):
     (world.project / "data").write_bytes(os.urandom(300_000))
     assert world.run("bash", "-c", "sandbox_exec -c 'cmp - data' < data").returncode == 0
+
+
+def test_output_that_cannot_be_written_is_named(world):
+    with open("/dev/full", "w") as full:
+        result = world.exec("-c", "echo text", stdout=full)
+    assert result.returncode == 125
+    assert "standard output: No space left" in result.stderr and "doctor" not in result.stderr
