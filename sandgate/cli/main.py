@@ -9,39 +9,55 @@ from sandgate import __version__
 from sandgate.errors import SandgateError
 from sandgate.text import printable
 
-# Each is imported when it is used.
-_COMMANDS = {
-    "install": "sandgate.cli.install:install",
-    "uninstall": "sandgate.cli.uninstall:uninstall",
-    "doctor": "sandgate.cli.doctor:doctor",
-    "status": "sandgate.cli.status:status",
-    "on": "sandgate.cli.switch:on",
-    "off": "sandgate.cli.switch:off",
-    "explain": "sandgate.cli.explain:explain",
-    "approve": "sandgate.cli.approve:approve",
-    "trust": "sandgate.cli.trust:trust",
-    "host": "sandgate.cli.host:host",
-    "sessions": "sandgate.cli.sessions:sessions",
-    "stop": "sandgate.cli.sessions:stop",
-    "mcp": "sandgate.mcp_server:mcp",
-    "log": "sandgate.cli.log:log",
-    "diff": "sandgate.cli.diff:diff",
-    "undo": "sandgate.cli.undo:undo",
-    "restore": "sandgate.cli.undo:restore",
-    "call": "sandgate.cli.call:call",
-    "login": "sandgate.cli.login:login",
-    "logout": "sandgate.cli.login:logout",
-    "verify": "sandgate.cli.verify:verify",
-    "allow": "sandgate.cli.allow:allow",
+# By topic: the module, which is imported when the command is used, and a summary.
+_TOPICS = {
+    "Set up": {
+        "install": ("cli.install", "Put the hook into your agents."),
+        "uninstall": ("cli.uninstall", "Take it out again."),
+        "doctor": ("cli.doctor", "Check the installation, and give each fix."),
+        "status": ("cli.status", "Show what applies in this folder."),
+        "on": ("cli.switch", "Route agents' commands again."),
+        "off": ("cli.switch", "Leave agents' commands alone."),
+    },
+    "Decide what runs where": {
+        "explain": ("cli.explain", "Show a command's verdict, and why."),
+        "approve": ("cli.approve", "Let a refused command run once."),
+        "allow": ("cli.allow", "Open a host or a path to sandboxes."),
+        "trust": ("cli.trust", "Accept a project's config, or what a sandbox changed in git."),
+        "host": ("cli.host", "Run one command outside the sandbox."),
+    },
+    "Review and undo": {
+        "log": ("cli.log", "List commands and what they changed."),
+        "diff": ("cli.diff", "Show what a command changed."),
+        "undo": ("cli.undo", "Revert one command."),
+        "restore": ("cli.undo", "Bring back one file or folder."),
+        "verify": ("cli.verify", "Check a receipt."),
+    },
+    "Sandboxes and tools": {
+        "sessions": ("cli.sessions", "List the sandboxes."),
+        "stop": ("cli.sessions", "End a sandbox."),
+        "login": ("cli.login", "Keep a provider's key in the keyring."),
+        "logout": ("cli.login", "Remove a provider's key."),
+        "mcp": ("mcp_server", "Serve sandbox tools to an MCP client."),
+        "call": ("cli.call", "Run one of your host tools."),
+    },
 }
+_MODULES = {name: module for topic in _TOPICS.values() for name, (module, _) in topic.items()}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+        module = _MODULES.get(cmd_name)
+        return pkgutil.resolve_name(f"sandgate.{module}:{cmd_name}") if module else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, topic in _TOPICS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in topic.items()])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
