@@ -37,10 +37,12 @@ def switches(paths: Iterable[Path], off: Mapping[str, object]) -> Iterator[Findi
                 yield findings.failed(f"{setting} in {path} switches the hook off", "Remove that setting")
 
 
-def variables(env: Mapping[str, Any], names: Iterable[str], place: object) -> Iterator[Finding]:
+def variables(
+    env: Mapping[str, Any], names: Iterable[str], place: object, effect: str = "switches the hook off"
+) -> Iterator[Finding]:
     for name in names:
         if str(env.get(name, "")).lower() in ("1", "true", "yes", "on"):
-            yield findings.failed(f"{name} in {place} switches the hook off", "Unset it")
+            yield findings.failed(f"{name} in {place} {effect}", "Unset it")
 
 
 def rivals(

@@ -22,6 +22,8 @@ READS_BOM = True
 NEXT_STEP = ""
 _PROJECT_FILES = ("settings.json", "settings.local.json")
 _HOOKLESS_MODES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
+_POWERSHELL = "CLAUDE_CODE_USE_POWERSHELL_TOOL"
+_UNROUTED = "gives the agent a PowerShell tool, whose commands are not routed"
 _TYPES: dict[str, type] = {
     "model": str, "env": dict, "statusLine": dict, "permissions": dict,
     "permissions.allow": list, "permissions.ask": list, "permissions.deny": list,
@@ -53,8 +55,10 @@ def silenced(site: base.Site, subject: Subject) -> Iterator[Finding]:
     yield from silencers.switches(files, {"disableAllHooks": True})
     yield from silencers.switches(administered, {"allowManagedHooksOnly": True})
     yield from silencers.variables(subject.env, _HOOKLESS_MODES, "the environment")
+    yield from silencers.variables(subject.env, [_POWERSHELL], "the environment", _UNROUTED)
     if isinstance(env := dig(silencers.load(user), "env"), dict):
         yield from silencers.variables(env, _HOOKLESS_MODES, user)
+        yield from silencers.variables(env, [_POWERSHELL], user, _UNROUTED)
     yield from silencers.rivals([*files, *_plugin_hooks(site, files)], "PreToolUse", "Bash", subject)
     file = parts(site, subject.folders)[0].path
     for fault in _invalid_values(file, subject):

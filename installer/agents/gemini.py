@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sandgate.folders import Folders
-from sandgate.hooks.settings import dig, strings
+from sandgate.hooks.settings import dig, patterns, strings
 from sandgate.installer import findings, silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
@@ -59,3 +59,18 @@ def silenced(site: base.Site, subject: Subject) -> Iterator[Finding]:
             fix = "Type `/hooks enable sandgate` in Gemini CLI"
             yield findings.failed(f"hooksConfig.disabled in {file} switches the hook off", fix)
     yield from silencers.rivals(files, "BeforeTool", "run_shell_command", subject, _REWRITES)
+    yield from _narrowed(files, subject.folders)
+
+
+def _narrowed(files: list[Path], folders: Folders) -> Iterator[Finding]:
+    """Once `tools.allowed` names a shell command, Gemini CLI refuses all others, the routed form too."""
+    routed = f"{quote(str(folders.executor))} --routed"
+    for file in files:
+        prefixes = patterns(dig(silencers.load(file), "tools", "allowed"), "run_shell_command", "ShellTool")
+        if prefixes and not {"*", routed, quote(str(folders.executor))} & set(prefixes):
+            detail = (
+                f"tools.allowed in {file} names shell commands, so Gemini CLI refuses every sandboxed one"
+            )
+            yield findings.failed(
+                detail, f"Add {json.dumps(f'run_shell_command({routed})', ensure_ascii=False)} to that list"
+            )

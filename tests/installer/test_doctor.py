@@ -103,6 +103,8 @@ def test_an_agent_without_the_hook_fails_where_no_other_has_it(user):
         ("codex", ".codex/config.toml", "features.hooks = false", "features.hooks"),
         ("gemini", "project/.gemini/settings.json", '{"hooksConfig": {"enabled": false}}', "enabled"),
         ("gemini", ".gemini/settings.json", '{"hooksConfig": {"disabled": ["sandgate"]}}', "disabled"),
+        ("gemini", ".gemini/settings.json", '{"tools": {"allowed": ["run_shell_command(git)"]}}', "allowed"),
+        ("claude", ".claude/settings.json", '{"env": {"CLAUDE_CODE_USE_POWERSHELL_TOOL": 1}}', "PowerShell"),
         ("copilot", ".copilot/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
     ],
 )
@@ -110,6 +112,13 @@ def test_a_setting_that_silences_the_hook_is_found(user, agent, file, text, said
     path = user.write(user.home / file, text)
     [(state, detail)] = silenced(user, agent)
     assert state == "failed" and said in detail and str(path) in detail
+
+
+def test_geminis_list_is_fine_with_the_routed_form_or_with_no_shell_command(user):
+    routed = f"run_shell_command({user.folders.executor} --routed)"
+    for allowed in (["read_file"], ["run_shell_command"], ["run_shell_command(git)", routed]):
+        user.write(user.home / ".gemini/settings.json", json.dumps({"tools": {"allowed": allowed}}))
+        assert silenced(user, "gemini") == []
 
 
 def test_a_rival_rewriter_is_told_from_other_hooks_without_running_any(user):
