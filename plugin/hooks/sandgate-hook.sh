@@ -4,9 +4,13 @@ case ${XDG_DATA_HOME:-} in
     /*) data=$XDG_DATA_HOME ;;
     *) data=$HOME/.local/share ;;
 esac
-for folder in "$data" "$HOME/Library/Application Support"; do
-    if [ -x "$folder/sandgate/sandgate-hook" ]; then
-        exec "$folder/sandgate/sandgate-hook" claude --plugin
+case ${SANDGATE_DATA:-} in
+    /*) own=$SANDGATE_DATA ;;
+    *) own=$data/sandgate ;;
+esac
+for folder in "$own" "$HOME/.local/share/sandgate" "$HOME/Library/Application Support/sandgate"; do
+    if [ -x "$folder/sandgate-hook" ]; then
+        exec "$folder/sandgate-hook" claude --plugin
     fi
 done
 echo "sandgate: shell commands are blocked, because this plugin is on and Sandgate is not installed." \

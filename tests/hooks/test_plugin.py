@@ -41,3 +41,11 @@ def test_one_call_through_both_hooks_spends_one_approval(world):
     assert through_plugin(world, call).permission == "allow"
     assert world.hook("git push", "codebuddy", tool_use_id="one").permission == "allow"
     assert world.hook("git push", "codebuddy", tool_use_id="one").permission == "deny"
+
+
+def test_the_plugin_finds_the_hook_wherever_the_data_folder_is(world):
+    script = CHECKOUT / "plugin/hooks/sandgate-hook.sh"
+    world.write(world.folders.hook, "#!/bin/sh\necho usual\n")
+    world.write(world.root / "moved/sandgate-hook", "#!/bin/sh\necho moved\n", 0o755)
+    assert world.run("sh", script, env={"SANDGATE_DATA": str(world.root / "moved")}).stdout == "moved\n"
+    assert world.run("sh", script, env={"XDG_DATA_HOME": str(world.root / "other")}).stdout == "usual\n"
