@@ -1,5 +1,6 @@
 """Points a command's package managers at the relays of the user's private registries."""
 
+import functools
 import re
 import urllib.parse
 import zlib
@@ -8,7 +9,10 @@ from collections.abc import Mapping
 from sandgate import safefs, secrets
 from sandgate.backends.base import Policy
 from sandgate.config.host import Host, Registry
+from sandgate.errors import SandgateError
+from sandgate.folders import Folders
 from sandgate.guest.line import RELAY_ADDRESS
+from sandgate.network.sources import User
 
 _FIRST_PORT, _PORTS = 62_000, 3000
 _NPM_REGISTRY = re.compile(r"""^\s*registry\s*=\s*["']?(https?://[^\s"']+)""", re.M)
@@ -60,7 +64,16 @@ def npm_public(policy: Policy) -> str:
             found += _NPM_REGISTRY.findall(safefs.read(folder / ".npmrc").decode(errors="replace"))[-1:]
         except OSError:
             continue
-    return secrets.without_logins(found[0] if found else "https://registry.npmjs.org").rstrip("/")
+    url = found[0] if found else _npm_default(policy.folders, policy.env.get("PATH", ""))
+    return secrets.without_logins(url).rstrip("/")
+
+
+@functools.lru_cache(maxsize=8)
+def _npm_default(folders: Folders, path: str) -> str:
+    answer = User(folders, {"HOME": str(folders.home), "PATH": path}).ask("npm", "config", "get", "registry")
+    if not answer.startswith(("https://", "http://")):
+        raise SandgateError("cannot tell which public registry npm uses. Set `registry` in ~/.npmrc")
+    return answer.split()[0]
 
 
 def _set(env: dict[str, str], name: str, value: str) -> None:
