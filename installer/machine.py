@@ -27,7 +27,10 @@ profile sandgate-bwrap {program} flags=(unconfined) {{
 def obstacle(env: Mapping[str, str], folders: Folders) -> Obstacle | None:
     """Really starts bubblewrap, with the namespaces of a sandbox."""
     if sys.platform != "linux":
-        fix = f'Set backend = "container" under [sandbox] in {folders.config_file}, or use a remote backend'
+        fix = (
+            f'Set sandbox.backend = "container" and remote.container.image in {folders.config_file}, '
+            "or use a remote backend"
+        )
         return Obstacle("unknown", "the local sandbox needs Linux", fix)
     from sandgate.backends.local import bubblewrap
 

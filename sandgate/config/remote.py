@@ -57,7 +57,8 @@ class Remote:
     reconnect_seconds: float = field(default=120, metadata=setting(at_least=0))
     """How long to keep trying to reach a running command."""
     provider_network: bool = False
-    """Accept the provider's own network rules where it cannot enforce `network.mode`, unless that is off."""
+    """Accept the provider's own network rules where it cannot enforce `network.mode`, unless that is off.
+    A container then gets the engine's network in place of the proxy."""
     ports: tuple[int, ...] = ()
     """Ports of the sandbox that appear on this machine's loopback."""
     folders: tuple[str, ...] = ()

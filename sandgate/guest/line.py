@@ -3,6 +3,9 @@
 The daemon's LINE frame holds `ports`, one for each registry, 0 for any. The answer holds the ports that were
 given, the `name` of the socket for calls, and the path of a `sandgate` command. Nothing is decided here: the
 daemon checks every request.
+
+A line with another `purpose` listens instead at those of its `places` that are free, and answers with their
+ports, 0 for one that is taken. A new line replaces the last one of the same purpose.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ import select
 import shlex
 import socket
 import struct
-from typing import Any, Callable  # noqa: UP035
+from typing import Any, Callable, ClassVar  # noqa: UP035
 
 from sandgate import wire
 from sandgate.guest import process
@@ -27,23 +30,25 @@ MOST_STREAMS = 64
 
 
 class Line:
-    current: Line | None = None
+    current: ClassVar[dict[str, Line]] = {}
 
     def __init__(self, spec: dict[str, Any], send: Callable[[bytes, bytes], None]) -> None:
-        if Line.current is not None:
-            Line.current.close()  # Its daemon is gone.
-        Line.current = self
+        purpose = spec.get("purpose", "")
+        if purpose in Line.current:
+            Line.current[purpose].close()  # Its daemon is gone, or has given it up.
+        Line.current[purpose] = self
         self.streams = Streams(send)
         self._send, self._count = send, 0
         self._listeners: dict[bytes, socket.socket] = {}
         try:
-            self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
-            ports = [self._relay(b"%d" % index, port) for index, port in enumerate(spec["ports"])]
-            answer = {
-                "name": process.LINE_NAME,
-                "ports": ports,
-                "command": spec["command"] or _write_command(),
-            }
+            if purpose:
+                ports = [self._place(b"%d" % index, *place) for index, place in enumerate(spec["places"])]
+                command = ""
+            else:
+                self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
+                ports = [self._relay(b"%d" % index, port) for index, port in enumerate(spec["ports"])]
+                command = spec["command"] or _write_command()
+            answer = {"name": process.LINE_NAME, "ports": ports, "command": command}
         except OSError as error:
             answer = {"error": str(error)}
         send(wire.LINE, json.dumps(answer).encode())
@@ -59,6 +64,13 @@ class Line:
             for service, listener in self._listeners.items():
                 found.append((listener.fileno(), select.POLLIN, functools.partial(self._accept, service)))
         return found
+
+    def _place(self, service: bytes, address: str, port: int) -> int:
+        try:
+            self._listen(service, socket.AF_INET6 if ":" in address else socket.AF_INET, (address, port))
+        except OSError:
+            return 0
+        return port
 
     def _relay(self, service: bytes, port: int) -> int:
         try:
@@ -77,6 +89,8 @@ class Line:
             if sock.family == socket.AF_UNIX and _peer_uid(sock) not in (0, os.geteuid()):
                 sock.close()
                 return
+            if sock.family != socket.AF_UNIX:
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._count += 1
             number = (self._count % (1 << 32)).to_bytes(4, "big")
             self.streams.add(number, sock)

@@ -6,7 +6,7 @@ import logging
 import select
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sandgate import wire
 from sandgate.errors import SandgateError
@@ -26,6 +26,9 @@ class Line:
         ports: list[int],
         command: str,
         attend: Callable[[str, socket.socket], None],
+        *,
+        purpose: str = "",
+        places: Sequence[tuple[str, int]] = (),
     ) -> None:
         self._sock, self._guest, self._attend = sock, wire.Channel(sock), attend
         self._streams = Streams(self._guest.queue)
@@ -33,17 +36,18 @@ class Line:
         try:
             sock.settimeout(_ANSWER_SECONDS)
             self._guest.receive()
-            self._guest.send(wire.LINE, json.dumps({"ports": ports, "command": command}).encode())
+            spec = {"ports": ports, "command": command, "purpose": purpose, "places": places}
+            self._guest.send(wire.LINE, json.dumps(spec).encode())
             answer = json.loads(self._guest.receive()[1])
             if "error" in answer:
                 raise ValueError(answer["error"])
-            self.ports = [int(answer["ports"][index]) for index in range(len(ports))]
+            self.ports = [int(answer["ports"][index]) for index in range(len(ports or places))]
             self.name, self.command = str(answer["name"]), str(answer["command"])
             sock.settimeout(None)
         except (OSError, ValueError, LookupError, TypeError) as error:
             sock.close()
             raise SandgateError(
-                f"cannot offer host tools in the sandbox: {error}. Reset the session"
+                f"cannot offer {purpose or 'host tools'} in the sandbox: {error}. Reset the session"
             ) from None
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 _KINDS = ("user", "mnt", "pid", "net", "ipc", "uts")
-_OTHER_WAY = 'set backend = "container" under [sandbox] in the config'
+_OTHER_WAY = 'set sandbox.backend = "container" and remote.container.image in the config'
 
 
 @dataclass(frozen=True)

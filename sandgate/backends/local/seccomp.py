@@ -40,7 +40,10 @@ def program() -> bytes:
     """Classic BPF, as bubblewrap's `--seccomp` takes it."""
     machine = os.uname().machine
     if machine not in _ARCHITECTURES:
-        raise SandgateError(f"the local sandbox does not support {machine}. Use the container backend")
+        raise SandgateError(
+            f"the local sandbox does not support {machine}. "
+            'Set sandbox.backend = "container" and remote.container.image in the config'
+        )
     number = {name: pair[list(_ARCHITECTURES).index(machine)] for name, pair in _NUMBERS.items()}
 
     def fail_if(test: int, value: int, error: int) -> bytes:

@@ -21,8 +21,15 @@ def check_terminal(name: str) -> None:
         raise ConfigError(f"{name} cannot give a terminal. Use -c COMMAND, or another backend")
 
 
+def proxied(name: str, config: Config) -> bool:
+    """Whether the daemon's proxy is the sandbox's only way out."""
+    return KINDS[name].proxied and not config.remote.provider_network
+
+
 def egress(name: str, config: Config) -> Egress:
     """The network policy to ask the provider for."""
+    if proxied(name, config):
+        return Egress("off")
     networks, mode = KINDS[name].networks, config.network.mode
     allowed = tuple(sorted({entry.host for entry in config.network.entries() if enforceable(entry)}))
     if mode == "allowlist" and mode not in networks and not config.remote.provider_network and not allowed:

@@ -108,6 +108,8 @@ class Kind:
     source: str
     networks: tuple[Mode, ...]
     """The modes that it can enforce."""
+    proxied: bool = False
+    """The daemon's proxy enforces the other modes, for a sandbox that has no network of its own."""
     pause: bool = True
     ports: bool = True
     terminal: bool = True
@@ -120,7 +122,7 @@ class Kind:
 
 _HERE = "sandgate.backends.remote.providers"
 KINDS = {
-    "container": Kind(f"{_HERE}.container:Container", ("off",), pause=False),
+    "container": Kind(f"{_HERE}.container:Container", ("off",), pause=False, proxied=True),
     "e2b": Kind(
         f"{_HERE}.e2b:E2B",
         ("off", "allowlist", "public"),

@@ -23,6 +23,7 @@ from sandgate.backends.remote.share import WORKSPACE
 from sandgate.backends.remote.sync import Progress, Sync
 from sandgate.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.folders import within
+from sandgate.network import variables
 
 _PASSED = frozenset(
     {
@@ -53,6 +54,8 @@ class RemoteSandbox:
         """Brings back what background processes have written."""
         self.reoffer: Callable[[dict[str, Any]], dict[str, Any]] = lambda spec: spec
         """Gives a START the host's services again, in a sandbox that had to be made anew for it."""
+        self.open_network: Callable[[], None] = lambda: None
+        """Lets a sandbox that has no network reach the daemon's proxy. Raises Gone."""
         self.lease = Lease(policy, memory)
         self.caller = Caller(self.lease)
         self.sync = Sync(self.caller, self.notes)
@@ -158,6 +161,7 @@ class RemoteSandbox:
                     if not self.sync.is_current(self.lease.policy):
                         self.sync.greet(self.lease.policy)
                     self.sync.push(progress)
+                    self.open_network()
                     break
                 except Gone as gone:
                     if last_try:
@@ -209,11 +213,10 @@ class RemoteSandbox:
     def _bootstrap(self, progress: Progress) -> None:
         policy = self.lease.policy
         text, said = policy.config.remote.bootstrap, b""
-        spec = {
-            "argv": ["bash", "-c", text],
-            "cwd": str(policy.workspace.root),
-            "env": self.environment(policy),
-        }
+        env = self.environment(policy)
+        if capabilities.proxied(self.lease.name, policy.config):
+            variables.point_at_proxy(env)
+        spec = {"argv": ["bash", "-c", text], "cwd": str(policy.workspace.root), "env": env}
         progress("running remote.bootstrap")
         try:
             with self.connect() as sock:

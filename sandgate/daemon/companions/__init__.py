@@ -18,6 +18,7 @@ _MAKERS = (
     "sandgate.daemon.companions.tmp:attach",
     "sandgate.daemon.companions.denials:attach",
     "sandgate.daemon.companions.network:attach",
+    "sandgate.daemon.companions.container_network:attach",
     "sandgate.daemon.companions.limits:attach",
     "sandgate.daemon.companions.sync:attach",
     "sandgate.daemon.companions.host:HostServices",

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import re
 import socket
 import time
@@ -12,23 +11,21 @@ from dataclasses import replace
 from sandgate.backends.base import Policy, Sandbox
 from sandgate.backends.local.processes import Processes
 from sandgate.backends.local.sandbox import LocalSandbox
-from sandgate.config import files, hosts
+from sandgate.config import hosts
 from sandgate.config.network import Network
 from sandgate.daemon.command import Command
+from sandgate.daemon.companions.gate import Gate
 from sandgate.daemon.modes import Modes
 from sandgate.daemon.pulse import Pulse
 from sandgate.daemon.session import Session
-from sandgate.errors import SandboxGone, SandgateError
+from sandgate.errors import SandboxGone
 from sandgate.network import dial, names, proxy, rules, variables
 from sandgate.network.ports import Ports
 from sandgate.network.switchboard import Switchboard
-from sandgate.network.upstream import UpstreamError
 
 # A server is most likely to start soon after a command or its output, so ports are checked oftener then.
 _EAGER_SECONDS, _EAGER_PAUSE, _CALM_PAUSE = 3.0, 0.025, 0.2
 _OUTPUT_PAUSE, _OUTPUT_BYTES = 0.002, 4096
-_MOST_NOTES = 8
-"""For one command, so that a crawler does not bury its output."""
 _NO_ROUTE = re.compile(rb"etwork is unreachable|ENETUNREACH|Couldn't connect to server")
 
 
@@ -38,20 +35,14 @@ def attach(session: Session, sandbox: Sandbox, policy: Policy) -> "Gateway | Non
 
 class Gateway:
     def __init__(self, session: Session, sandbox: LocalSandbox, policy: Policy) -> None:
-        self._session, self._sandbox, self._env = session, sandbox, policy.env
-        self._user_file = str(session.folders.config_file)
-        self._project_file = f"{session.workspace.root}/{files.PROJECT_FILE}"
-        self._project_stamp = _stamp(self._project_file)
-        self._loaded: tuple[object, Network] = (None, Network(mode="off"))
-        self._told: set[str] = set()
-        self._room = _MOST_NOTES
+        self._sandbox, self._gate = sandbox, Gate(session, policy)
         self._active = self._synced = 0.0
         self._unroutable = 0
         with contextlib.ExitStack() as parts:
             self._board = parts.enter_context(contextlib.closing(Switchboard()))
             self._modes = Modes(Processes(sandbox.open_folder("/proc")), sandbox.pid)
             parts.callback(self._modes.close)
-            self._ports = Ports(self._board, self._open, sandbox.pid, self._dial, self._note)
+            self._ports = Ports(self._board, self._open, sandbox.pid, self._dial, self._gate.note)
             parts.callback(self._ports.close)
             self._ports.serve_inside(variables.PROXY, functools.partial(proxy.attend, self._dial))
             self._names = names.Names(self._ports, self._dial, self._loosest, self._refuse_name)
@@ -68,12 +59,12 @@ class Gateway:
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
-        self._env, self._active = command.policy.env, time.monotonic()
-        self._project_stamp = _stamp(self._project_file)
+        self._active = time.monotonic()
+        self._gate.begin(command.policy)
         variables.point_at_proxy(command.env)
         command.taps.append(self._on_output)
         mode = command.policy.config.network.mode
-        with self._modes.running(command, None if mode == self._configured().mode else mode):
+        with self._modes.running(command, None if mode == self._gate.configured().mode else mode):
             self._ports.mirror(self._loosest())
             self._pulse.wake()
             yield
@@ -83,7 +74,7 @@ class Gateway:
             self._explain_refusals(network)
         if _NO_ROUTE.search(command.outcome.head + command.outcome.tail):
             self._explain_no_route()
-        self._room = _MOST_NOTES
+        self._gate.finish()
 
     def _open(self, family: int, kind: int, protocol: int) -> socket.socket:
         try:
@@ -91,19 +82,8 @@ class Gateway:
         except SandboxGone as gone:
             raise ConnectionError(str(gone)) from None
 
-    def _configured(self) -> Network:
-        """The settings as they are now, so that `sandgate allow` reaches programs that are running."""
-        stamps = _stamp(self._user_file), _stamp(self._project_file)
-        # A sandbox can change the project's file, so a change counts only from the next command.
-        if stamps != self._loaded[0] and stamps[1] == self._project_stamp:
-            try:
-                self._loaded = stamps, files.load(self._session.folders, self._session.workspace.root).network
-            except SandgateError:
-                return Network(mode="off")  # The next command reports the broken file.
-        return self._loaded[1]
-
     def _loosest(self) -> Network:
-        network = self._configured()
+        network = self._gate.configured()
         mode = self._modes.loosest(network.mode)
         return network if mode == network.mode else replace(network, mode=mode)
 
@@ -112,35 +92,15 @@ class Gateway:
             self._ports.sync(self._loosest())
             if inside := self._ports.reach_inside(own, port):
                 return dial.Link(self._board.hold(inside))
-        network = self._configured()
+        network = self._gate.configured()
         network = replace(network, mode=self._modes.of(client, network.mode))
-        try:
-            link = dial.dial(
-                network,
-                self._names.name_at(host) or host,
-                port,
-                self._env,
-                self._session.folders,
-                plain=plain,
-            )
-        except dial.Denied as denied:
-            self._note(str(denied), once=str(denied))
-            raise
-        except UpstreamError as error:
-            self._note(f"{host} was not reached: {error}. Check the user's proxy settings", once=str(error))
-            raise
+        link = self._gate.dial(network, self._names.name_at(host) or host, port, plain=plain)
         self._board.hold(link.sock)
         return link
 
-    def _note(self, message: str, *, once: str) -> None:
-        if once not in self._told and self._room > 0:
-            self._room -= 1
-            self._told.add(once)
-            self._session.note(message, once=once)
-
     def _refuse_name(self, name: str) -> None:
         message = str(dial.denial(self._loosest(), name, 443))
-        self._note(message, once=message)
+        self._gate.note(message, once=message)
 
     def _on_output(self, _: bytes, data: bytes) -> None:
         """A server's "listening on" line is passed on only once that is true on the host as well."""
@@ -160,10 +120,10 @@ class Gateway:
                     f"a program that ignores the proxy tried {name}:{port}, and reaches only ports that are "
                     f"listed. To open it: sandgate allow {name}:{port}"
                 )
-                self._note(message, once=message)
+                self._gate.note(message, once=message)
             elif host_answers:
                 message = str(dial.denial(network, address, port))
-                self._note(message, once=message)
+                self._gate.note(message, once=message)
 
     def _explain_no_route(self) -> None:
         """The output may only be quoting such an error, so the kernel's count has to agree."""
@@ -171,20 +131,12 @@ class Gateway:
             counts = dict(zip(table.readline().split(), table.readline().split(), strict=False))
             before, self._unroutable = self._unroutable, int(counts["OutNoRoutes"])
             if self._unroutable > before:
-                self._note(
+                self._gate.note(
                     "a program went straight to an address, and the sandbox has no route out. Give it the "
                     "host's name, or have it use $HTTPS_PROXY (also SOCKS5) after: "
                     "sandgate allow ADDRESS:PORT",
                     once="no route",
                 )
-
-
-def _stamp(path: str) -> tuple[int, int, int] | None:
-    try:
-        info = os.stat(path)
-    except OSError:
-        return None
-    return info.st_ino, info.st_ctime_ns, info.st_size
 
 
 def _own_addresses(host: str) -> tuple[str, ...]:

@@ -94,7 +94,9 @@ class InStep:
             note(f"in this sandbox the workspace is at {there}. Use relative paths", once="moved")
         for port in sandbox.taken_ports:
             note(f"port {port} is in use on this machine, so the sandbox's is not there", once=f"port {port}")
-        for entry in command.policy.config.network.entries() if outcome.status else ():
+        config = command.policy.config
+        filtered = outcome.status and not capabilities.proxied(sandbox.lease.name, config)
+        for entry in config.network.entries() if filtered else ():
             if entry.host in seen and not capabilities.enforceable(entry):
                 note(f"a remote sandbox cannot be given {entry}, only whole outside hosts", once=str(entry))
 

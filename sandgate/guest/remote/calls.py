@@ -100,6 +100,10 @@ class Calls:
     def _do_status(self, _: bytes) -> Reply:
         yield _answer(busy=_busy())
 
+    def _do_processes(self, _: bytes) -> Reply:
+        """Whatever a command has left running is one of these, or descends from one."""
+        yield _answer(pids=[pid for pid in children() if pid != kernel_host.resting_pid()])
+
     def _do_part(self, data: bytes, name: str) -> Reply:
         """Take a piece of an upload, where the provider has no file API."""
         with open(f"{self._folder}/transfer/{name}", "wb") as file:

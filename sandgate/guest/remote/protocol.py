@@ -27,6 +27,8 @@ HOLD_SECONDS = 20
 REPLY_BYTES = 4 << 20
 LINE_BYTES = 48 << 10
 MARK = "sandgate:"
+DIRECT = "direct"
+"""A socket in the guest's folder where each connection is a channel, for whoever needs no calls."""
 
 
 def pack(value: object) -> bytes:

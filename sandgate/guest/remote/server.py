@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 import time
+from typing import Callable  # noqa: UP035
 
 from sandgate import wire
 from sandgate.guest import loop
@@ -27,11 +28,7 @@ def main(folder: str, release: str) -> None:
     os.chdir(folder)
     shutil.rmtree("transfer", ignore_errors=True)
     os.mkdir("transfer", 0o700)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink("socket")
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind("socket")
-    listener.listen(128)
+    listener, direct = _listen("socket"), _listen(protocol.DIRECT)
     inode = os.stat("socket").st_ino
     if os.fork():
         return
@@ -39,10 +36,13 @@ def main(folder: str, release: str) -> None:
     door, knocker = socket.socketpair()
     arrivals: list[socket.socket] = []
 
+    def arrive(channel: socket.socket) -> None:
+        arrivals.append(channel)
+        knocker.send(b"+")
+
     def open_channel() -> socket.socket:
         ours, theirs = socket.socketpair()
-        arrivals.append(theirs)
-        knocker.send(b"+")
+        arrive(theirs)
         return ours
 
     def admit() -> socket.socket:
@@ -50,7 +50,8 @@ def main(folder: str, release: str) -> None:
         return arrivals.pop(0)
 
     calls = Calls(folder, release, open_channel)
-    threading.Thread(target=_accept, args=(listener, calls), daemon=True).start()
+    threading.Thread(target=_accept, args=(listener, lambda one: _attend(one, calls)), daemon=True).start()
+    threading.Thread(target=_accept, args=(direct, arrive), daemon=True).start()
     threading.Thread(target=_keep_watch, args=(folder, inode, calls), daemon=True).start()
     try:
         loop.serve(door, admit)
@@ -85,10 +86,19 @@ def _rename(name: bytes) -> None:
             ctypes.memmove(start, name, len(name))
 
 
-def _accept(listener: socket.socket, calls: Calls) -> None:
+def _listen(name: str) -> socket.socket:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(name)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(name)
+    listener.listen(128)
+    return listener
+
+
+def _accept(listener: socket.socket, attend: Callable[[socket.socket], None]) -> None:
     while True:
         try:
-            threading.Thread(target=_attend, args=(listener.accept()[0], calls), daemon=True).start()
+            threading.Thread(target=attend, args=(listener.accept()[0],), daemon=True).start()
         except (OSError, RuntimeError):
             time.sleep(0.1)  # A command has used up the processes or descriptors. The daemon calls again.
 

@@ -1,0 +1,50 @@
+"""A channel to a container's guest through one lasting `exec`, which spares a process for each message."""
+
+import socket
+import subprocess
+import threading
+
+from sandgate.backends.remote.lease import Lease
+from sandgate.errors import SandgateError
+from sandgate.guest.remote import protocol
+
+# Its name keeps it out of the way of `pkill python`.
+_BRIDGE = f"""
+import ctypes, os, socket, sys, threading
+ctypes.CDLL(None).prctl(15, b"sandgate-line", 0, 0, 0)
+os.chdir(sys.argv[1])
+guest = socket.socket(socket.AF_UNIX)
+guest.connect("{protocol.DIRECT}")
+def copy(source, sink):
+    try:
+        while data := os.read(source, 1 << 18):
+            while data:
+                data = data[os.write(sink, data):]
+    finally:
+        os._exit(0)
+threading.Thread(target=copy, args=(0, guest.fileno())).start()
+copy(guest.fileno(), 1)
+"""
+
+
+def connect(lease: Lease) -> socket.socket:
+    """Either end's leaving ends the `exec`. If that fails to start, the socket reads as closed."""
+    access = lease.access()
+    bridge = ["python3", "-I", "-S", "-c", _BRIDGE, lease.folder]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        try:
+            engine = subprocess.Popen(
+                [*access.engine, "exec", "-i", lease.id, *bridge],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=dict(access.env),
+                start_new_session=True,
+            )
+        except OSError as error:
+            ours.close()
+            raise SandgateError(f"cannot run {access.engine[0]}: {error}. Check [remote.container]") from None
+    threading.Thread(target=engine.wait, daemon=True).start()
+    return ours
