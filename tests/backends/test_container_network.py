@@ -128,5 +128,5 @@ def test_npm_installs(place, server):
     lent = {"/usr", str(node.parents[1]), str(npm.parents[1])}  # The image has no Node.
     options["run_options"] = [*options["run_options"], *(f"--volume={one}:{one}:ro" for one in sorted(lent))]
     allow(place, server)
-    install = f"{node} {npm} install --silent --no-audit --no-update-notifier --registry {server.url}/npm demo"
+    install = f"{node} {npm} install -s --no-audit --no-update-notifier --registry {server.url}/npm demo"
     assert place.out(f"{install} && {node} node_modules/demo/demo.js") == "demo\n"
