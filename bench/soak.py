@@ -79,11 +79,18 @@ def _usage(machine: Machine) -> dict[str, float]:
                     ),
                     "processes": len(family),
                     "threads": len(os.listdir(daemon / "task")),
-                    "mounts": sum((p / "mountinfo").read_bytes().count(b"\n") for p in family),
+                    "mounts": sum(map(_own_mounts, family)),
                     "MB": sum(int((p / "statm").read_text().split()[1]) for p in family) * page / 1e6,
                 }
             )
     return {name: min(look[name] for look in looks) for name in looks[0]}
+
+
+def _own_mounts(process: Path) -> int:
+    """The host's table is left out, since other programs change it."""
+    table = (process / "mountinfo").read_bytes()
+    ours = Path("/proc/self/mountinfo").read_bytes()
+    return 0 if table.partition(b" ")[0] == ours.partition(b" ")[0] else table.count(b"\n")
 
 
 def _family(ancestor: int) -> list[int]:

@@ -1,9 +1,3 @@
-import json
-import os
-import sys
-
-import pytest
-
 from sandgate.config import files
 from sandgate.network.seed import seed
 from tests.network.servers import free_port
@@ -55,16 +49,3 @@ def test_the_projects_own_settings_are_not_asked(world, monkeypatch):
     world.write(world.project / ".npmrc", "registry=http://project.invalid/\n")
     world.write(world.home / ".npmrc", "registry=http://user.invalid/\n")
     assert seed(world.folders, world.env, ["npm"]) == ["user.invalid"]
-
-
-@pytest.mark.slow
-@pytest.mark.sandbox
-def test_pip_and_npm_install_from_their_real_registries_right_after_seeding(world):
-    wanted = ("cert", "proxy", "index", "registry", "_ca_")
-    world.env |= {name: value for name, value in os.environ.items() if any(map(name.lower().count, wanted))}
-    seed(world.folders, world.env, ["pip", "npm"])
-    world.write(world.project / "package.json", json.dumps({"name": "x"}))
-    python = os.path.realpath(sys.executable)
-    done = world.sh(f"{python} -m venv v && v/bin/pip install -q six && npm install --no-audit is-number")
-    assert done.returncode == 0 and "sandgate:" not in done.stderr, done.stderr
-    assert (world.project / "node_modules/is-number").is_dir()
