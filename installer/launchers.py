@@ -22,7 +22,7 @@ _EXECUTOR, _HOOK = "sandgate.sandbox_exec", "sandgate.hooks.entry"
 
 _BODY = """\
 import sys
-{preload}sys.path.insert(0, {parent!a})
+sys.path.insert(0, {parent!a})
 try:
     from sandgate import thin
     {forget}
@@ -59,8 +59,7 @@ def contents(where: Folders, env: Mapping[str, str] | None = None) -> dict[Path,
     parent = str(folders.PACKAGE.parent)
 
     def body(module: str, failure: int, *, thin: bool = True, advice: str = "") -> str:
-        return _BODY.format(
-            preload=preload.use(where, module) if thin else "",
+        usual = _BODY.format(
             parent=parent,
             forget="pass" if bootstrap.holds_libraries(parent) and not thin else "del sys.path[0]",
             pinned=pinned,
@@ -69,6 +68,7 @@ def contents(where: Folders, env: Mapping[str, str] | None = None) -> dict[Path,
             failure=failure,
             argument=ascii(sys.executable) if thin else "",
         )
+        return preload.launcher(where, module, pinned, usual) if thin else usual
 
     executor, hook, command = paths(where)
     leftover = f", or remove the entries that name {hook.name} from the agent's settings"

@@ -6,6 +6,7 @@ the launcher imports them as usual.
 
 import marshal
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from sandgate.folders import Folders
 
 _SHARED = ("sandgate", "sandgate.wire", "sandgate.thin")
 _LOADER = """\
-import posix
-if sys.version == python and all(posix.stat(file)[6:9:2] == stamp for _, file, stamp, _ in modules):
-    for name, file, _, code in modules:
+import gc, marshal, posix, sys
+gc.disable()
+if sys.version == {python!a} and all(posix.stat(file)[6:9:2] == stamp for file, stamp in {stamps!a}):
+    for name, file, code in marshal.loads({modules!a}):
         module = sys.modules[name] = type(sys)(name)
         module.__file__ = file
         parent, _, child = name.rpartition(".")
@@ -25,14 +27,18 @@ if sys.version == python and all(posix.stat(file)[6:9:2] == stamp for _, file, s
         if parent:
             setattr(sys.modules[parent], child, module)
         exec(code, module.__dict__)
+    sys.modules["sandgate.thin"].use_folders(folders)
+    module.main(python)
 """
-_USE = """\
+# The usual way stands in a string, which costs nothing to compile unless it is needed.
+_LAUNCHER = """\
+import marshal, sys
+folders, python = {pinned!a}, {python!a}
 try:
-    import marshal
-    loader, python, modules = marshal.loads(open({path!a}, "rb", 0).read())
-    exec(loader)
+    exec(marshal.loads(open({path!a} + sys.implementation.cache_tag, "rb", 0).read()))
 except Exception:
     pass
+exec({usual!a})
 """
 
 
@@ -40,20 +46,24 @@ def folder(where: Folders) -> Path:
     return where.data / "preload"
 
 
-def use(where: Folders, module: str) -> str:
-    """The launcher's lines that load it."""
-    return _USE.format(path=str(folder(where) / module))
+def launcher(where: Folders, module: str, pinned: dict[bytes, bytes], usual: str) -> str:
+    """Code that runs the module's `main`, which never returns, or else runs `usual`."""
+    return _LAUNCHER.format(
+        path=f"{folder(where)}/{module}.", pinned=pinned, python=sys.executable, usual=usual
+    )
 
 
 def write(where: Folders, module: str) -> None:
     packages = [".".join(module.split(".")[:depth]) for depth in range(2, module.count(".") + 1)]
-    modules = []
+    modules, stamps = [], []
     for name in (*_SHARED, *packages, module):
         base = folders.PACKAGE.joinpath(*name.split(".")[1:])
         file = str(base / "__init__.py" if base.is_dir() else base.with_suffix(".py"))
         info = os.stat(file)
         code = compile(Path(file).read_bytes(), file, "exec", optimize=2)
-        modules.append((name, file, (info.st_size, info[8]), code))
-    data = marshal.dumps((compile(_LOADER, "preload", "exec"), sys.version, modules))
+        modules.append((name, file, code))
+        stamps.append((file, (info.st_size, info[stat.ST_MTIME])))
+    loader = _LOADER.format(python=sys.version, stamps=stamps, modules=marshal.dumps(modules))
+    data = marshal.dumps(compile(loader, "preload", "exec"))
     with safefs.folder(folder(where).resolve(), create=0o755) as holder:
-        safefs.write(module, holder, data, mode=0o644)
+        safefs.write(f"{module}.{sys.implementation.cache_tag}", holder, data, mode=0o644)

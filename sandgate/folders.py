@@ -1,5 +1,6 @@
 """Where Sandgate keeps things for one user."""
 
+import functools
 import os
 import sys
 from collections.abc import Mapping
@@ -22,28 +23,33 @@ class Folders:
     data: Path
     """The private environment that install.sh makes, and the hook's launcher."""
 
-    @property
+    @functools.cached_property
     def commands(self) -> Path:
         return self.home / ".local/bin"
 
-    @property
+    @functools.cached_property
     def executor(self) -> Path:
         return self.commands / "sandbox_exec"
 
-    @property
+    @functools.cached_property
     def hook(self) -> Path:
         return self.data / "sandgate-hook"
 
-    @property
+    @functools.cached_property
     def config_file(self) -> Path:
         return self.config / "config.toml"
 
     def for_caller(self, env: Mapping[str, str]) -> "Folders":
         """The daemon keeps no client's settings, so the config folder travels with each request."""
         if os.path.isabs(named := env.get("SANDGATE_CONFIG", "")):
-            return replace(self, config=Path(named))
+            return _with_config(self, named)
         base = env.get("XDG_CONFIG_HOME", "")
-        return replace(self, config=Path(base, "sandgate")) if os.path.isabs(base) else self
+        return _with_config(self, f"{base}/sandgate") if os.path.isabs(base) else self
+
+
+@functools.lru_cache(maxsize=16)
+def _with_config(folders: Folders, config: str) -> Folders:
+    return replace(folders, config=Path(config))
 
 
 def current() -> Folders:

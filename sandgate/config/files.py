@@ -95,7 +95,7 @@ def _project(workspace: Path) -> bytes | None:
         for project_files in _held.values():
             if str(workspace) in project_files:
                 return project_files[str(workspace)]
-        return _read(workspace / PROJECT_FILE, follow=False)
+        return _read(f"{workspace}/{PROJECT_FILE}", follow=False)
 
 
 def _pin_name(workspace: Path) -> str:
@@ -106,7 +106,7 @@ def _pin(data: bytes) -> bytes:
     return f"1 sha256:{hashlib.sha256(data).hexdigest()}\n".encode()
 
 
-def _read(path: Path, *, follow: bool) -> bytes | None:
+def _read(path: Path | str, *, follow: bool) -> bytes | None:
     try:
         os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):

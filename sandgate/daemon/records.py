@@ -4,15 +4,17 @@ import hashlib
 import json
 import os
 import re
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandgate import safefs
 from sandgate.errors import SandgateError
 
 VERSION = 1
 _KEY_LENGTH = 12
+_SETTLED_NS = 10**9
 _ID = re.compile(r"[0-9a-f]{28}")
 
 
@@ -42,6 +44,12 @@ class Record:
         return self.id[:_KEY_LENGTH]
 
 
+class _Parsed(NamedTuple):
+    data: bytes
+    record: Record
+    stamp: object
+
+
 class Damaged(Exception):
     pass
 
@@ -61,7 +69,7 @@ def key_of(session_id: str) -> str | None:
 class Records:
     def __init__(self, state: Path) -> None:
         self._path = state / "sessions"
-        self._parsed: dict[str, tuple[bytes, Record]] = {}
+        self._parsed: dict[str, _Parsed] = {}
 
     def stored(self) -> list[str]:
         with safefs.PrivateFolder(self._path) as folder:
@@ -69,20 +77,22 @@ class Records:
 
     def read(self, key: str) -> Record | None:
         """Raises Damaged, or SandgateError for a file that was planted or is of a later version."""
+        known, stamp = self._parsed.get(key), self._stamp(key)
+        if known is not None and stamp is not None and stamp == known.stamp:
+            return known.record  # Nothing is opened, so there is nothing to swap.
         with safefs.PrivateFolder(self._path) as folder:
             data = folder.read(f"{key}.json")
         if data is None:
             return None
-        known = self._parsed.get(key)
-        if known is None or known[0] != data:
-            known = self._parsed[key] = (data, self._parse(key, data))
-        return known[1]
+        record = known.record if known is not None and known.data == data else self._parse(key, data)
+        self._parsed[key] = _Parsed(data, record, stamp)
+        return record
 
     def write(self, record: Record) -> None:
         data = json.dumps(asdict(record), indent=1).encode()
         with safefs.PrivateFolder(self._path) as folder, folder.locked():
             folder.write(f"{record.key}.json", data)
-        self._parsed[record.key] = (data, record)
+        self._parsed[record.key] = _Parsed(data, record, None)
 
     def written(self, key: str) -> float:
         return (self._path / f"{key}.json").lstat().st_mtime
@@ -91,6 +101,15 @@ class Records:
         with safefs.PrivateFolder(self._path) as folder, folder.locked():
             folder.remove(f"{key}.json")
         self._parsed.pop(key, None)
+
+    def _stamp(self, key: str) -> object:
+        """Differs after any change to the file or its folder. None while one could share its time."""
+        try:
+            found = [os.lstat(path) for path in (self._path, f"{self._path}/{key}.json")]
+        except OSError:
+            return None
+        settled = time.time_ns() - max(info.st_ctime_ns for info in found) > _SETTLED_NS
+        return [(info.st_ino, info.st_ctime_ns) for info in found] if settled else None
 
     def _parse(self, key: str, data: bytes) -> Record:
         try:

@@ -163,7 +163,8 @@ class _Server:
             if not admitted:
                 self._leave()  # The client sees the connection close, and starts the successor.
             try:
-                client.send(wire.ACCEPTED)
+                # The hook has nothing to do until its answer comes, and may safely ask twice.
+                (client.queue if request.verb == "hook" else client.send)(wire.ACCEPTED)
                 client.send(wire.EXIT, b"%d" % self._answer(request, client))
             finally:
                 with self._lock:

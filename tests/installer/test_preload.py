@@ -14,5 +14,5 @@ def imported(world):
 @pytest.mark.parametrize("damage", [b"", b"not compiled code"])
 def test_the_launcher_imports_nothing_of_ours_unless_its_cache_is_damaged(world, damage):
     assert not imported(world)
-    (preload.folder(world.folders) / "sandgate.sandbox_exec").write_bytes(damage)
+    next(preload.folder(world.folders).glob("sandgate.sandbox_exec.*")).write_bytes(damage)
     assert imported(world)

@@ -86,6 +86,8 @@ class LocalSandbox:
             self._settings = settings.for_home(policy.env, policy.folders, git_dir)
             self.may_sign = any(word in self._settings.get(".gitconfig", b"") for word in (b"sign", b"[gpg"))
             self.prepare(policy)
+            self._spare = self._open_channel()
+            parts.callback(lambda: self._spare.close())
             self._parts = parts.pop_all()
 
     def identity(self) -> dict[str, str]:
@@ -102,6 +104,15 @@ class LocalSandbox:
         return environment.inside(policy)
 
     def connect(self) -> socket.socket:
+        """The next channel is opened ahead, so that the guest has answered by the time it is needed."""
+        with self._lock:
+            if self._stopped:
+                raise SandboxGone("the sandbox has ended")
+            spare = self._open_channel()  # This also finds a guest that has died since.
+            taken, self._spare = self._spare, spare
+            return taken
+
+    def _open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
