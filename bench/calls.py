@@ -13,7 +13,7 @@ def measure() -> Iterator[Figure]:
         routed = machine.rewritten(harness.RISKY)
         yield from _against_floor(
             machine,
-            200,
+            400,
             {
                 "hook, a harmless command": (1.3, lambda: machine.hook("grep -n text README.md | head -5")),
                 "hook, git status": (1.3, lambda: machine.hook("git status")),

@@ -62,8 +62,8 @@ def read_common(
     if kind == "other" or (kind == "shell" and not is_shell_tool(take(payload, "tool_name", str), tools)):
         return Event("other")
     cwd = take_folder(payload, "cwd", caller.cwd)
-    event = Event(kind, take(payload, "session_id", str, ""), cwd, caller.folder(project_variable, cwd))
-    event = replace(event, project_named=project_variable in caller.env)
+    conversation, project = take(payload, "session_id", str, ""), caller.folder(project_variable, cwd)
+    event = Event(kind, conversation, cwd, project, project_named=project_variable in caller.env)
     if kind != "shell":
         return event
     tool_input = take(payload, "tool_input", dict)

@@ -108,8 +108,9 @@ def run(
             outer.callback(waiting.end)
         sandbox, companions, guest = outer.enter_context(session.channel(command.policy))
         command.env = sandbox.environment(command.policy)
-        if os.path.realpath(command.env.get("PWD", "/")) != str(command.cwd) or not command.local:
-            command.env["PWD"] = str(command.cwd)
+        known_as, real = command.env.get("PWD"), str(command.cwd)
+        if not (known_as and command.local and (known_as == real or os.path.realpath(known_as) == real)):
+            command.env["PWD"] = real
         asked = option_parser.variables(options, request.env)
         command.env |= asked
         programs.choose(command, options, request.cwd)

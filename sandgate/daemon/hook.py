@@ -60,9 +60,11 @@ def _respond(
     if event.kind == "end":
         conversations.end(sessions, agent, name)
         return None
-    event = replace(event, cwd=Path(os.path.realpath(event.cwd)))
+    # The hook's own folder comes from the kernel, free of links, and is usually the same.
+    if event.cwd != request.cwd:
+        event = replace(event, cwd=Path(os.path.realpath(event.cwd)))
     session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
-    if not event.project_named:
+    if not event.project_named and event.project != session.workspace.root:
         event = replace(event, project=session.workspace.root)
     conversation = conversations.join(sessions, session, caller.process.pid if caller.process else None)
     judge = Judge(sessions, session, session.policy(request.env), adapter, caller, event)

@@ -33,7 +33,7 @@ def route(command: str, context: Context) -> Decision:
     # Left as it is, a typed routed form would run in whichever session it names.
     if decision.command is None and original != command:
         decision = replace(decision, command=original)
-    return replace(decision, reason=printable(decision.reason))
+    return decision if decision.reason.isprintable() else replace(decision, reason=printable(decision.reason))
 
 
 def check_denied(command: str, config: Config) -> None:

@@ -115,4 +115,5 @@ def _trees_of(command: Command) -> list[Path]:
     if not command.local:
         return [policy.workspace.root]
     cwd, root, home = map(str, (command.cwd, policy.workspace.root, policy.folders.home))
-    return list(map(Path, reach.worktrees(command.text, cwd, root, home, lambda: grants.worktrees(policy))))
+    trees = reach.worktrees(command.text, cwd, root, home, lambda: grants.worktrees(policy))
+    return [policy.workspace.root if tree == root else Path(tree) for tree in trees]

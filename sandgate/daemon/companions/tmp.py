@@ -94,6 +94,8 @@ class SharedTmp:
                     return
 
     def _explain_missing(self, named: list[str], command: Command) -> None:
+        if not named and not command.outcome.head:
+            return
         output = os.fsdecode(command.outcome.head + b"\n" + command.outcome.tail)
         failed = command.outcome.status != 0
         wanted = [name for name in named if failed or os.path.basename(name) in output]
