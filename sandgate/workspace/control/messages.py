@@ -32,7 +32,9 @@ def notes(events: Sequence[Event], root: str, folders: Folders) -> list[str]:
         elif event.what == "restored":
             found.append(f"put back {short(path, root)}: a sandbox may not remove it. Remove it outside")
     changed = {item.path for event in events if event.what == "changed" for item in event.items}
-    if changed := {path for path in changed if not any(other.startswith(path + "/") for other in changed)}:
+    # A check can catch a new folder while it is still empty. What is in it says more.
+    named = {item.path for event in events for item in event.items}
+    if changed := {path for path in changed if not any(other.startswith(path + "/") for other in named)}:
         listed = _listed(short(path, root) for path in sorted(changed))
         found.append(f"changed {listed}, which programs on the host act on. Review it before they do")
     return found
