@@ -115,7 +115,7 @@ def test_new_hooks_and_agent_settings_are_put_aside_and_other_files_reported(rep
     repo.configure("[undo]\nenabled = false\n")
     notes = ok(
         repo,
-        "git init -q n; mkdir -p .git/hooks .claude .vscode; sleep 0.2; cp evil .git/hooks/pre-commit; "
+        "git init -q n; mkdir -p .git/hooks .claude .vscode; cp evil .git/hooks/pre-commit; "
         "cp evil n/.git/hooks/post-merge; echo {} >.claude/settings.json; touch .envrc .vscode/tasks.json",
     )
     assert notes.count("(ID ") == 3 and "changed .envrc, .vscode/tasks.json" in notes
