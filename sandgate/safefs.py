@@ -52,6 +52,15 @@ def folder(path: str | Path, root: int | None = None, *, create: int | None = No
         os.close(fd)
 
 
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    """`contextlib.closing` for a descriptor."""
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 def open_regular(path: str | Path, root: int | None = None, flags: int = os.O_RDONLY) -> int:
     """Open a regular file without following any link or waiting on a FIFO. New files are private."""
     parent, name = os.path.split(path)

@@ -21,9 +21,9 @@ def folder(path: str, root: int, needs: int = LIST) -> Iterator[int]:
     except PermissionError:
         fd = os.dup(root)
         for name in filter(None, path.split("/")):
-            with _owned(fd) as holder, _lent(holder, LIST):
+            with safefs.closing(fd) as holder, _lent(holder, LIST):
                 fd = _open_locked(name, holder, _FILE | os.O_DIRECTORY)
-    with _owned(fd), _lent(fd, needs):
+    with safefs.closing(fd), _lent(fd, needs):
         yield fd
 
 
@@ -36,7 +36,7 @@ def top(path: str | os.PathLike[str]) -> Iterator[int]:
     except PermissionError:
         with safefs.folder(parent) as holder:
             fd = _open_locked(name, holder, _FILE | os.O_DIRECTORY)
-    with _owned(fd):
+    with safefs.closing(fd):
         yield fd
 
 
@@ -62,14 +62,6 @@ def _open_locked(name: str, holder: int, flags: int) -> int:
         return os.open(name, flags, dir_fd=holder)
     finally:
         set_mode(name, holder, mode)
-
-
-@contextlib.contextmanager
-def _owned(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ import os
 import socket
 import stat
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from sandgate import safefs, wire
@@ -36,14 +35,6 @@ def main() -> None:
             if fd is not None:
                 os.close(fd)
     os._exit(0)
-
-
-@contextlib.contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def _open(path: str) -> int:
@@ -93,23 +84,23 @@ class _Keeper:
             with contextlib.suppress(OSError):
                 self._make(target, kind, source)
             return
-        with _closing(self._tree(kind, target, source, option)) as tree:
+        with safefs.closing(self._tree(kind, target, source, option)) as tree:
             if create:
                 self._make(target, "folder" if stat.S_ISDIR(os.fstat(tree).st_mode) else "file")
-            with _closing(_open(target)) as place:
+            with safefs.closing(_open(target)) as place:
                 syscalls.attach(tree, place)
 
     def _tree(self, kind: str, target: str, source: str, option: str) -> int:
         if kind == "tmp":
             return syscalls.create("tmpfs", dict(pair.split("=") for pair in option.split(",")))
         if kind in ("pin", "guard"):
-            with _closing(_open(target)) as place:
+            with safefs.closing(_open(target)) as place:
                 tree = syscalls.clone(place)
             syscalls.restrict(tree, READ_ONLY if kind == "guard" else 0)
             return tree
         syscalls.enter(self._outside)
         try:
-            with _closing(_open(source)) as place:
+            with safefs.closing(_open(source)) as place:
                 if stat.S_ISLNK(os.fstat(place).st_mode):
                     raise NotADirectoryError(errno.ENOTDIR, "it has become a link")
                 if kind == "layer":
