@@ -62,7 +62,11 @@ class Examiner:
         self.findings: list[Finding] = []
 
     def examine(self) -> list[Finding]:
-        proof.follow(self.parsed.script, States({State(str(self.context.cwd))}), self._pipeline)
+        folders = {str(self.context.cwd)}
+        # A shell that inherits a $PWD with links in it applies `cd ..` to that name.
+        if ".." in self.command and os.path.realpath(named := self.context.env.get("PWD", "/")) in folders:
+            folders.add(named)
+        proof.follow(self.parsed.script, States(map(State, folders)), self._pipeline)
         return self.findings
 
     def _pipeline(self, pipeline: Script, states: States) -> Outcome:

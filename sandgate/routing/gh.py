@@ -7,9 +7,9 @@ from sandgate.routing import git, languages, programs
 from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
-from sandgate.routing.values import ANY_TEXT, TOKEN
+from sandgate.routing.values import ANY_TEXT, TOKEN, fits
 
-_REPOSITORY = re.compile(rf"[\w.{TOKEN}-]+/[\w.{TOKEN}-]+|{TOKEN}")
+_REPOSITORY = r"[\w.-]+(/[\w.-]+)?"
 _TOKENS = (".number", ".nameWithOwner", ".owner.login", ".headRefOid", ".[0].number", ".[0].databaseId")
 _MUTATION = re.compile(r"mutation|subscription|^query=(?!\s*(?:query\b|\{))")
 
@@ -20,7 +20,7 @@ def prove(files: Files, name: str, arguments: Arguments, cwd: str) -> str:
     if not all(languages.jq_only_prints(text) and TOKEN not in text for text in filters):
         raise Unproven("its jq filter can read the environment")
     repositories = arguments.values("-R --repo")
-    if not all(map(_REPOSITORY.fullmatch, repositories)):
+    if not all(fits(_REPOSITORY, repository) for repository in repositories):
         raise Unproven("it names another server")
     fields = arguments.values("-f -F --field --raw-field") if name == "gh api" else []
     if name == "gh api":

@@ -20,6 +20,7 @@ _HARMLESS_KEY = re.compile(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=
 _REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_EXTERNAL_DIFF")
 _SETTINGS_VARIABLES = "GIT_CONFIG GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_EXEC_PATH XDG_CONFIG_HOME"
 _RUNS_PROGRAM = re.compile(r"--(?:rece|upl|exe|conf|templ)|ext::|file://")
+_REWRITES_TO_LOGIN = re.compile(rb'(?i)\[url +"https?://[^/"]+@')
 _BRANCH = re.compile(rb"ref: refs/heads/(\w[\w./+@-]*)\n?")
 
 
@@ -85,6 +86,15 @@ def prove_remote(files: Files, folder: str, arguments: Arguments) -> None:
         if TOKEN in name or any(os.path.lexists(place / (name + end)) for place in places for end in endings):
             raise Unproven(f"git may take the remote {name} for a local path")
     require_unchanged_hooks(files, folder)
+
+
+def require_no_added_login(files: Files) -> None:
+    """git prints a remote's address as the user's `url.*.insteadOf` rewrites it, password included."""
+    home = files.context.home
+    base = files.context.env.get("XDG_CONFIG_HOME") or home / ".config"
+    for path in (home / ".gitconfig", Path(base, "git/config")):
+        if _REWRITES_TO_LOGIN.search(_read(path.resolve())):
+            raise Unproven(f"it would print a login that {path} adds to addresses")
 
 
 def current_branch(folder: str) -> str | None:

@@ -158,8 +158,8 @@ class Prover:
             self.expander.whole(word, state)
         elif operator == "<" and not _NUMBER_RANGE.fullmatch(word.source):
             for path in self.expander.fields(word, state):
-                if path != PIPE:
-                    self.files.read("./-" if path == "-" else path, state.cwd)
+                if path != PIPE:  # A tool can search a folder that it is given as /dev/stdin.
+                    self.files.read("./-" if path == "-" else path, state.cwd, below=True, follows_links=True)
         elif operator in (">&", "<&") and word.source in ("0", "1", "2", "-"):
             pass
         elif word.literal != "/dev/null":

@@ -10,11 +10,15 @@ from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
 from sandgate.routing.tables import Reader
-from sandgate.routing.values import ANY_TEXT, PIPE, TOKEN, Expected, Match
+from sandgate.routing.values import ANY_TEXT, PIPE, TOKEN, Expected, Match, fits
 
 _SYSTEM_PROGRAM = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew)?/bin/([\w.-]+)")
 _DURATION = re.compile(r"\d+(?:\.\d+)?[smh]?")
-_PLAIN_REVISION = re.compile(r"(?!.*\.\.)\w[\w/.~^@{}-]*|--(?:short(?:=\d+)?|verify|quiet)|-q")
+# Unless told to verify it, `git rev-parse` prints a name that it does not know as it is.
+_GIVES_HASH = re.compile(
+    r"(?:origin/)?(?:HEAD|main|master)[~^\d]*|"
+    r"(?:(?:-q|--quiet) )?--(?:short(?:=\d+)?|verify) (?:(?:-q|--quiet) )?(?!.*\.\.)\w[\w/.~^@{}-]*"
+)
 _READS_FILE = re.compile(r"fileb?://|(?:template|jsonpath|columns)-?file")
 _START_HELPERS = (
     "git",
@@ -156,8 +160,7 @@ def _arguments(tool: Reader, name: str, words: Sequence[str]) -> Arguments:
     too_many = tool.at_most is not None and len(operands) > tool.at_most
     if too_many or (operands and tool.operands_need and not arguments.has(tool.operands_need)):
         raise Unproven(f"with these operands `{name}` may write")
-    shaped = (len(word) < 2048 and re.fullmatch(tool.shape, word.replace(TOKEN, "0")) for word in operands)
-    if tool.shape and not all(shaped):
+    if tool.shape and not all(fits(tool.shape, word) for word in operands):
         raise Unproven(f"with these operands `{name}` may do more than read")
     return arguments
 
@@ -209,6 +212,8 @@ def _git(files: Files, words: Sequence[str], cwd: str) -> str:
     git.require_trust(files, folder)
     if name in ("git status", "git diff", "git describe"):
         git.require_unchanged_hooks(files, folder, "post-index-change")  # They refresh the index.
+    if name.startswith("git remote"):
+        git.require_no_added_login(files)
     if tool.operands == "contents":
         named = all(os.path.lexists(os.path.join(folder, path)) for path in arguments.operands)
         for path in arguments.operands if named and arguments.operands else ["."]:
@@ -221,6 +226,6 @@ def _git(files: Files, words: Sequence[str], cwd: str) -> str:
             return Expected(git.top_level(folder) or ANY_TEXT)
         case ("git branch", ["--show-current"]) | ("git rev-parse", ["--abbrev-ref", "HEAD"]):
             return Expected(git.current_branch(folder) or ANY_TEXT)
-        case "git rev-parse", _ if all(map(_PLAIN_REVISION.fullmatch, rest)):
+        case "git rev-parse", _ if _GIVES_HASH.fullmatch(" ".join(rest)):
             return TOKEN
     return TOKEN if name == "git merge-base" else ANY_TEXT

@@ -33,8 +33,15 @@ _SHELLS_NAME = re.compile(
 )
 HARMLESS_SETTING = re.compile(
     r"(?:LC_[A-Z]+|LANG|LANGUAGE)=[\w.@-]*|TZ=[\w+-]*(?:/[\w+-]+)*|(?:GIT_|GH_)?PAGER=(?:cat)?|"
-    r"(?:NO_COLOR|FORCE_COLOR|CLICOLOR|CLICOLOR_FORCE|COLUMNS|CI|GIT_OPTIONAL_LOCKS|GIT_TERMINAL_PROMPT)=\w*"
+    r"(?:NO_COLOR|FORCE_COLOR|CLICOLOR|CLICOLOR_FORCE|CI|GIT_OPTIONAL_LOCKS|GIT_TERMINAL_PROMPT)=\w*|"
+    r"COLUMNS=[0-9]+"  # zsh evaluates it as arithmetic, in which a name can run a command.
 )
+
+
+def fits(shape: str, word: str) -> bool:
+    """Whether `word` matches the regex `shape`, whatever its tokens turn out to be."""
+    fillings = ("0", "0/0", "") if TOKEN in word else ("",)
+    return len(word) < 2048 and all(re.fullmatch(shape, word.replace(TOKEN, f) or "0") for f in fillings)
 
 
 class Match(str):

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -29,6 +30,7 @@ import pytest
         "printf '%-9s %d\\n' 2 3",
         "echo $PATH $((2 * 3)) $(date +%F)",
         "which node python3; type -a ls",
+        "COLUMNS=200 git diff --stat $(git rev-parse HEAD~1) $(git rev-parse --verify topic)",
     ],
 )
 def test_a_command_that_only_reads_is_left_alone_and_approved(shared, command):
@@ -93,6 +95,8 @@ def test_a_command_that_only_reads_is_left_alone_and_approved(shared, command):
         "sed 's/a/b' README.md",
         "printf 'a%'",
         "command cd src",
+        "grep -r KEY /dev/stdin < .",
+        "git diff ~/.$(git rev-parse netrc src)/project",
         "env",
     ],
 )
@@ -222,3 +226,53 @@ def test_git_does_not_run_a_changed_hook_on_the_host(scene):
 def test_a_remote_defined_by_a_planted_file_is_not_fetched_unasked(scene):
     scene.write(".git/remotes/upstream", "URL: ./src\n")
     assert scene.verdict("git fetch upstream") == "ask"
+
+
+@pytest.mark.parametrize(
+    ("shell", "listing"), [("bash", "compgen -v"), ("zsh", "zmodload zsh/zle; print -l ${(k)parameters}")]
+)
+def test_no_variable_that_may_be_set_is_evaluated_by_the_shell(scene, shell, listing):
+    def run(command):
+        return subprocess.run([shell, "-c", command], cwd=scene.project, env=scene.env, capture_output=True)
+
+    names = run(listing).stdout.decode().split()
+    assert "PATH" in names
+    for name in names:
+        for command in (f"x='PATH[$(touch ran)]'; {name}=x{rest}" for rest in (" ls", "; ls")):
+            if scene.verdict(command) == "host":
+                run(command)
+                assert not (scene.project / "ran").exists(), command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gh pr view -R $(git rev-parse example.invalid/a/b)",
+        "gh pr view https:/$(git merge-base a b)/example.invalid/a/b/pull/1",
+        "gh pr view -R example.invalid/$(gh repo view --json nameWithOwner -q .nameWithOwner)",
+        "gh repo view example.invalid/$(gh repo view --json nameWithOwner -q .nameWithOwner)",
+    ],
+)
+def test_a_substitution_cannot_point_gh_at_another_server(shared, command):
+    assert shared.verdict(command) == "ask"
+
+
+def test_a_substitution_may_name_the_repository(shared):
+    found = "REPO=$(gh repo view --json nameWithOwner -q .nameWithOwner)"
+    assert shared.verdict(f'{found}; gh api "repos/$REPO/pulls"; gh pr list -R "$REPO"') == "host"
+
+
+def test_dot_dot_is_not_entered_from_a_folder_that_the_shell_reached_by_a_link(scene):
+    (scene.home / "short").symlink_to(scene.project / "src")
+    assert scene.verdict("cd .. && cat .history", cwd="src") == "host"
+    scene.env["PWD"] = str(scene.home / "short")
+    assert scene.verdict("cd .. && cat .history", cwd="src") == "sandbox"
+    assert scene.verdict("cat ../README.md", cwd="src") == "host"
+
+
+def test_a_login_that_git_would_add_to_a_remotes_address_is_not_printed(scene):
+    scene.write(
+        "../.gitconfig", '[url "https://me:pw@example.invalid/"]\ninsteadOf = https://example.invalid/'
+    )
+    assert scene.verdict("git remote -v") == scene.verdict("git remote get-url origin") == "sandbox"
+    assert scene.verdict("git fetch") == "host"
