@@ -12,13 +12,13 @@ from sandgate.routing.cd import entered_folder
 from sandgate.routing.files import Files
 from sandgate.routing.model import Context, Unproven
 from sandgate.routing.proof import Outcome, States
-from sandgate.routing.values import HARMLESS_SETTING, State
+from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, State
 from sandgate.shell.nodes import Member, Redirect, Script, Word
 from sandgate.shell.scan import Call
 from sandgate.shell.tree import Parsed
 from sandgate.shell.wrappers import SHELLS, layers
 
-_ACCOUNT_SETTING = re.compile(r"(?:AWS_(?:PROFILE|REGION|DEFAULT_REGION)|GH_REPO|TF_WORKSPACE)=[\w./-]*")
+_ACCOUNT_SETTING = re.compile(r"(?:AWS_PROFILE|GH_REPO|TF_WORKSPACE)=[\w./-]*")
 _WORDS_FOLLOWED = 64
 _MOST_STATES = 8
 
@@ -40,7 +40,7 @@ class Finding:
     saves_to: Redirect | None = None
     """It only reads, but for this redirection of its output to a file, which the sandbox can do."""
     words: tuple[str, ...] = ()
-    """Its words, when it has to run on the host and they are all known."""
+    """Its words, when it has to run on the host. One that is not known starts with ANY_TEXT."""
 
 
 def need_among(calls: Sequence[Call], context: Context, folders: Sequence[str]) -> tuple[Call, str] | None:
@@ -193,7 +193,7 @@ class Examiner:
         try:
             return self.prover.expander.fields(word, state)
         except Unproven:
-            return [word.text if word.text is not None else "\0"]
+            return [word.text if word.text is not None else ANY_TEXT + word.source]
 
     def _require_no_link_out(self, path: str, cwd: str) -> None:
         if path.isprintable() and os.path.lexists(os.path.join(cwd, path)):

@@ -1,13 +1,16 @@
-"""What GitHub's CLI must meet, beyond its table, to only read from the user's own server."""
+"""What the forges' CLIs must meet, beyond their tables, to only read from the user's own server."""
 
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from sandgate.routing import git, languages, programs
 from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
 from sandgate.routing.values import ANY_TEXT, TOKEN, fits
+from sandgate.workspace import locate
 
 _REPOSITORY = r"[\w.-]+(/[\w.-]+)?"
 _TOKENS = (".number", ".nameWithOwner", ".owner.login", ".headRefOid", ".[0].number", ".[0].databaseId")
@@ -29,11 +32,25 @@ def prove(files: Files, name: str, arguments: Arguments, cwd: str) -> str:
     if not names_repository or (
         name == "gh api" and any("{" in word for word in arguments.operands + fields)
     ):
-        # gh runs git to learn the repository.
-        programs.require_own(files, "git", cwd)
-        git.require_trust(files, files.resolve(".", cwd)[0])
+        _prove_repository(files, cwd)
     is_token = name != "gh api" and len(filters) == 1 and filters[0] in _TOKENS
     return TOKEN if is_token else ANY_TEXT
+
+
+def prove_glab(files: Files, cwd: str) -> None:
+    """GitLab's also reads settings from the git folder."""
+    _prove_repository(files, cwd)
+    found = locate.at(Path(git.top_level(files.resolve(".", cwd)[0]) or cwd))
+    if any(
+        os.path.lexists(f"{folder}/glab-cli") for folder in (found.git_dir, found.common_dir, f"{cwd}/.git")
+    ):
+        raise Unproven("the repository has settings for glab, which a sandbox can write")
+
+
+def _prove_repository(files: Files, cwd: str) -> None:
+    """They run git to learn the repository and its server."""
+    programs.require_own(files, "git", cwd)
+    git.require_trust(files, files.resolve(".", cwd)[0])
 
 
 def _prove_api(arguments: Arguments, fields: Sequence[str]) -> None:

@@ -50,7 +50,23 @@ def jq_only_prints(program: str) -> bool:
     return not _JQ_REACHES_OUT.search(program)
 
 
-SCRIPTS = {"sed": sed_only_prints, "awk": awk_only_prints, "jq": jq_only_prints}
+_STATE_FORMAT = re.compile(
+    r"(?>(?:[^{]*\{\{ ?(?:json )?\.(?:State|NetworkSettings|Mounts|Name|Id|Image|Created|RestartCount|Size|"
+    r"Config\.Image)[.\w]* ?\}\})+)[^{]*"
+)
+
+
+def inspects_only_state(template: str) -> bool:
+    """The rest of what `docker inspect` knows includes a container's environment."""
+    return bool(_STATE_FORMAT.fullmatch(template))
+
+
+SCRIPTS = {
+    "sed": sed_only_prints,
+    "awk": awk_only_prints,
+    "jq": jq_only_prints,
+    "inspect": inspects_only_state,
+}
 
 _TEXT_FORMAT = re.compile(r"(?!-)(?>(?:[^%\\\x00-\x02]|\\[ntr\\\"']|%%|%-?\d{0,3}(?:\.\d{1,3})?[sd])*)")
 _NUMBER = re.compile(rf"-?\d+|{TOKEN}")

@@ -27,6 +27,11 @@ def need(call: Call, context: Context, folders: Sequence[str]) -> str | None:
     return None
 
 
+def is_incidental(call: Call) -> bool:
+    """Whether only its arguments make `call` need the login, as a password does for `curl`."""
+    return any(login.incidental and _applies(login, call) for login in tables.logins().get(call.program, ()))
+
+
 def sandgate_verb(call: Call) -> str | None:
     if call.program != "sandgate":
         return None
@@ -35,10 +40,12 @@ def sandgate_verb(call: Call) -> str | None:
 
 def _applies(login: Login, call: Call) -> bool:
     words = call.words
-    if words[-1] in _HELP and len(words) <= (2 if login.runs_operands else 4):
-        return False
+    if words[-1] in _HELP or (words[-1] == "-h" and (login.only or login.unless)):
+        for_another = login.runs_operands or "--" in words or words[-2].startswith("-")
+        if len(words) == 2 or not for_another:
+            return False
     # To a tool without subcommands, `-v` may mean verbose.
-    if len(words) == 2 and (words[1] in ("-V", "-version") or (words[1] in ("-v", "-h") and login.unless)):
+    if len(words) == 2 and (words[1] in ("-V", "-version") or (words[1] == "-v" and login.unless)):
         return False
     starts = list(subcommand_starts(words) if login.valued is None else _start(words, login.valued.split()))
     follows_option = bool(starts) and words[starts[0] - 1].startswith("-") and "=" not in words[starts[0] - 1]
@@ -48,8 +55,10 @@ def _applies(login: Login, call: Call) -> bool:
         words[at] in login.only or " ".join(words[at : at + 2]) in login.only for at in starts
     ):
         return False
-    text = " ".join([*call.assignments, call.program, *words[1:]]) if login.when else ""
-    return bool(re.search(login.when, text))
+    text = " ".join([*call.assignments, call.program, *words[1:]])
+    return bool(re.search(login.when, text)) and not (
+        login.except_when and re.search(login.except_when, text)
+    )
 
 
 def _start(words: Sequence[str], valued: Sequence[str]) -> Iterator[int]:

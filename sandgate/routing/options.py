@@ -9,6 +9,7 @@ from sandgate.routing.tables import Reader
 from sandgate.routing.values import TOKEN, Match
 
 _COUNT = re.compile(r"-\d+")
+_PLAIN_WORD = re.compile(r"\w[\w.,:=*-]*")
 _NOT_AN_OPTION = re.compile(r"[^-].*|-?|-\d[\w.]*", re.DOTALL)
 
 
@@ -49,9 +50,12 @@ def parse(tool: Reader, name: str, words: Sequence[str]) -> Arguments:
             break
         elif not ("-#" in tool.takes and _COUNT.fullmatch(word)):
             for option, attached in _options_in(tool, name, word):
-                arguments.options.append((option, _value(tool.takes[option], option, attached, pending)))
-                if tool.takes[option] == "<":
-                    arguments.files.append(arguments.options[-1][1])
+                value = _value(mark := tool.takes[option], option, attached, pending)
+                arguments.options.append((option, value))
+                if mark == "<":
+                    arguments.files.append(value)
+                elif mark == "=w" and not _PLAIN_WORD.fullmatch(value):
+                    raise Unproven(f"the value of {option} may name a file or a server")
     return arguments
 
 

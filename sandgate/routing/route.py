@@ -9,6 +9,7 @@ from sandgate.routing import allowlist, cd, git, logins, rewrite, rules, split, 
 from sandgate.routing.findings import Examiner, Finding, need_among
 from sandgate.routing.model import Context, Decision, Part, Unproven, Verdict
 from sandgate.routing.rules import shorten
+from sandgate.routing.values import ANY_TEXT
 from sandgate.shell import tree
 from sandgate.shell.scan import Call, TooIntricate
 from sandgate.shell.wrappers import SHELLS, layers
@@ -172,7 +173,7 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
         reason = "only the parts that need the host run there"
         return Decision("sandbox", reason, rewritten, no_prompt, parts=parts)
     settled = no_prompt and all(_is_allowed(finding, context) for finding in asking)
-    known = all(f.words and not f.concern and "\0" not in f.words for f in asking)
+    known = all(f.words and not f.concern and not any(w[:1] == ANY_TEXT for w in f.words) for f in asking)
     outside = tuple(finding.words for finding in asking) if known else ()
     return Decision("ask", _ask_reason(asking), rewritten, settled, outside, parts)
 
@@ -193,8 +194,13 @@ def _is_allowed(finding: Finding, context: Context) -> bool:
     """Whether one of the agent's allow rules settles it. The user's own `ask` rules always ask."""
     if finding.concern or finding.ruled or not finding.words:
         return False
-    spellings = (finding.text, " ".join(finding.words), " ".join(tools.peel(finding.words)[1]))
-    return rules.allowing_pattern(context.agent_rules.allow, spellings) is not None
+    own, patterns = list(tools.peel(finding.words)[1]), context.agent_rules.allow
+    spellings = (finding.text, " ".join(finding.words), " ".join(own))
+    if logins.is_incidental(Call(own)):
+        # `curl:*` was written for ordinary requests. It must not let the agent pick the host by adding `-u`.
+        spelled = (p for p in patterns if rules.allowing_pattern([p], spellings))
+        return any(any(map(logins.is_incidental, layers(p.replace(":*", " *")))) for p in spelled)
+    return rules.allowing_pattern(patterns, spellings) is not None
 
 
 def _ask_reason(asking: Sequence[Finding]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-_OPTION = re.compile(r"(--?[\w#.-]+)(|=|==|=-|=!|\?|<)")
+_OPTION = re.compile(r"(--?[\w#.-]+)(|=|==|=-|=!|=w|\?|<)")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Login:
     unless: tuple[str, ...] = ()
     valued: str | None = None
     when: str = ""
+    except_when: str = ""
     runs_operands: bool = False
+    incidental: bool = False
 
 
 @dataclass(frozen=True)

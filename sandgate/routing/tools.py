@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from sandgate.routing import gh, git, languages, options, programs, tables
+from sandgate.routing import compose, gh, git, languages, options, programs, tables
 from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
@@ -27,12 +27,19 @@ _START_HELPERS = (
     "kubectl",
     "helm",
     "docker",
+    "docker-compose",
     "podman",
     "aws",
     "gcloud",
     "egrep",
     "fgrep",
 )
+_LEADING = {  # With how many words each takes up.
+    "kubectl": {"-n": 2, "--namespace": 2, "--context": 2},
+    "helm": {"-n": 2, "--namespace": 2, "--kube-context": 2},
+    "aws": {"--profile": 2, "--region": 2, "--output": 2, "--no-cli-pager": 1},
+    "systemctl": {"--user": 1, "--no-pager": 1},
+}
 _DIGITS_FORMAT = re.compile(r"\+(?:%[YmdHMSFs][_-]?)+")
 
 
@@ -70,7 +77,7 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
         programs.require_own_helpers(files, cwd)
     if name == "git":
         return _git(files, words, cwd)
-    tool, name, rest = _find_tool(name, _verb_first(words[1:]) if name == "kubectl" else words[1:])
+    tool, name, rest = _find_tool(name, _verb_first(words[1:], _LEADING.get(name, {})))
     programs.require_own_settings(files, tool.steered_by, cwd)
     if tool.language == "find":
         _find(files, tool, rest, cwd)
@@ -85,6 +92,10 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
         raise Unproven("an argument may make it read a local file")
     if name.startswith("gh "):
         return gh.prove(files, name, arguments, cwd)
+    if name.startswith("glab "):
+        gh.prove_glab(files, cwd)
+    if tool.language == "compose":
+        compose.prove(files, cwd)
     _paths(files, tool, arguments, cwd, has_input)
     counts = name == "wc" and not arguments.operands and len(arguments.options) == 1
     return TOKEN if counts or (name == "date" and _DIGITS_FORMAT.fullmatch(" ".join(rest))) else ANY_TEXT
@@ -126,16 +137,16 @@ def _lookup(files: Files, name: str, words: list[str], cwd: str) -> None:
             raise Unproven(f"the sandbox may find another `{program}`")
 
 
-def _verb_first(words: Sequence[str]) -> Sequence[str]:
-    """Move kubectl's leading choice of namespace and context behind its verb."""
+def _verb_first(words: Sequence[str], leading: Mapping[str, int]) -> Sequence[str]:
+    """Move the options that a tool also takes before its verb behind it."""
     at = 0
-    while at < len(words) and words[at].partition("=")[0] in ("-n", "--namespace", "--context"):
-        at += 1 if "=" in words[at] else 2
-    return [*words[at:], *words[:at]] if at < len(words) and "--" not in words else words
+    while at < len(words) and (length := leading.get(words[at].partition("=")[0])):
+        at += 1 if "=" in words[at] else length
+    return [*words[at:], *words[:at]] if 0 < at < len(words) and "--" not in words else words
 
 
 def _find_tool(program: str, words: Sequence[str]) -> tuple[Reader, str, Sequence[str]]:
-    for length in range(min(3, len(words)), -1, -1):
+    for length in range(min(4, len(words)), -1, -1):
         name = " ".join([program, *words[:length]])
         tool = tables.readers().get(name)
         if tool and name.count(" ") == length and not any(isinstance(w, Match) for w in words[:length]):

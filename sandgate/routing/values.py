@@ -34,6 +34,7 @@ _SHELLS_NAME = re.compile(
 HARMLESS_SETTING = re.compile(
     r"(?:LC_[A-Z]+|LANG|LANGUAGE)=[\w.@-]*|TZ=[\w+-]*(?:/[\w+-]+)*|(?:GIT_|GH_)?PAGER=(?:cat)?|"
     r"(?:NO_COLOR|FORCE_COLOR|CLICOLOR|CLICOLOR_FORCE|CI|GIT_OPTIONAL_LOCKS|GIT_TERMINAL_PROMPT)=\w*|"
+    r"AWS_(?:PROFILE|REGION|DEFAULT_REGION)=[\w-]*|"
     r"COLUMNS=[0-9]+"  # zsh evaluates it as arithmetic, in which a name can run a command.
 )
 

@@ -109,8 +109,9 @@ def wrapped(call: Call) -> Iterator[Call | str]:
 
 def wrapper_of(call: Call) -> tuple[Wrapper, int] | None:
     """The wrapper that `call` starts with, and how many words name it."""
-    for length in (3, 2, 1) if call.program in _FIRST_WORDS else ():
-        name = " ".join([call.program, *call.words[1:length]])
+    program = "python3" if call.program.startswith("python3.") else call.program
+    for length in (3, 2, 1) if program in _FIRST_WORDS else ():
+        name = " ".join([program, *call.words[1:length]])
         if len(call.words) >= length and name in WRAPPERS:
             return WRAPPERS[name], length
     return None

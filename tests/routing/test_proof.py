@@ -276,3 +276,31 @@ def test_a_login_that_git_would_add_to_a_remotes_address_is_not_printed(scene):
     )
     assert scene.verdict("git remote -v") == scene.verdict("git remote get-url origin") == "sandbox"
     assert scene.verdict("git fetch") == "host"
+
+
+def test_glab_asks_where_a_sandbox_could_have_chosen_its_server(scene):
+    scene.view.distrust = "a remote changed"
+    assert scene.verdict("glab mr list") == "ask"
+    scene.view.distrust = None
+    scene.write(".git/glab-cli/config.yml", "host: example.invalid\n")
+    assert scene.verdict("glab mr list", cwd="src") == "ask"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "verdict"),
+    [
+        ("compose.yaml", "services:\n  web:\n    env_file:\n      - .env\n    image: app:${TAG}\n", "host"),
+        ("compose.yaml", "services:\n  web:\n    env_file:\n      - .env\n      - ../.ssh/key\n", "ask"),
+        ("compose.yaml", "services:\n  web:\n    env_file: .env\n      /../../.ssh/key\n", "ask"),
+        ("docker-compose.override.yml", "include: [oci://example.invalid/x]\n", "ask"),
+        ("compose.yml", '"\\x69nclude": [../x]\n', "ask"),
+        ("compose.yml", "!!binary aW5jbHVkZQ==: [../x]\n", "ask"),
+        ("compose.yml", "name: ${API_TOKEN}\n", "ask"),
+        (".env", "COMPOSE_FILE=../.ssh/key\n", "ask"),
+    ],
+)
+def test_compose_reads_on_the_host_only_if_its_files_lead_nowhere_else(scene, name, text, verdict):
+    scene.env |= {"API_TOKEN": "dummy", "TAG": "1"}
+    scene.write(name, text)
+    assert scene.verdict("docker compose ps", cwd="src") == verdict
+    assert scene.verdict("make; docker compose ps") == "ask"

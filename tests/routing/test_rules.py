@@ -56,6 +56,13 @@ def test_the_agents_ask_rule_prompts_without_letting_the_command_out(shared):
         ("git push --force", ["git push"], False),
         ("git push", ["*"], False),
         ("sudo git push", ["git push:*"], False),
+        ("curl -u a:b https://example.invalid -o ~/.bashrc", ["curl:*"], False),
+        ("curl -u a:b https://example.invalid", ["curl:*", "curl -u a:b *"], True),
+        ('curl example.invalid -H "X: $API_KEY"', ['curl example.invalid -H "X: $API_KEY" *'], True),
+        ("python3 any.py postgres://example.invalid/ migrate", ["python3:*"], False),
+        ("mvn test deploy", ["mvn test:*"], False),
+        ("mvn deploy -q", ["mvn deploy:*"], True),
+        ("pre-commit run install", ["pre-commit run:*"], False),
     ],
 )
 def test_an_explicit_allow_rule_settles_an_ask(shared, command, allow, settled):
