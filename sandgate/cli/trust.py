@@ -55,7 +55,7 @@ def _accept(where: Folders, git_only: bool) -> tuple[dict[str, object], list[str
             ) from None
         files.trust(where, workspace.root, data)
         lines.append(f"Trusted {path} until it changes. It holds:")
-        lines += [f"  {line}" for line in data.decode("utf-8-sig", "replace").splitlines()]
+        lines += [f"  {line}" for line in files.decode(data, path).splitlines()]
     control.accept(where, workspace, items)
     changes = list(dict.fromkeys(messages.change(item, str(workspace.root)) for item in items))
     if changes:

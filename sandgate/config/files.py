@@ -62,7 +62,7 @@ def edit(folders: Folders, change: Callable[[Any], None]) -> None:
         with state.locked():
             old = _read(path, follow=True)
             _parse(None, old, path, True)
-            document = tomlkit.parse(_decode(old, path) if old is not None else "version = 1\n")
+            document = tomlkit.parse(decode(old, path) if old is not None else "version = 1\n")
             change(document)
             text = tomlkit.dumps(document)
             if old and (line_end := re.search("\r\n?", old.decode(_encoding(old)))):
@@ -77,7 +77,7 @@ def document(folders: Folders) -> dict[str, Any]:
     path = folders.config_file
     data = _read(path, follow=True)
     _parse(None, data, path, True)
-    return tomllib.loads(_decode(data or b"", path))
+    return tomllib.loads(decode(data or b"", path))
 
 
 def add(folders: Folders, section: str, key: str, *values: str) -> None:
@@ -123,7 +123,7 @@ def _encoding(data: bytes) -> str:
     return next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
 
 
-def _decode(data: bytes, path: Path) -> str:
+def decode(data: bytes, path: Path) -> str:
     try:
         text = data.decode(_encoding(data))
     except UnicodeDecodeError as error:
@@ -138,7 +138,7 @@ def _parse(below: tuple[bytes | None, Path] | None, data: bytes | None, path: Pa
     if data is None:
         return base
     try:
-        return schema.overlay(base, tomllib.loads(_decode(data, path)), trusted=trusted)
+        return schema.overlay(base, tomllib.loads(decode(data, path)), trusted=trusted)
     except schema.Loosens as error:
         raise ConfigError(
             f"{path}: {error} would loosen Sandgate. Read the file, then run `sandgate trust` in that project"
@@ -152,5 +152,5 @@ def _lookalike(error: Exception, data: bytes, path: Path) -> str:
     place = re.search(r"\(at line (\d+), column (\d+)\)$", str(error))
     if not place or not isinstance(error, tomllib.TOMLDecodeError):
         return ""
-    found = _decode(data, path).split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    found = decode(data, path).split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
     return "" if found.isascii() else f", which is a {unicodedata.name(found, ascii(found)).lower()}"

@@ -25,9 +25,16 @@ class Rule:
     """Commands that it must not match."""
 
     def __post_init__(self) -> None:
+        if not self.prefix.isprintable():  # A pasted no-break space would make a rule that never matches.
+            raise ValueError(f"the prefix {self.prefix!r} holds an invisible character")
         try:
-            if len(scan(self.prefix)) != 1 or not self.words or any("*" in word for word in self.words):
-                raise ValueError(f"prefix must be one command's first words, with no *, not {self.prefix!r}")
+            calls = scan(self.prefix)
+            plain = len(calls) == 1 and not (calls[0].assignments or calls[0].files)
+            if not plain or not self.words or any("*" in word for word in self.words):
+                raise ValueError(
+                    "prefix must be one command's first words, with no *, assignment or redirection, "
+                    f"not {self.prefix!r}"
+                )
             for example in self.match + self.not_match:
                 matches = any(map(self.covers, wrappers.layers(example)))
                 if matches != (example in self.match) or (matches and example in self.not_match):

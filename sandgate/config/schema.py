@@ -8,7 +8,7 @@ import dataclasses
 import difflib
 import math
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
@@ -40,15 +40,31 @@ def smaller(old: float, new: float) -> bool:
     return new != 0 and (old == 0 or new <= old)
 
 
-def overlay(base: T, table: Mapping[str, object], *, trusted: bool = True, prefix: str = "") -> T:
+class _UnknownKey(ValueError):
+    def __init__(self, prefix: str, key: str, nearest: str) -> None:
+        super().__init__(f"unknown key {prefix + key!r}; the nearest valid key is {nearest!r}")
+        self.prefix, self.key = prefix, key
+
+
+def overlay(base: T, table: Mapping[str, object], *, trusted: bool = True) -> T:
     """A copy of `base` with `table` laid over it. Raises ValueError, naming the key."""
+    try:
+        return _overlay(base, table, trusted, "")
+    except _UnknownKey as error:
+        # A line added at the end of a file lands in whichever section comes last.
+        if error.prefix and (elsewhere := _keys(type(base)).get(error.key)):
+            raise _UnknownKey(error.prefix, error.key, elsewhere) from None
+        raise
+
+
+def _overlay(base: T, table: Mapping[str, object], trusted: bool, prefix: str) -> T:
     kind: Any = type(base)
     changes = {}
     for key, raw in table.items():
         field, hint = _field(kind, key, prefix)
         old = getattr(base, key)
         if dataclasses.is_dataclass(old):
-            new = overlay(old, _table(raw, prefix + key), trusted=trusted, prefix=f"{prefix}{key}.")
+            new = _overlay(old, _table(raw, prefix + key), trusted, f"{prefix}{key}.")
         else:
             new = _bounded(field, _convert(hint, raw, prefix + key), prefix + key)
             if isinstance(new, tuple):
@@ -67,17 +83,19 @@ def _field(kind: Any, key: str, prefix: str) -> tuple[dataclasses.Field[Any], An
     hints = typing.get_type_hints(kind)
     if key in fields:
         return fields[key], hints[key]
-    known = {name: name for name in fields}
-    for section in fields:
-        if dataclasses.is_dataclass(hints[section]):
-            for inner in dataclasses.fields(hints[section]):
+    known = _keys(kind)
+    nearest = difflib.get_close_matches(key.lower(), list(known), 1, 0)[0]
+    raise _UnknownKey(prefix, key, prefix + known[nearest])
+
+
+def _keys(kind: Any) -> dict[str, str]:
+    """The full name of each key of `kind` and of its sections, by its last part."""
+    known = {field.name: field.name for field in dataclasses.fields(kind)}
+    for section, hint in typing.get_type_hints(kind).items():
+        if dataclasses.is_dataclass(hint):
+            for inner in dataclasses.fields(hint):
                 known.setdefault(inner.name, f"{section}.{inner.name}")
-    nearest = known[_nearest(key, known)]
-    raise ValueError(f"unknown key {prefix + key!r}; the nearest valid key is {prefix + nearest!r}")
-
-
-def _nearest(word: str, words: Iterable[str]) -> str:
-    return difflib.get_close_matches(word.lower(), list(words), 1, 0)[0]
+    return known
 
 
 def _table(raw: object, key: str) -> dict[str, object]:
@@ -102,6 +120,8 @@ def _convert(hint: Any, raw: object, key: str) -> Any:
             raise ValueError(f"{key} must be one of {', '.join(map(repr, inner))}, not {raw!r}")
         return raw
     if origin is tuple:
+        if isinstance(raw, dict) and dataclasses.is_dataclass(inner[0]):
+            raise ValueError(f"{key} is a list, so each entry starts with [[{key}]], in double brackets")
         if not isinstance(raw, list):
             raise ValueError(f"{key} must be a list in square brackets, not {raw!r}")
         return tuple(_convert(inner[0], item, f"{key}[{index}]") for index, item in enumerate(raw))

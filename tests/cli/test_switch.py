@@ -16,9 +16,10 @@ def test_off_says_when_the_project_keeps_it_on(world):
 
 
 def test_a_project_loosens_only_while_it_is_trusted(world):
-    file = world.write(world.project / ".sandgate.toml", "[routing]\nenabled = false\n")
+    file = world.project / ".sandgate.toml"
+    file.write_text("[routing]\nenabled = false\n", "utf-16")
     assert "sandgate trust" in world.hook("make").reason
     assert "enabled = false" in world.sandgate("trust").stdout
     assert world.hook("make").verdict == "host"
-    file.write_text(file.read_text() + "# changed\n")
+    file.write_text(file.read_text("utf-16") + "# changed\n", "utf-16")
     assert "sandgate trust" in world.hook("make").reason

@@ -23,6 +23,10 @@ def test_however_it_was_saved_it_reads_the_same_and_an_edit_keeps_it(world, enco
     [
         ("[sandbox]\nidle_minuts = 5", "nearest valid key is 'sandbox.idle_minutes'"),
         ("hide = []", "nearest valid key is 'sandbox.hide'"),
+        ("[routing]\nhide = []", "nearest valid key is 'sandbox.hide'"),
+        ('[routing.rules]\nprefix = "a"', "[[routing.rules]]"),
+        ('[[routing.rules]]\nprefix = "git\xa0push"\nverdict = "deny"', "invisible character"),
+        ('[[routing.rules]]\nprefix = "DRY=1 make"\nverdict = "host"', "assignment"),
         ('[network]\nmode = "on"', "network.mode must be one of"),
         ('[sandbox]\nhide = ".env"', "must be a list"),
         ("[sandbox]\nidle_minutes = true", "must be a number"),
