@@ -34,10 +34,10 @@ def read_bash(payload: Json, caller: Caller, project_variable: str) -> Event:
     """With what CodeBuddy shares: the tools, a shell that keeps its folder, and the command-line options."""
     event = read_common(payload, caller, ("Bash", "Monitor"), project_variable)
     in_foreground = payload.get("tool_name") == "Bash" and not event.tool_input.get("run_in_background")
+    denied = settings.listed(caller.values("--disallowedTools", "--disallowed-tools"))
     options = Settings(
-        deny=settings.patterns(
-            settings.listed(caller.values("--disallowedTools", "--disallowed-tools")), "Bash"
-        ),
+        deny=settings.patterns(denied, "Bash"),
+        deny_files=settings.file_rules(denied),
         allow=settings.patterns(settings.listed(caller.values("--allowedTools", "--allowed-tools")), "Bash"),
         folders=tuple(caller.values("--add-dir")),
     )
@@ -129,6 +129,8 @@ def parse(text: str) -> Settings:
         allow,
         folders=settings.strings(settings.dig(document, "permissions", "additionalDirectories")),
         sandboxed=sandboxed if isinstance(sandboxed, bool) else None,
+        deny_files=settings.file_rules(settings.dig(document, "permissions", "deny")),
+        ask_files=settings.file_rules(settings.dig(document, "permissions", "ask")),
         sole_allower=settings.dig(document, "allowManagedPermissionRulesOnly") is True,
     )
 

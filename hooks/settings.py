@@ -12,7 +12,7 @@ from typing import Any
 
 from sandgate import safefs
 from sandgate.errors import ConfigError
-from sandgate.routing.model import AgentRules, View
+from sandgate.routing.model import AgentRules, FileRule, View
 from sandgate.routing.rules import allowing_pattern, restricting_pattern
 from sandgate.shell.scan import TooIntricate
 from sandgate.shell.wrappers import layers
@@ -37,6 +37,8 @@ class Settings:
     """Deny and ask rules that the agent lets allow rules overrule, each with those rules."""
     sandboxed: bool | None = None
     """Whether the agent's own sandbox is on, if this says."""
+    deny_files: tuple[FileRule, ...] = ()
+    ask_files: tuple[FileRule, ...] = ()
     sole_allower: bool = False
     """An administrator's file says that only its own allow rules count."""
 
@@ -76,6 +78,8 @@ def merge(parts: Iterable[Settings]) -> Settings:
                 whole.folders + part.folders,
                 whole.exceptions + part.exceptions,
                 whole.sandboxed if part.sandboxed is None else part.sandboxed,
+                whole.deny_files + part.deny_files,
+                whole.ask_files + part.ask_files,
             )
     return whole
 
@@ -101,7 +105,7 @@ def rules_for(command: str, settings: Settings) -> AgentRules:
             if hits and all(allowing_pattern(allowed, [hit]) for hit in hits):
                 lifted.add(pattern)
     deny, ask = (tuple(p for p in some if p not in lifted) for some in (settings.deny, settings.ask))
-    return AgentRules(deny, ask, settings.allow)
+    return AgentRules(deny, ask, settings.allow, settings.deny_files, settings.ask_files)
 
 
 def files_in(folder: str | Path, suffix: str) -> list[str]:
@@ -139,6 +143,12 @@ def patterns(rules: Any, *tools: str) -> tuple[str, ...]:
         for tool, bracket, rest in parts
         if tool in tools and (not bracket or rest[-1:] == ")")
     )
+
+
+def file_rules(rules: Any) -> tuple[FileRule, ...]:
+    """Those among `rules` that name files. A bare `Read` is about the agent's own tool."""
+    found = (FileRule(tool, pattern) for tool in ("Read", "Edit") for pattern in patterns(rules, tool))
+    return tuple(rule for rule in found if rule.pattern != "*")
 
 
 def prefix(words: str) -> str:

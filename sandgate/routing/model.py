@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from sandgate.config import Config
 
@@ -35,6 +35,13 @@ class View(Protocol):
         """The hooks of the repository at `folder` that a sandbox changed."""
 
 
+class FileRule(NamedTuple):
+    """One of the agent's rules about files, such as `Read(./.env)`."""
+
+    tool: str
+    pattern: str
+
+
 @dataclass(frozen=True)
 class AgentRules:
     """The agent's own shell rules, as the text inside `Bash(...)`. `*` stands for a bare `Bash`."""
@@ -42,6 +49,8 @@ class AgentRules:
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+    deny_files: tuple[FileRule, ...] = ()
+    ask_files: tuple[FileRule, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sandgate.config import Config
 from sandgate.errors import Refused
-from sandgate.routing import allowlist, cd, git, logins, rewrite, rules, split, tools
+from sandgate.routing import allowlist, cd, file_rules, git, logins, rewrite, rules, split, tools
 from sandgate.routing.findings import Examiner, Finding, need_among
 from sandgate.routing.model import Context, Decision, Part, Unproven, Verdict
 from sandgate.routing.rules import shorten
@@ -68,7 +68,8 @@ def _decide(command: str, context: Context) -> Decision:
     routing, agent_rules = context.config.routing, context.agent_rules
     calls = layers(command)
     _check_rules(calls, context.config)
-    if pattern := rules.restricting_pattern(agent_rules.deny, command, calls):
+    pattern = rules.restricting_pattern(agent_rules.deny, command, calls)
+    if pattern := pattern or file_rules.restricting(agent_rules.deny_files, calls, context):
         raise Refused(f"blocked by the agent's deny rule `{pattern}`")
     verbs = {logins.sandgate_verb(call) for call in calls}
     if "approve" in verbs:
@@ -84,12 +85,12 @@ def _decide(command: str, context: Context) -> Decision:
         if any(call.program == "git" for call in calls):
             decision = _naming_hooks(decision, context)
     pattern = rules.restricting_pattern(agent_rules.ask, command, calls)
+    pattern = pattern or file_rules.restricting(agent_rules.ask_files, calls, context)
     if pattern is None or (decision.verdict == "ask" and not decision.approved):
         return decision
-    place = {"host": "on the host", "sandbox": "in the sandbox", "ask": "outside the sandbox"}[
-        decision.verdict
-    ]
-    reason = f"`{shorten(command)}` matches the agent's ask rule `{pattern}`, and would run {place}"
+    places = {"host": "would run on the host", "sandbox": "would run in the sandbox"}
+    effect = places.get(decision.verdict, decision.reason)
+    reason = f"`{shorten(command)}` matches the agent's ask rule `{pattern}`, and {effect}"
     return replace(decision, verdict="ask", reason=reason, approved=False, outside=())
 
 
@@ -185,9 +186,8 @@ def _part(finding: Finding, verdict: Verdict) -> Part:
         return Part(finding.text, verdict, "it only reads, and the sandbox writes its output to the file")
     if verdict == "host" and not finding.granted:
         return Part(finding.text, verdict, "it only steers the shell" if finding.doubt else _ONLY_READS)
-    return Part(
-        finding.text, verdict, f"it {finding.need}" + (f"; {finding.concern}" if finding.concern else "")
-    )
+    more = finding.concern or (None if finding.granted or finding.ruled else finding.doubt)
+    return Part(finding.text, verdict, f"it {finding.need}" + (f"; {more}" if more else ""))
 
 
 def _is_allowed(finding: Finding, context: Context) -> bool:

@@ -17,10 +17,11 @@ def operands(command: str) -> tuple[list[str], list[str]]:
     except TooIntricate:
         return [], []
     files = [name for call in calls for name in call.files]
-    return [word for call in calls for word in (*call.assignments, *_words(call))] + files, files
+    return [word for call in calls for word in (*call.assignments, *words_used(call))] + files, files
 
 
-def _words(call: Call) -> list[str]:
+def words_used(call: Call) -> list[str]:
+    """Its words, less messages and patterns."""
     if _INTERPRETER.fullmatch(call.program):
         return [*call.words, call.stdin]
     words = call.words[:1] if call.program in _PRINTERS else list(call.words)

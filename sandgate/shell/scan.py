@@ -55,6 +55,8 @@ class Call:
     stdin: str = ""
     feeder: "Call | None" = None
     """The command before it in a pipeline."""
+    written: list[str] = field(default_factory=list)
+    """Those of `files` that it writes to."""
 
     @property
     def program(self) -> str:
@@ -192,6 +194,7 @@ class _Scanner:
             self.documents.append((call, word, "\t" * (redirect == "<<-"), level.word_has_quotes))
         elif redirect:
             call.files.append(word)
+            call.written += [word] * (">" in redirect)
         elif call.words:
             call.words.append(word)
             if word == "{" and len(call.words) <= 3 and call.words[0] in ("function", "time", "coproc"):
@@ -211,7 +214,7 @@ class _Scanner:
         if call.words or call.assignments or call.files:
             level.call = Call()
             fed = self.documents or call.stdin or (call.feeder and call.feeder.prints)
-            key = (*call.assignments, "\0", *call.words, "\0", *call.files)
+            key = (*call.assignments, "\0", *call.words, "\0", *call.files, "\0", *call.written)
             if fed or key not in self.seen:
                 self.seen.add(key)
                 self.calls.append(call)

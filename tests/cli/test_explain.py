@@ -30,3 +30,7 @@ def test_control_characters_do_not_reach_the_terminal(world):
 
 def test_a_call_of_a_host_tool_is_named_as_such(world):
     assert "host tool" in world.report("explain", "sandgate call x")["parts"][0]["rule"]
+
+
+def test_a_read_that_prompts_says_what_stood_in_the_way(world):
+    assert "--web" in world.report("explain", "gh pr view --web")["parts"][0]["rule"]

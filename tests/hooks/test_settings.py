@@ -28,6 +28,38 @@ def test_rules_come_from_every_scope_and_follow_edits(world):
     assert answers() == ["deny"] * 4
 
 
+def test_rules_about_files_reach_the_commands_that_wrapping_would_hide(world):
+    deny = [
+        "Read(./.env*)",
+        "Read(!.env.example)",
+        "Read(/private/**)",
+        "Read(~/notes)",
+        "Edit(*.lock)",
+        "Edit",
+    ]
+    world.write(world.home / ".claude/settings.json", permissions(deny=deny, ask=["Edit(//srv/**)"]))
+    expected = {
+        "deny": [
+            *(
+                "cat .env",
+                "make && grep KEY src/.env.local",
+                "./tool < .env",
+                "cp .env copy",
+                "tail ~/notes/a",
+            ),
+            *("cd private && cat a", "grep -r x private", "echo > a.lock", "sed -i s/a/b/ a.lock"),
+        ],
+        "ask": ["make | tee /srv/log"],
+        "sandbox": ["cp .env.example .env", "make; grep .env README.md", "./tool < a.lock", "cp a.lock b"],
+        "host": ["echo .env", "cat src/private/a"],
+    }
+    for verdict, commands in expected.items():
+        assert [command for command in commands if world.hook(command).verdict != verdict] == []
+    assert "`Read(./.env*)`" in world.hook("cat .env").reason
+    world.write(world.home / ".claude/settings.json", permissions(deny=["Edit(//**)"]))
+    assert world.hook("make >/dev/null 2>&1").verdict == "sandbox"
+
+
 def test_the_config_folder_can_be_moved(world):
     world.write(world.home / "moved/settings.json", permissions(deny=["Bash(make)"]))
     assert world.hook("make", env={"CLAUDE_CONFIG_DIR": str(world.home / "moved")}).verdict == "deny"
