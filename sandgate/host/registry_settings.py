@@ -15,6 +15,7 @@ from sandgate.guest.line import RELAY_ADDRESS
 from sandgate.network.sources import User
 
 _FIRST_PORT, _PORTS = 62_000, 3000
+_UV = re.compile(r"(?<![\w.-])uv(?:[ \t]+|(?=x\s))([\w-]+)")
 _NPM_REGISTRY = re.compile(r"""^\s*registry\s*=\s*["']?(https?://[^\s"']+)""", re.M)
 
 
@@ -23,8 +24,11 @@ def usual_port(registry: Registry) -> int:
     return _FIRST_PORT + zlib.crc32(registry.url.encode()) % _PORTS
 
 
-def point(env: dict[str, str], policy: Policy, ports: Mapping[str, int]) -> None:
+def point(env: dict[str, str], policy: Policy, ports: Mapping[str, int], command: str) -> None:
     host = policy.config.host
+    # uv's other commands would write the relay's address into the project's files.
+    uses = _UV.findall(command) if ports else []
+    for_uv = bool(uses) and set(uses) <= {"x", "pip", "tool", "venv"}
     for registry in host.registries.values():
         env.pop(registry.token_env, None)
     extra_indexes = []
@@ -34,7 +38,7 @@ def point(env: dict[str, str], policy: Policy, ports: Mapping[str, int]) -> None
         url = f"http://{RELAY_ADDRESS}:{port}{upstream.path.rstrip('/')}/"
         env[f"SANDGATE_REGISTRY_{name.upper().replace('-', '_')}"] = url
         if registry.kind == "pip":
-            env["PIP_INDEX_URL"] = url
+            env |= dict.fromkeys(["PIP_INDEX_URL", *["UV_DEFAULT_INDEX"] * for_uv], url)
         elif registry.kind == "pip-extra":
             extra_indexes.append(url)
         for scope in registry.scopes:
@@ -44,7 +48,7 @@ def point(env: dict[str, str], policy: Policy, ports: Mapping[str, int]) -> None
             _set(env, "npm_config_registry", url)
             _set(env, "npm_config_replace_registry_host", upstream.hostname or "")
     if extra_indexes:
-        env["PIP_EXTRA_INDEX_URL"] = " ".join(extra_indexes)
+        env |= dict.fromkeys(["PIP_EXTRA_INDEX_URL", *["UV_INDEX"] * for_uv], " ".join(extra_indexes))
     if ports:
         for name in ("no_proxy", "NO_PROXY", "npm_config_noproxy"):
             env[name] = ",".join(filter(None, (env.get(name), RELAY_ADDRESS)))

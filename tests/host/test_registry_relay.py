@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import io
 import json
+import shutil
 import ssl
 import sys
 import tarfile
@@ -13,6 +14,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import uv
 
 from tests.world import wait_for
 
@@ -170,6 +172,21 @@ def test_pip_installs_from_it_and_the_kernel_imports_that(world, registry):
     result = world.exec("--keep-alive", "--pip", "acme", "--code", "import acme; x")
     assert result.stdout == "1\n", result.stderr
     assert {login for *_, login in registry.seen} == {LOGINS[1]}
+
+
+@pytest.mark.parametrize("kind", ["pip", "pip-extra"])
+def test_uv_installs_from_it_but_is_not_pointed_at_it_when_it_locks(world, registry, kind):
+    shutil.copy(uv.find_uv_bin(), world.project / "uv")
+    declare(world, registry, "/simple", f"kind = '{kind}'", "[undo]", "enabled = false")
+    link = f'<!DOCTYPE html><a href="{registry.origin}/simple/{WHEEL}">{WHEEL}</a>'
+    registry.pages = {
+        "/simple/acme/": ("text/html", link.encode()),
+        f"/simple/{WHEEL}": ("application/octet-stream", wheel()),
+    }
+    result = world.sh("./uv venv -q && ./uv pip install acme && .venv/bin/python -c 'import acme'")
+    assert result.returncode == 0, result.stderr
+    indexes = world.sh("./uv pip list; ./uv lock --help >/dev/null; env | grep INDEX").stdout
+    assert "PIP_" in indexes and "UV_" not in indexes
 
 
 @pytest.mark.slow

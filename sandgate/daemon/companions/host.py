@@ -79,7 +79,7 @@ class HostServices:
             command.start["path_first"] = os.path.dirname(line.command)
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
-        registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)))
+        registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)), command.text)
 
     def _open(self, host: Host, names: list[str]) -> "Line":
         from sandgate.host import registry_settings
