@@ -27,7 +27,7 @@ _QUOTED_SECRET = re.compile(r"""([\w-]{1,60})(["']?\s*[=:]\s*["'])[^"'\s]{8,}"""
 
 
 @click.command()
-@click.argument("record", metavar="[ID]", type=history.RECORD, required=False)
+@click.argument("record", metavar="[ID]", type=history.record_id, required=False)
 @output.json_option
 def diff(record: int | None, as_json: bool) -> None:
     """Show what a command changed: by default, the last one that changed anything."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,11 @@ from sandgate.workspace import journal, locate
 from sandgate.workspace.history.store import Store
 from sandgate.workspace.snapshot import Change
 
-RECORD = click.IntRange(1, 10**15)
+
+def record_id(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise SandgateError(f"{text!r} is not an id. Take one from `sandgate log`")
+    return int(text)
 
 
 def here() -> Path:

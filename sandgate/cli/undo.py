@@ -19,7 +19,7 @@ _force = click.option("--force", is_flag=True, help="Also overwrite files that w
 
 
 @click.command()
-@click.argument("record", metavar="[ID]", type=history.RECORD, required=False)
+@click.argument("record", metavar="[ID]", type=history.record_id, required=False)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @_force
 @output.json_option
@@ -51,7 +51,9 @@ def undo(record: int | None, yes: bool, force: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("path")
-@click.option("--at", "record", metavar="ID", type=history.RECORD, required=True, help="From `sandgate log`.")
+@click.option(
+    "--at", "record", metavar="ID", type=history.record_id, required=True, help="From `sandgate log`."
+)
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 @_force
 @output.json_option
@@ -95,9 +97,11 @@ def _show_reasons(verb: str, items: list[dict[str, str]], colour: str | None) ->
 def _show(items: list[tuple[str, str, str]], colour: str | None) -> None:
     lines: list[str] = []
     in_git: Counter[tuple[str, str, str]] = Counter()
+    whole = {path for verb, path, _ in items if verb in ("remove", "bring back")}
     for verb, path, reason in items:
         if (top := history.git_folder(path)) and verb != "cannot":
-            in_git[verb if reason else "revert", top, reason] += 1
+            if top not in whole:
+                in_git[verb if reason else "revert", top, reason] += 1
         else:
             lines.append(f"{verb:<11}{path or '.'}{reason}")
     if len(lines) > _MOST_SHOWN:
@@ -114,7 +118,8 @@ def _finish(answer: dict[str, Any], as_json: bool, problem: str = "") -> None:
     if as_json:
         output.print_json(answer)
     elif answer["applied"] and answer["steps"]:
-        click.echo(f"Done. To take this back: sandgate undo {answer['undo_id']}")
+        extent = " in part" if answer["refused"] or answer["impossible"] else ""
+        click.echo(f"Done{extent}. To take this back: sandgate undo {answer['undo_id']}")
     elif not (problem or answer["refused"] or answer["impossible"]):
         click.echo("There is nothing to change.")
     if not problem and answer["refused"]:

@@ -118,6 +118,7 @@ class Workspace:
         result, size = await in_thread(self._write, path, content, encoding)
         written = Written(size=size, notes=list(result.notes), undo_id=result.undo_id)
         lines = [f"wrote {size} bytes", *(f"sandgate: {note}" for note in result.notes)]
+        lines += [] if result.undo_id is None else [f"[undo id {result.undo_id}]"]
         return answer(written, "\n".join(lines))
 
     async def list_files(
