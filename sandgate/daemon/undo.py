@@ -11,7 +11,7 @@ from sandgate.daemon.companions.history import History
 from sandgate.daemon.request import Request
 from sandgate.daemon.sessions import Sessions
 from sandgate.errors import SandgateError
-from sandgate.workspace import journal, locate
+from sandgate.workspace import access, journal, locate
 from sandgate.workspace.history import keeping, planning, pulse, reverting
 from sandgate.workspace.history.store import Record, Step
 from sandgate.workspace.history.timeline import Timeline
@@ -92,10 +92,14 @@ def revert(
 
 def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.AbstractContextManager[Timeline]:
     folders = sessions.folders.for_caller(request.env)
-    workspace, stored = locate.at(Path(root)), pulse.read(journal.location(folders, Path(root)))
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # After `chmod -R 644 .`, the top itself cannot be entered.
+            stack.enter_context(access.folder("", stack.enter_context(access.top(root))))
+        workspace, settings = locate.at(Path(root)), files.load(folders, Path(root)).undo
+    stored = pulse.read(journal.location(folders, Path(root)))
     if workspace.common_dir is None and stored is not None:
         workspace = stored.workspace  # A command may have broken the link to its git folder.
-    return keeping.locked(folders, workspace, files.load(folders, workspace.root).undo)
+    return keeping.locked(folders, workspace, settings)
 
 
 def _check_undoable(found: list[Record]) -> None:
