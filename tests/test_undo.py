@@ -137,6 +137,7 @@ def test_restore_brings_back_one_path(world, project):
         ("../x", 1, "not a path in"),
         ("x", 1, "did not exist"),
         ("src", 99, "no record"),
+        ("src", "last", "not an id"),
     ):
         assert cause in world.sandgate("restore", path, "--at", number).stderr
 
@@ -214,6 +215,15 @@ def test_markers_modes_and_hard_links_do_not_dodge_the_snapshot(world, project):
     assert listing(project) == before
 
 
+def test_taking_every_permission_away_is_undone(world, project):
+    before = listing(project), project.stat().st_mode
+    script = "sandbox_exec --keep-alive -c 'find . -depth -exec chmod 644 {} +'; sandgate undo --yes"
+    result = world.run("sh", "-c", script)
+    assert result.returncode == 0, result.stderr
+    assert (listing(project), project.stat().st_mode) == before
+    sh(world, "git status")
+
+
 def test_losing_what_is_not_covered_is_reported_and_moving_it_is_undone(world, project):
     world.configure("[undo]\nmax_file_mb = 0.001\n")
     world.write(project / "web/node_modules/x/index.js", "x")
@@ -225,6 +235,19 @@ def test_losing_what_is_not_covered_is_reported_and_moving_it_is_undone(world, p
     assert "cannot bring back web/large, web/node_modules" in sh(world, "rm -r web").stderr
     result = world.sandgate("undo", "--yes")
     assert result.returncode == 1 and "web/large: it was not covered" in result.stdout
+
+
+def test_deleting_a_part_of_an_uncovered_folder_is_reported_but_replacing_one_is_not(world, project):
+    for name in ("x/lib/index.js", "y/index.js", "z/index.js", ".temp/keep", "py/__pycache__/a.pyc"):
+        world.write(project / "node_modules" / name, "x")
+    sh(world, "rm notes.txt")
+    assert sh(world, "cd node_modules; rm -r y; mkdir y2; touch .temp/a; rm .temp/a").stderr == ""
+    assert sh(world, "rm -r node_modules/py/__pycache__").stderr == ""
+    assert "cannot bring back node_modules/x:" in sh(world, "rm -r node_modules/x; touch built").stderr
+    assert "cannot bring back node_modules/z/index.js:" in sh(world, "rm node_modules/z/*").stderr
+    result = world.sandgate("undo", "--yes")
+    assert result.returncode == 1 and "node_modules/z/index.js: it was not covered" in result.stdout
+    assert not (project / "notes.txt").exists()
 
 
 def test_only_losing_much_unsaved_work_gets_a_note(world, project):

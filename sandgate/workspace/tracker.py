@@ -44,6 +44,8 @@ class Tracker(Listing):
         self.root = root
         self.postponed: list[str] = []
         """New files that the last refresh left for `catch_up`."""
+        self.stirred: dict[str, list[str]] = {}
+        """The left-out folders in which the last refresh met events, with what was discarded from each."""
         self.passing_names = False
         """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
         self._read, self._unlock = read, unlock
@@ -71,7 +73,7 @@ class Tracker(Listing):
         trees |= self._doubted.trees
         # A write through another of a file's names raises no event for this one.
         linked = self._linked if len(self._linked) <= _MOST_LINKED else set()
-        self.restamped = set()
+        self.restamped, self.stirred = set(), {}
         if not (paths or trees or linked or self.postponed or self.overfull):
             return {}
         if self.overfull:
@@ -82,7 +84,9 @@ class Tracker(Listing):
         if postpone_over is None or len(self.postponed) <= postpone_over:
             self._read_postponed()
         self._doubted = watch.Dirty(set(), set())
-        self.passing_names |= any(path not in self.entries and path not in self._before for path in paths)
+        unknown = [path for path in paths if path not in self.entries and path not in self._before]
+        self.passing_names |= bool(unknown)
+        self.stirred = self._within_left_out(unknown)
         return self._changes()
 
     def catch_up(self) -> dict[str, Change]:
@@ -105,6 +109,15 @@ class Tracker(Listing):
                         if not old.stamp or old.stamp != snapshot.stamp_of(entry.stat(follow_symlinks=False)):
                             found.append(path)
         return found
+
+    def _within_left_out(self, paths: list[str]) -> dict[str, list[str]]:
+        inside: defaultdict[str, set[str]] = defaultdict(set)
+        for folder, names in _by_folder(paths).items():
+            top = next((one for one in (folder, *watch.above(folder)) if one in self.entries), "")
+            now = self.entries.get(top)
+            if now and now.kind == "left out" and snapshot.same(now, self._before.get(top, now)):
+                inside[top].update(join(folder, name) for name in names)
+        return {top: watch.discarded(found, found & self._feed.removed) for top, found in inside.items()}
 
     def _read_postponed(self) -> None:
         for folder, names in _by_folder(self.postponed).items():

@@ -83,12 +83,32 @@ def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
+def above(path: str) -> Iterator[str]:
+    """The folders that hold `path`, the nearest first."""
+    while path:
+        path = path.rpartition("/")[0]
+        yield path
+
+
+def discarded(paths: set[str], removed: set[str]) -> list[str]:
+    """The topmost `removed` paths that were not replaced: no other of `paths` is beside or above them.
+
+    A package manager or a compiler that drops its old files also writes new ones there.
+    """
+    excuses = removed and removed | {path.rpartition("/")[0] for path in paths - removed}
+    return sorted(path for path in removed if excuses.isdisjoint(above(path)))
+
+
 class Feed:
     """One consumer's place in the stream of changes."""
 
     def __init__(self, watcher: _Watcher, on_event: Callable[[], None] | None) -> None:
         self._watcher = watcher
+        self.removed: set[str] = set()
+        """Those of the last drain's paths that were deleted or moved away, and never made or replaced."""
         self._dirty = Dirty(set(), {""})
+        self._gone: set[str] = set()
+        self._arrived: set[str] = set()
         self._wake = threading.Event()
         self._closed = False
         watcher.feeds = (*watcher.feeds, self)
@@ -101,6 +121,7 @@ class Feed:
             self._watcher.pump()
             dirty, self._dirty = self._dirty, Dirty(set(), set())
             dirty.trees.update(self._watcher.blind)
+            self.removed, self._gone, self._arrived = self._gone - self._arrived, set(), set()
         return dirty
 
     def close(self) -> None:
@@ -112,11 +133,13 @@ class Feed:
                 if not self._watcher.feeds:
                     _watchers.pop(self._watcher.root).stop()
 
-    def _add(self, dirty: Dirty) -> None:
+    def _add(self, dirty: Dirty, gone: set[str], arrived: set[str]) -> None:
+        self._gone |= gone
+        self._arrived |= arrived
         self._dirty.paths.update(dirty.paths)
         self._dirty.trees.update(dirty.trees)
         if len(self._dirty.paths) + len(self._dirty.trees) > _MOST_PATHS:
-            self._dirty = Dirty(set(), {""})
+            self._dirty, self._gone, self._arrived = Dirty(set(), {""}), set(), set()
         self._wake.set()
 
     def _call_back(self, on_event: Callable[[], None]) -> None:
@@ -155,11 +178,15 @@ class _Watcher:
         if self._events is None:
             return
         dirty = Dirty(set(), set())
+        gone: set[str] = set()
+        arrived: set[str] = set()
         for watch, mask, name in self._events.read():
             folder = self._folders.get(watch)
             if name and folder is not None:
                 path = join(folder, os.fsdecode(name))
                 dirty.paths.add(path)
+                if mask & (_GONE | _ARRIVED):
+                    (gone if mask & _GONE else arrived).add(path)
                 if mask & inotify.IS_FOLDER:
                     self._folder_changed(self._events, path, mask, dirty)
             elif mask & (inotify.OVERFLOW | inotify.UNMOUNT):
@@ -183,7 +210,7 @@ class _Watcher:
             self._watch(self._events, dirty.trees)
         if dirty.paths or dirty.trees:
             for feed in self.feeds:
-                feed._add(dirty)
+                feed._add(dirty, gone, arrived)
 
     def _folder_changed(self, events: inotify.Inotify, path: str, mask: int, dirty: Dirty) -> None:
         if mask & _ARRIVED or path in self.blind:

@@ -1,10 +1,11 @@
 """Tells what was changed before the daemon died from what the user has done since, by file times."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from sandgate.workspace.history import gitfiles
 from sandgate.workspace.history.trees import Trees
 from sandgate.workspace.snapshot import Change
+from sandgate.workspace.watch import above
 
 
 def later(trees: Trees, changes: Mapping[str, Change], end: float, *, command: bool) -> set[str]:
@@ -21,7 +22,7 @@ def later(trees: Trees, changes: Mapping[str, Change], end: float, *, command: b
     arrived = {path for path in late if changes[path].before is None}
     moved = set()
     for path, (_, after) in changes.items():
-        if after and after.content in gone and (path in late or arrived.intersection(_above(path))):
+        if after and after.content in gone and (path in late or arrived.intersection(above(path))):
             late.add(path)
             moved.add(after.content)
     if not command:
@@ -31,15 +32,9 @@ def later(trees: Trees, changes: Mapping[str, Change], end: float, *, command: b
     for path in undated:
         before = changes[path].before
         if (before and before.content in moved) or gitfiles.folder_of(path, trees.git) in used:
-            late |= {path, *undated.intersection(_above(path))}
+            late |= {path, *undated.intersection(above(path))}
     return late
 
 
-def _above(path: str) -> Iterator[str]:
-    while path:
-        path = path.rpartition("/")[0]
-        yield path
-
-
 def _deleted_by(trees: Trees, path: str) -> float:
-    return next(filter(None, map(trees.changed_at, _above(path))), 0)
+    return next(filter(None, map(trees.changed_at, above(path))), 0)

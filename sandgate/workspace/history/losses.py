@@ -14,7 +14,7 @@ from sandgate.workspace.history.timeline import Timeline
 from sandgate.workspace.snapshot import COVERED, Change, Entry, same
 
 WHY = {
-    "left out": "a folder that can be regenerated",
+    "left out": "regenerable",
     "large": "over undo.max_file_mb",
     "unreadable": "unreadable",
 }

@@ -11,6 +11,8 @@ from sandgate.workspace.snapshot import Change, Coverage, Entry
 from sandgate.workspace.tracker import Tracker
 
 MB = 1 << 20
+_DISCARDED = Change(Entry("left out", 0, 1), None)
+"""For a path within a left-out folder, of which no more is known than that it is gone."""
 
 
 def coverage(settings: Undo) -> Coverage:
@@ -119,6 +121,8 @@ class Trees:
             if tracker.postponed and any(_uncovers(path, change) for path, change in changes.items()):
                 changes |= tracker.catch_up()
             found |= self._take(prefix, changes)
+            for paths in tracker.stirred.values():
+                found |= {path: _DISCARDED for path in paths if not path.endswith(("/__pycache__", ".pyc"))}
         return found
 
     def catch_up(self) -> dict[str, Change]:
