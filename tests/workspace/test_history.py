@@ -214,6 +214,18 @@ def test_a_write_under_a_passing_name_in_a_large_tree_is_charged_later(project, 
     assert project.undo(None) == {} and (project.root / "a").read_text() == "a"
 
 
+def test_what_a_large_file_was_turned_into_is_not_removed(project):
+    project.settings = replace(project.settings, max_file_mb=0.001)
+    (project.root / "data").write_text("x" * 2000)
+    with project.command():
+        (project.root / "data").unlink()
+        (project.root / "data.gz").write_text("packed")
+    packing = project.last
+    assert project.undo(packing)["data.gz"] == "it may be all that is left of data"
+    assert os.listdir(project.root) == ["data.gz"]
+    assert list(project.undo(packing, force=True)) == ["data"] and not os.listdir(project.root)
+
+
 def test_equal_files_are_stored_once_and_privately(project):
     for size in (100_000, 1_000_000):
         for name in "abc":

@@ -30,10 +30,17 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
     planner = _Planner(timeline, force)
     others = [other for other in store.overlapping(record) if not other.settled or store.changes(other.id)]
     moves = losses.moves(changes)
+    lost = [
+        path
+        for path, (before, after) in changes.items()
+        if before and before.kind == "large" and not after and path not in moves
+    ]
     for path, (before, after) in changes.items():
         doubt = f"record {others[0].id} ran at the same time, and may have changed it" if others else ""
         if record.shared_git and not doubt and gitfiles.folder_of(path, planner.trees.git):
             doubt = "a command ran in another worktree at the same time, and may have changed it"
+        if lost and not doubt and not before and after and after.kind == "file" and not in_git(path):
+            doubt = f"it may be all that is left of {lost[0]}"  # As after `gzip` or `split`.
         if path in moves and same(planner.trees.get(moves[path]), changes[moves[path]].after):
             planner.move(path, before, moves[path], doubt)
         else:
