@@ -14,9 +14,9 @@ yes
 """
 
 
-def build(podman):
-    """`podman` runs the engine with the tests' options."""
-    if podman("images", "--quiet", NAME):
+def build(engine):
+    """`engine` runs podman or docker with the tests' options."""
+    if engine("images", "--quiet", NAME):
         return
     programs = [Path(shutil.which(name, path="/usr/bin")) for name in _PROGRAMS.split()]
     asking = ["/usr/bin/python3", "-c", "import os; print(os.path.dirname(os.__file__))"]
@@ -39,4 +39,4 @@ def build(podman):
                     item.type, item.linkname = tarfile.SYMTYPE, f"usr/{name}"
                 archive.addfile(item)
         file.flush()
-        podman("import", "--change=ENV=PATH=/usr/bin", "--change=ENV=HOME=/root", file.name, NAME)
+        engine("import", "--change=ENV PATH=/usr/bin", "--change=ENV HOME=/root", file.name, NAME)

@@ -16,20 +16,22 @@ from tests.world import TOOLS, World
 STANDINS = {"e2b": E2B, "cube": Cube, "daytona": Daytona, "execd": Execd, "sandbox-api": SandboxApi}
 HOSTED = os.environ.get("SANDGATE_TEST_HOSTED", "")
 """The path of a config file for a real provider. Its key comes from the usual variable."""
+DOCKER = os.environ.get("SANDGATE_TEST_DOCKER", "")
+"""The address of a Docker engine, to use in place of podman."""
 _PROVIDER_VARIABLES = ("E2B_", "CUBE_", "DAYTONA_", "EXECD_", "SANDBOX_", "SSL_CERT_")
 
 
-def podman_options():
-    """These keep it apart from the user's own containers, and let it run inside a container."""
+def _engine_argv():
+    if DOCKER:
+        return ["docker", f"--host={DOCKER}"]
+    # These keep it apart from the user's own containers, and let it run inside a container.
     store = TOOLS.resolve() / "podman"
     own = [f"--root={store}/storage", f"--runroot={store}/run", "--storage-driver=vfs"]
-    return [*own, "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
+    return ["podman", *own, "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
 
 
-def podman(*arguments):
-    return subprocess.run(
-        ["podman", *podman_options(), *arguments], capture_output=True, text=True, check=True
-    ).stdout
+def engine(*arguments):
+    return subprocess.run([*_engine_argv(), *arguments], capture_output=True, text=True, check=True).stdout
 
 
 class Place(World):
@@ -43,10 +45,11 @@ class Place(World):
             self.settings["sandbox"]["backend"] = self.server.backend
             self.settings["remote"] = {"provider_network": self.server.backend == "execd"}
         elif name == "container":
-            image.build(podman)
+            image.build(engine)
             limits = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024", "--pull=never"]
-            engine = {"engine": "podman", "engine_options": podman_options(), "run_options": limits}
-            self.settings["remote"] = {"container": {"image": image.NAME, **engine}}
+            program, *options = _engine_argv()
+            chosen = {"engine": program, "engine_options": options, "run_options": limits}
+            self.settings["remote"] = {"container": {"image": image.NAME, **chosen}}
         elif name == "hosted":
             with open(HOSTED) as file:
                 self.settings = tomlkit.load(file).unwrap()

@@ -74,7 +74,7 @@ def test_pip_installs_in_the_bootstrap_also_of_a_container_that_was_lost(place, 
     place.set(remote={"bootstrap": f"{fetch(server)} >/tmp/fetched && {pip}"})
     command = "cat /tmp/fetched; PYTHONPATH=/opt/got python3 -c 'import demo; demo.main()'"
     assert place.out(command) == "200\ndemo\n"
-    places.podman("kill", name(place))
+    places.engine("kill", name(place))
     again = place.sh(command)
     assert again.stdout == "200\ndemo\n", again
 
@@ -118,7 +118,7 @@ def test_provider_network_chooses_the_engines_own(place):
     options["run_options"] = [*options["run_options"], "--network=none"]
     place.set(remote={"provider_network": True})
     assert "proxy" not in place.out("env").lower().replace(str(place.project).lower(), "")
-    assert places.podman("inspect", "--format={{.Config.CreateCommand}}", name(place)).count("--network") == 1
+    assert places.engine("inspect", "--format={{.Config.CreateCommand}}", name(place)).count("--network") == 1
 
 
 def test_npm_installs(place, server):

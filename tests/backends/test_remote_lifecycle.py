@@ -160,7 +160,7 @@ def test_it_is_renewed_while_in_use_and_ends_by_itself_after_a_crash(place_for, 
     place.kill_daemon()
     gone = {
         "execd": lambda: not list(place.server.machine.tree.glob("tmp/.sandgate-*")),
-        "container": lambda: sandbox not in places.podman("ps", "--all"),
+        "container": lambda: sandbox not in places.engine("ps", "--all"),
     }
     wait_for(gone.get(name, lambda: not place.server.live()))
 
