@@ -270,3 +270,24 @@ def test_repositories_within_the_workspace_keep_their_secrets_too(place):
     assert b"inner-" not in _uploaded(place)
     assert place.git("-C", "mirror", "config", "user.name") == "Other\n"
     assert "inner-two" in (place.project / "mirror/config").read_text()
+
+
+def test_git_status_on_the_host_does_not_displace_what_a_command_stages(place_for):
+    place = place_for("cube")
+    place.commit({"file": "old\n", "other": "same\n"})
+
+    def refresh(when):
+        os.utime(place.project / "other", (when, when))
+        place.git("status")
+
+    with place.begin("echo new > file; git commit -qam inside; echo ready; read _") as process:
+        refresh(1000)
+        place.out("true")  # It takes the commit back to the host.
+        refresh(2000)
+        assert process.communicate(b"\n") == (b"", b"")
+    with place.begin("echo newer > file; git commit -qam again; echo ready; read _") as process:
+        refresh(3000)
+        assert process.communicate(b"\n") == (b"", b"")
+    assert place.git("status", "--short") == place.out("git status --short") == ""
+    place.git("rm", "-q", "--cached", "other")
+    assert place.out("git ls-files") == "file\n"

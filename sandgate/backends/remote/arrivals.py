@@ -58,15 +58,11 @@ class Arrivals:
         path, new = change.path, change.new
         if change.displaced:
             return self._conflict(share, change, content)
-        if new is None:
-            share.base.pop(path, None)
-        else:
-            share.base[path] = new
         # Whatever is not taken is thereby set right in the sandbox, before the next command.
         share.dirty.add(path)
-        if share.is_transient(path) or share.in_dependencies(path):
-            return None
         try:
+            if share.is_transient(path) or share.in_dependencies(path):
+                return None
             now = share.current(path)
             if now == new:
                 return None
@@ -80,6 +76,7 @@ class Arrivals:
                 return None
             if new.kind == FILE and share.is_git_config(path):
                 new, content = self._merged_config(share, path, now, new, content)
+            share.passing(path, content)
             share.tree.put(path, new, content, max(0, min(change.mtime_ns, time.time_ns())))
         except NotADirectoryError:
             self._refuse(path, "a link or a file is on the way there")
@@ -87,6 +84,8 @@ class Arrivals:
         except (OSError, ValueError) as error:
             self._refuse(path, getattr(error, "strerror", None) or str(error))
             self._save(share, change, content)
+        finally:
+            share.record(path, change.new)
         return None
 
     def _objection(self, share: Share, change: Change, now: State | None, content: IO[bytes]) -> str | None:

@@ -14,6 +14,7 @@ from sandgate import safefs, secrets
 from sandgate.backends.base import Policy
 from sandgate.backends.remote import gitlogins
 from sandgate.backends.remote.credentials import expand
+from sandgate.backends.remote.indexes import Indexes
 from sandgate.backends.remote.withheld import Withheld
 from sandgate.config.remote import MARKERS
 from sandgate.errors import ConfigError
@@ -22,6 +23,7 @@ from sandgate.guest.remote import tree as trees
 from sandgate.guest.remote.batch import Change, Writer
 from sandgate.guest.remote.tree import FILE, LINK, State, Tree
 from sandgate.workspace import hidden, locate, snapshot, writable
+from sandgate.workspace.history import gitfiles
 from sandgate.workspace.snapshot import Coverage, Entry
 from sandgate.workspace.tracker import Tracker
 
@@ -70,6 +72,7 @@ class Share:
     def __init__(self, source: Source, policy: Policy, ignores: bytes) -> None:
         self.name, self.returns, self.root = source.name, source.returns, source.root
         self.tree = Tree(str(source.root))
+        self._indexes = Indexes(self.tree)
         self.base: dict[str, State] = {}
         """What the sandbox has, as far as either side has told the other."""
         self.dirty: set[str] = set()
@@ -99,6 +102,13 @@ class Share:
     def restart(self, base: dict[str, State]) -> None:
         self.base = base
         self.dirty = base.keys() | self._tracker.entries.keys()
+
+    def record(self, path: str, state: State | None) -> None:
+        """The sandbox has this now."""
+        if state is None:
+            self.base.pop(path, None)
+        else:
+            self.base[path] = state
 
     def in_repository(self, path: str) -> str:
         """The path as it would be in a repository that keeps its git folder at its top."""
@@ -145,7 +155,13 @@ class Share:
         if state is None or state.kind != FILE:
             return writer.add(Change(self.name, path, state))
         with self._content(path) as content:
+            self.passing(path, content)
             return writer.add(Change(self.name, path, state), content)
+
+    def passing(self, path: str, content: IO[bytes]) -> None:
+        """A file is on its way to the other side."""
+        if gitfiles.is_index(self.in_repository(path)):
+            self._indexes.agree(path, content)
 
     def outward(self, path: str) -> bytes | None:
         """The content for the sandbox, if it is not simply the file's."""
@@ -187,6 +203,9 @@ class Share:
     def _as_sent(self, path: str, state: State | None) -> State | None:
         if state is not None and state.kind == FILE and (data := self.outward(path)) is not None:
             return state._replace(content=hashlib.sha256(data).hexdigest())
+        if state is not None and gitfiles.is_index(self.in_repository(path)):
+            base = self.base.get(path)
+            return base if self._indexes.unchanged(path, state, base) else state
         return state
 
     @contextlib.contextmanager

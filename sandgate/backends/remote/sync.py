@@ -23,7 +23,7 @@ from sandgate.backends.remote.share import GIT, WORKSPACE, Share
 from sandgate.config.remote import MARKERS
 from sandgate.errors import SandgateError
 from sandgate.guest.remote import batch
-from sandgate.guest.remote.tree import State, is_plain
+from sandgate.guest.remote.tree import is_plain
 
 Progress = Callable[[str], None]
 _MIB = 1 << 20
@@ -115,7 +115,7 @@ class Sync:
             allowance = total / (10 * _MIB) + len(pending) / 500
             self._caller.ask("push", data, extra_seconds=allowance, name=os.urandom(8).hex(), parts=parts)
         for share, path, state in packed:
-            _record(share, path, state)
+            share.record(path, state)
         if first and time.monotonic() - started > _WORTH_TELLING_SECONDS:
             self._notes.append(
                 f"uploaded {len(packed)} files, {total / _MIB:.0f} MiB. From now on only changes are sent"
@@ -186,13 +186,6 @@ class Sync:
             inside = self.roots[GIT] + str(workspace.git_dir).removeprefix(str(workspace.common_dir))
             if (self.roots[WORKSPACE], inside) != (str(workspace.root), str(workspace.git_dir)):
                 rewrite[".git"] = os.fsencode(f"gitdir: {inside}\n")
-
-
-def _record(share: Share, path: str, state: State | None) -> None:
-    if state is None:
-        share.base.pop(path, None)
-    else:
-        share.base[path] = state
 
 
 def _inputs(policy: Policy) -> object:

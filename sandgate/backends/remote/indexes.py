@@ -1,0 +1,45 @@
+"""Tells a git index that stages something else from one in which git has only noted new file times.
+
+Every `git status` on the host does that, also an editor's or a prompt's. Taken for a change, it would displace
+what a running command has staged.
+"""
+
+import contextlib
+import hashlib
+from typing import IO
+
+from sandgate.guest.remote.tree import FILE, State, Tree
+from sandgate.workspace.control import index
+
+
+class Indexes:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._agreed: dict[str, tuple[str, bytes]] = {}
+        """By path, the digest and content of the last one that both sides had."""
+
+    def agree(self, path: str, content: IO[bytes]) -> None:
+        data = content.read()
+        content.seek(0)
+        self._agreed[path] = hashlib.sha256(data).hexdigest(), data
+
+    def unchanged(self, path: str, now: State, base: State | None) -> bool:
+        """Whether the host's index `now` stages what the sandbox's `base` does."""
+        if base is None or not now.kind == base.kind == FILE:
+            return False
+        digest, data = self._agreed.get(path, ("", b""))
+        if now == base and digest != base.content:
+            with self._tree.open(path) as file:
+                self.agree(path, file)
+        if now == base or digest != base.content:
+            return now == base
+        with self._tree.open(path) as file:
+            return _staged(file.read()) == _staged(data)
+
+
+def _staged(data: bytes) -> object:
+    """One that is not fully understood, as a split one, stands for itself."""
+    for hash_size in () if b"link\0\0" in data[-(1 << 16) :] else (20, 32):
+        with contextlib.suppress(ValueError, IndexError):
+            return list(index.entries(data, hash_size))
+    return data
