@@ -232,3 +232,42 @@ def test_a_named_port_appears_on_this_machines_loopback(place_for):
     )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert direct.open(f"http://127.0.0.1:{port}/page").read() == b"served\n" * 50_000
+
+
+@slow
+def test_a_provider_that_ignores_the_filter_does_not_cost_others_their_sandboxes(place_for):
+    place = place_for("e2b")
+    listing = place.server.listing
+    place.server.listing = lambda request: (request.query.pop("metadata"), listing(request))
+    theirs = place.server.add({"team": "other"}, 600, running=False)
+    place.out("true")
+    assert theirs in place.server.live()
+
+
+@slow
+def test_a_daytona_without_search(place_for):
+    place = place_for("daytona")
+    place.server.searches = False
+    theirs = place.server.add({"team": "other"}, 600, running=False)
+    place.out("true")
+    place.kill_daemon()
+    shutil.rmtree(place.folders.state / "sessions")
+    assert len(place.report("stop", "--all")["stopped"]) == 1
+    assert place.server.live() == [theirs]
+
+
+@slow
+def test_a_daytona_sandbox_that_refuses_renewal_as_deleted_is_replaced(place_for):
+    place = place_for("daytona")
+    place.out("true")
+    place.kill_daemon()
+    renew = place.server.renew
+
+    def too_late(request, name):
+        place.server.renew = renew
+        place.server.expire()
+        renew(request, name)
+
+    place.server.renew = too_late
+    result = place.sh("echo ran")
+    assert (result.stdout, "expired" in result.stderr) == ("ran\n", True), result

@@ -33,6 +33,11 @@ def session_labels(policy: Policy) -> Labels:
     return owner_label(policy.folders) | session
 
 
+def matching(listed: dict[str, Labels], labels: Labels) -> dict[str, Labels]:
+    """What is taken up or ended must be ours, even if the provider ignored the filter."""
+    return {sandbox: theirs for sandbox, theirs in listed.items() if labels.items() <= theirs.items()}
+
+
 class Lease:
     def __init__(self, policy: Policy, memory: Memory) -> None:
         self.name: str = policy.config.sandbox.backend
@@ -93,7 +98,7 @@ class Lease:
         """Have a running sandbox: the remembered one, else one with our labels. True if it is a new one."""
         if self.id and self._resume():
             return False
-        for sandbox, labels in self.ask("find", session_labels(self.policy)).items():
+        for sandbox, labels in self._find(session_labels(self.policy)).items():
             self._adopt(sandbox, labels)
             if self._resume():
                 return False
@@ -126,6 +131,9 @@ class Lease:
             self._memory.save()
             self.ask("destroy", sandbox)
 
+    def _find(self, labels: Labels) -> dict[str, Labels]:
+        return matching(self.ask("find", labels), labels)
+
     def _resume(self) -> bool:
         try:
             seconds = 4 * self.policy.config.remote.request_seconds if self.recall("paused", False) else None
@@ -152,7 +160,7 @@ class Lease:
                 sandbox = gateway.ask(access, "create", *arguments, seconds=seconds)
             except Unavailable as error:
                 backoff.wait(error)
-                sandbox = next(iter(self.ask("find", labels)), None)  # Only the answer may have been lost.
+                sandbox = next(iter(self._find(labels)), None)  # Only the answer may have been lost.
         self._adopt(sandbox, labels, egress=_digest(egress))
         self.folder = self.ask("resume", sandbox, self.lifetime)
 

@@ -76,7 +76,7 @@ class Provider(Protocol):
         """Start one that ends after `lifetime` seconds, and return its id. A repeat has the same token."""
 
     def find(self, labels: Labels) -> dict[str, Labels]:
-        """Every running or paused sandbox with these labels, by id."""
+        """Every running or paused sandbox with these labels, by id. Others may be among them."""
 
     def resume(self, sandbox: str, lifetime: int) -> str:
         """Wake it if it is paused, and renew it. Returns the folder for the guest."""

@@ -44,6 +44,5 @@ def find(name: str, folders: Folders, config: Config, env: Mapping[str, str], la
         listed: dict[str, Labels] = gateway.insist(access, "find", labels)
     except SandgateError as error:
         raise SandgateError(gateway.explain(access, error)) from None
-    # What is ended must be ours, even if the provider ignored the filter.
-    ours = {sandbox: theirs for sandbox, theirs in listed.items() if labels.items() <= theirs.items()}
+    ours = lease.matching(listed, labels)
     return [Found(access, sandbox, theirs.get(lease.SESSION, "")) for sandbox, theirs in ours.items()]

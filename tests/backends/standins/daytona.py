@@ -10,14 +10,17 @@ _LISTED_AFTER_SECONDS = 0.3
 _WHEN = "2030-01-01T00:00:00Z"
 
 
-def _error(status, code):
-    return Status(status, {"code": code, "message": code.lower().replace("_", " "), "statusCode": status})
+def _error(status, code, source="DAYTONA_API"):
+    """The SDK chooses the exception by both `code` and `source`."""
+    message = code.lower().replace("_", " ")
+    return Status(status, {"code": code, "source": source, "message": message, "statusCode": status})
 
 
 class Daytona(StandIn):
     backend, runs, creates = "daytona", "/logs", "POST /sandboxes$"
     routes = (
         ("POST /sandboxes", "create"),
+        ("GET /sandboxes", "listing"),
         ("GET /sandboxes/search", "search"),
         ("GET /sandboxes/batch-wait", "wait"),
         (r"GET /sandboxes/(\w+)", "detail"),
@@ -34,6 +37,7 @@ class Daytona(StandIn):
     def __init__(self, folder, tls=None):
         super().__init__(folder, tls)
         self._processes, self._made, self._born = {}, {}, {}
+        self.searches = True
 
     def env(self):
         return {"DAYTONA_API_KEY": self.key, "DAYTONA_V2_API_URL": self.url}
@@ -53,6 +57,8 @@ class Daytona(StandIn):
     def search(self, request):
         """The index lags: a new sandbox is listed only after a while."""
         self._authorise(request)
+        if not self.searches:
+            raise _error(501, "SEARCH_NOT_CONFIGURED")
         wanted = json.loads(request.query["labels"])
         found = [
             box
@@ -64,6 +70,10 @@ class Daytona(StandIn):
         page = [self._describe(box) | {"cursor": box.id} for box in found[start : start + 100]]
         more = str(start + 100) if start + 100 < len(found) else None
         request.reply({"sandboxes": page, "next_cursor": more, "total": len(found), "total_relation": "eq"})
+
+    def listing(self, request):
+        self._authorise(request)
+        request.reply({"sandboxes": [self._describe(box) for box in self.live()]})
 
     def wait(self, request):
         self._authorise(request)
@@ -89,6 +99,8 @@ class Daytona(StandIn):
         request.reply({"access_token": token, "expires_at": _WHEN, "operations": [], "token_type": "Bearer"})
 
     def renew(self, request, name):
+        if name in self._born and name not in self.boxes:
+            raise _error(409, "CONFLICT")
         self._box(request, name).ends = time.time() + request.json()["timeout_seconds"]
         request.reply({"id": name, "lifecycle_policy": request.json() | {"wake_on_request": False}})
 
@@ -143,7 +155,7 @@ class Daytona(StandIn):
         if request.headers.get("Authorization") != f"Bearer {self.boxes[name].token}":
             raise _error(401, "UNAUTHORIZED")
         if self.boxes[name].state != "running":
-            raise _error(409, "SANDBOX_NOT_RUNNING")
+            raise _error(409, "SANDBOX_NOT_RUNNING", "DAYTONA_PROXY")
         return self.boxes[name]
 
     def _describe(self, box):

@@ -62,8 +62,7 @@ class Cube:
             elif len(page) >= query["limit"] and "nextToken" not in query:
                 listed, query = [], {"limit": query["limit"] * 10}
             else:
-                known = {item["sandboxID"]: item.get("metadata") or {} for item in listed}
-                return {name: theirs for name, theirs in known.items() if labels.items() <= theirs.items()}
+                return {item["sandboxID"]: item.get("metadata") or {} for item in listed}
 
     def resume(self, sandbox: str, lifetime: int) -> str:
         answer = self._control("POST", sandbox, "/connect", {"timeout": lifetime}).json()

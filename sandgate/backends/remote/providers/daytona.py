@@ -46,17 +46,17 @@ class Daytona:
         cursor = None
         with _translated(missing=None):
             while True:
-                page = self._root.v2.search(labels=labels, cursor=cursor)
+                try:
+                    page: Any = self._root.v2.search(labels=labels, cursor=cursor)
+                except v2.SearchNotConfiguredError:
+                    page = self._root.v2.list(cursor=cursor)
                 found |= {item.id: dict(item.labels or {}) for item in page.items if item.state not in _ENDED}
                 if not (cursor := page.next_cursor):
                     return found
 
     def resume(self, sandbox: str, lifetime: int) -> str:
         with _translated():
-            handle = self._handle(sandbox)
-            handle.refresh_data()  # A search can still list one that has ended.
-            if handle.state in _ENDED:
-                raise Gone("the sandbox has expired")
+            handle = self._living(sandbox)  # A search can still list one that has ended.
             if handle.state in ("paused", "pausing"):
                 handle.wait(until="paused").resume()
             elif handle.state == "stopped":
@@ -66,7 +66,11 @@ class Daytona:
 
     def renew(self, sandbox: str, lifetime: int) -> None:
         with _translated():
-            self._handle(sandbox).update_lifecycle_policy(timeout_seconds=lifetime, on_timeout="delete")
+            try:
+                self._handle(sandbox).update_lifecycle_policy(timeout_seconds=lifetime, on_timeout="delete")
+            except v2.ConflictError:  # That is also the answer for one that was deleted.
+                self._living(sandbox)
+                raise
 
     def restrict(self, sandbox: str, egress: Egress) -> bool:
         with _translated():
@@ -100,6 +104,13 @@ class Daytona:
         with contextlib.suppress(Gone), _translated():
             self._handle(sandbox).delete()
         self._connected.pop(sandbox, None)
+
+    def _living(self, sandbox: str) -> v2.Sandbox:
+        handle = self._handle(sandbox)
+        handle.refresh_data()
+        if handle.state in _ENDED:
+            raise Gone("the sandbox has expired")
+        return handle
 
     def _handle(self, sandbox: str) -> v2.Sandbox:
         if sandbox not in self._connected:

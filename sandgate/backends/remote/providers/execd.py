@@ -58,7 +58,7 @@ class Execd:
         found: list[Labels] = []
         for line in self.run(sandbox, script, {}, self._seconds):
             if line == "end\n":
-                return {_name(theirs): theirs for theirs in found if labels.items() <= theirs.items()}
+                return {_name(theirs): theirs for theirs in found}
             found += [json.loads(line)] if line.startswith("{") else []
         raise Unavailable("the answer was cut short")
 
