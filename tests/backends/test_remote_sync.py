@@ -154,11 +154,12 @@ def test_hooks_and_agent_settings_are_refused_and_put_right_inside(place):
 def test_extra_folders_go_one_way_and_bootstrap_runs_once(place_for):
     place = place_for("cube")
     place.write(place.home / "skills/a.md", "one\n")
-    place.set(remote={"folders": ["~/skills"], "bootstrap": "echo broken; exit 9"})
+    place.set(remote={"folders": ["~/skills"], "bootstrap": "echo broken; echo see the log; exit 9"})
     failed = place.sh("touch ran")
     assert (failed.returncode, "status 9" in failed.stderr, "broken" in failed.stderr) == (125, True, True)
+    place.server.expire()
     place.set(remote={"bootstrap": "cat ~/skills/a.md >> /tmp/count"})
-    place.out("test ! -e ran && echo spoilt > ~/skills/a.md")
+    assert place.sh("test ! -e ran && echo spoilt > ~/skills/a.md").returncode == 0
     place.write(place.home / "skills/b.md", "two\n")
     assert place.out("cat /tmp/count ~/skills/b.md") == "one\ntwo\n"
     assert (place.home / "skills/a.md").read_text() == "one\n"

@@ -134,3 +134,23 @@ def test_a_caller_can_leave_during_the_bootstrap_and_its_command_is_not_run(plac
             assert process.wait(20) == 130
         box.machine.write("/tmp/go", b"")
     assert place.out("cat /tmp/began; ls") == "once\n"
+
+
+def test_the_bootstrap_has_the_private_registries_also_in_a_sandbox_that_expired(place_for):
+    place = place_for("cube")
+    fetch = "import os, urllib.request as r; r.urlretrieve(os.environ['SANDGATE_REGISTRY_ACME'], '/tmp/got')"
+    with serving(LOGINS) as registry:
+        registry.pages = {"/": ("text/plain", b"private\n")}
+        place.env["ACME"] = TOKEN
+        place.set(
+            host={"registries": {"acme": {"url": registry.origin, "token_env": "ACME"}}},
+            remote={"bootstrap": f'python3 -c "{fetch}"; echo "[$ACME$ONE]" >> /tmp/got'},
+        )
+        assert place.out("cat /tmp/got", "--env", "ONE=command's") == "private\n[]\n"
+        place.server.expire()
+        assert place.sh("cat /tmp/got").stdout == "private\n[]\n"
+        # Here the old line is still open when the command starts.
+        (box,) = place.server.live()
+        shutil.rmtree(f"{box.machine.tree}{place.project}/.git")
+        assert place.sh("cat /tmp/got").stdout == "private\n[]\n"
+    assert len(registry.seen) == 3

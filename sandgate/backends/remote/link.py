@@ -41,6 +41,11 @@ class Host(Protocol):
 
     def bring_in_step(self) -> None: ...
 
+    def bootstrap_due(self) -> bool: ...
+
+    @property
+    def set_up(self) -> Callable[[], None]: ...
+
     @property
     def reoffer(self) -> Callable[[dict[str, Any]], dict[str, Any]]: ...
 
@@ -111,8 +116,7 @@ class Link:
             return self._follow(lambda: self._call("resume", outputs=outputs, stdin_bytes=stdin_bytes))
         early = self._gather(_FIRST_INPUT_SECONDS, calls.INLINE_BYTES // 2)
         for last_try in (False, True):
-            # A command waits for an upload that another has begun. Our own errands may be a part of one.
-            with contextlib.nullcontext() if spec.get("aside") else self._host.sync.lock:
+            with self._turn(spec):
                 instance = self._caller.lease.recall("instance", "")
                 first = wire.frame(kind, json.dumps(self._host.translate(spec)).encode() if spec else payload)
             try:
@@ -124,6 +128,17 @@ class Link:
                     self._host.revive(refusal.cause, instance)
                     self._host.bring_in_step()
                 spec = spec and self._host.reoffer(spec)
+
+    @contextlib.contextmanager
+    def _turn(self, spec: dict[str, Any]) -> Iterator[None]:
+        """A command waits for an upload and the bootstrap. Our own errands may be a part of those."""
+        while not spec.get("aside"):
+            with self._host.sync.lock:
+                if not (spec and self._host.bootstrap_due()):
+                    yield
+                    return
+            self._host.set_up()
+        yield
 
     def _starter(self, frames: bytes) -> Callable[[], Iterator[tuple[bytes, bytes]]]:
         def start() -> Iterator[tuple[bytes, bytes]]:

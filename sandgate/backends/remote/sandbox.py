@@ -23,7 +23,6 @@ from sandgate.backends.remote.share import WORKSPACE
 from sandgate.backends.remote.sync import Progress, Sync
 from sandgate.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.folders import within
-from sandgate.network import variables
 
 _PASSED = frozenset(
     {
@@ -43,6 +42,7 @@ _PASSED = frozenset(
 )
 _BACKGROUND_SECONDS = 30
 _BOOTSTRAP_SECONDS = 1800
+_QUOTED = 600
 
 
 class RemoteSandbox:
@@ -56,6 +56,8 @@ class RemoteSandbox:
         """Gives a START the host's services again, in a sandbox that had to be made anew for it."""
         self.open_network: Callable[[], None] = lambda: None
         """Lets a sandbox that has no network reach the daemon's proxy. Raises Gone."""
+        self.set_up: Callable[[], None] = lambda: None
+        """Runs `remote.bootstrap` with the host's services. Not for whoever holds the lock of `sync`."""
         self.lease = Lease(policy, memory)
         self.caller = Caller(self.lease)
         self.sync = Sync(self.caller, self.notes)
@@ -162,13 +164,33 @@ class RemoteSandbox:
                         self.sync.greet(self.lease.policy)
                     self.sync.push(progress)
                     self.open_network()
+                    if self.bootstrap_due():
+                        self.caller.ask("status")  # The bootstrap's own link would not replace the sandbox.
                     break
                 except Gone as gone:
                     if last_try:
                         raise
                     self.revive(gone, instance)
-            if self.lease.policy.config.remote.bootstrap not in ("", self.sync.bootstrapped):
-                self._bootstrap(progress)
+
+    def bootstrap_due(self) -> bool:
+        return self.lease.policy.config.remote.bootstrap not in ("", self.sync.bootstrapped)
+
+    def bootstrap(self, text: str, spec: dict[str, Any]) -> None:
+        """Run `text`, unless another command has. `spec` adds to its START."""
+        with self.sync.lock:
+            if text == self.sync.bootstrapped:
+                return
+            spec = spec | {"argv": ["bash", "-c", text], "umask": 0o022, "merged": True, "aside": True}
+            status, said = self._errand(spec | {"cwd": str(self.lease.policy.workspace.root)})
+            if status != "0":
+                # Package managers end with where their log is, well after the cause.
+                last = " | ".join(filter(None, map(str.strip, said.splitlines())))
+                raise ConfigError(
+                    f"remote.bootstrap failed with status {status}, so the command was not run. "
+                    f"Correct it, or take it out. It ended with: {secrets.mask(last)[-_QUOTED:]}"
+                )
+            self.caller.ask("bootstrapped", text=text)
+            self.sync.bootstrapped = text
 
     def revive(self, cause: Gone, instance: str) -> None:
         with self.sync.lock:
@@ -210,38 +232,23 @@ class RemoteSandbox:
         self.caller.install()
         self.sync.greet(self.lease.policy)
 
-    def _bootstrap(self, progress: Progress) -> None:
-        policy = self.lease.policy
-        text, said = policy.config.remote.bootstrap, b""
-        env = self.environment(policy)
-        if capabilities.proxied(self.lease.name, policy.config):
-            variables.point_at_proxy(env)
-        spec = {"argv": ["bash", "-c", text], "cwd": str(policy.workspace.root), "env": env}
-        progress("running remote.bootstrap")
+    def _errand(self, spec: dict[str, Any]) -> tuple[str, str]:
+        """The status, and the end of the output."""
+        said = b""
         try:
             with self.connect() as sock:
                 sock.settimeout(_BOOTSTRAP_SECONDS)
                 guest = wire.Channel(sock)
-                guest.queue(
-                    wire.START, json.dumps(spec | {"umask": 0o022, "merged": True, "aside": True}).encode()
-                )
+                guest.queue(wire.START, json.dumps(spec).encode())
                 guest.send(wire.STDIN)
                 while (found := guest.receive())[0] != wire.EXIT:
-                    said = (said + found[1])[-300:]
+                    if found[0] in (wire.STDOUT, wire.STDERR):
+                        said = (said + found[1])[-wire.CHUNK :]
         except OSError:
             raise ConfigError(
                 "remote.bootstrap did not finish, so the command was not run. Try again"
             ) from None
-        finally:
-            progress("")
-        if found[1] != b"0":
-            last = secrets.mask(said.decode(errors="replace").strip().rpartition("\n")[2])
-            status = found[1][:3].decode(errors="replace")
-            raise ConfigError(
-                f"remote.bootstrap failed with status {status}, so the command was not run: {last}"
-            )
-        self.caller.ask("bootstrapped", text=text)
-        self.sync.bootstrapped = text
+        return found[1][:3].decode(errors="replace"), said.decode(errors="replace")
 
     def _leave(self, finish: Callable[[], None], *, last_look: bool) -> None:
         if self._left.is_set():

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
 from sandgate.backends.base import Policy, Sandbox
 from sandgate.daemon.command import Command, Outcome
 from sandgate.errors import SandgateError
+from sandgate.network import variables
 
 if TYPE_CHECKING:
     from sandgate.backends.remote.link import Link
@@ -28,7 +29,7 @@ class InStep:
     def __init__(self, session: "Session", sandbox: "RemoteSandbox") -> None:
         self._session, self._sandbox = session, sandbox
         self._companions = session.companions
-        sandbox.catch_up = self._catch_up
+        sandbox.catch_up, sandbox.set_up = self._catch_up, self._set_up
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
@@ -42,6 +43,7 @@ class InStep:
             if command.argv:
                 with sandbox.explained():
                     sandbox.bring_in_step(command.progress)
+                    self._set_up(command.progress)
             yield
             self._finish(command, sandbox.links.get(job))
         finally:
@@ -51,6 +53,25 @@ class InStep:
 
     def close(self) -> None:
         pass
+
+    def _set_up(self, progress: Callable[[str], None] = lambda _: None) -> None:
+        """As a command within the one that needs it, so that the companions further in serve it too."""
+        from sandgate.backends.remote import capabilities
+
+        sandbox = self._sandbox
+        if not sandbox.bootstrap_due():
+            return
+        policy = sandbox.lease.policy
+        text, env = policy.config.remote.bootstrap, sandbox.environment(policy)
+        if capabilities.proxied(sandbox.lease.name, policy.config):
+            variables.point_at_proxy(env)
+        command = Command(text, [], policy.workspace.root, 0o022, policy, env)
+        progress("running remote.bootstrap")
+        with contextlib.ExitStack() as stack:
+            stack.callback(progress, "")
+            for companion in self._companions[self._companions.index(self) + 1 :]:
+                stack.enter_context(companion.around(command))
+            sandbox.bootstrap(text, command.start | {"env": command.env})
 
     def _finish(self, command: Command, link: "Link | None") -> None:
         sandbox = self._sandbox
