@@ -120,16 +120,23 @@ def _connect(access: Access) -> socket.socket:
     with _lock, theirs:
         if access in _doors:
             with contextlib.suppress(OSError):
-                socket.send_fds(_doors[access], [b"+"], [theirs.fileno()])
+                _hand_over(_doors[access], theirs)
                 return ours
             _doors.pop(access).close()  # It left when idle.
         try:
             _doors[access] = _start_worker(access)
-            socket.send_fds(_doors[access], [b"+"], [theirs.fileno()])
+            _hand_over(_doors[access], theirs)
         except OSError as error:
             ours.close()
             raise SandgateError(f"its library does not load ({error}). Install Sandgate again") from None
     return ours
+
+
+def _hand_over(door: socket.socket, sock: socket.socket) -> None:
+    """Waits for the receipt: macOS can discard a socket that its sender closes while it is on the way."""
+    socket.send_fds(door, [b"+"], [sock.fileno()])
+    if not door.recv(1):
+        raise ConnectionError("its process has ended")
 
 
 def _start_worker(access: Access) -> socket.socket:

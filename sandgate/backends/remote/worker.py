@@ -36,6 +36,8 @@ def main() -> None:
     door.sendall(wire.frame(wire.READY))
     threads: list[threading.Thread] = []
     while select.select([door], [], [], _IDLE_SECONDS)[0] and (fds := socket.recv_fds(door, 1, 1)[1]):
+        with contextlib.suppress(OSError):
+            door.sendall(b"+")
         threads = [thread for thread in threads if thread.is_alive()]
         threads.append(threading.Thread(target=_attend, args=(provider, access, fds[0]), daemon=True))
         threads[-1].start()
