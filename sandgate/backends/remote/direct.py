@@ -1,4 +1,4 @@
-"""A channel to a container's guest through one lasting `exec`, which spares a process for each message."""
+"""Connections into a container, each through one lasting `exec`, which spares a process for each message."""
 
 import socket
 import subprocess
@@ -28,23 +28,26 @@ copy(guest.fileno(), 1)
 
 
 def connect(lease: Lease) -> socket.socket:
-    """Either end's leaving ends the `exec`. If that fails to start, the socket reads as closed."""
-    access = lease.access()
-    bridge = ["python3", "-I", "-S", "-c", _BRIDGE, lease.folder]
+    """A channel to the guest. Either end's leaving ends it, and one that fails to start reads as closed."""
     ours, theirs = socket.socketpair()
     with theirs:
-        try:
-            engine = subprocess.Popen(
-                [*access.engine, "exec", "-i", lease.id, *bridge],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=dict(access.env),
-                start_new_session=True,
-            )
-        except OSError as error:
-            ours.close()
-            raise SandgateError(f"cannot run {access.engine[0]}: {error}. Check [remote.container]") from None
-    threading.Thread(target=engine.wait, daemon=True).start()
+        attach(lease, theirs, ["python3", "-I", "-S", "-c", _BRIDGE, lease.folder])
     return ours
+
+
+def attach(lease: Lease, sock: socket.socket, argv: list[str]) -> None:
+    """Start a program inside that has `sock` for its input and output."""
+    access = lease.access()
+    try:
+        engine = subprocess.Popen(
+            [*access.engine, "exec", "-i", lease.id, *argv],
+            stdin=sock.fileno(),
+            stdout=sock.fileno(),
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=dict(access.env),
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise SandgateError(f"cannot run {access.engine[0]}: {error}. Check [remote.container]") from None
+    threading.Thread(target=engine.wait, daemon=True).start()

@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable
 
 from sandgate import wire
+from sandgate.backends.remote import direct
+from sandgate.backends.remote.lease import Lease
 from sandgate.errors import SandgateError
 
 _PUMP = """
@@ -26,8 +28,8 @@ os._exit(0)
 
 
 class Ports:
-    def __init__(self, connect: Callable[[], socket.socket]) -> None:
-        self._connect = connect
+    def __init__(self, lease: Lease, connect: Callable[[], socket.socket]) -> None:
+        self._lease, self._connect = lease, connect
         self._listeners: dict[int, socket.socket] = {}
 
     def offer(self, ports: tuple[int, ...]) -> list[int]:
@@ -52,8 +54,16 @@ class Ports:
 
     def _carry(self, visitor: socket.socket, port: int) -> None:
         argv = ["python3", "-I", "-S", "-c", _PUMP, str(port)]
+        with visitor, contextlib.suppress(OSError, SandgateError):
+            visitor.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._lease.name == "container":
+                direct.attach(self._lease, visitor, argv)
+            else:
+                self._through_guest(visitor, argv)
+
+    def _through_guest(self, visitor: socket.socket, argv: list[str]) -> None:
         spec = {"argv": argv, "cwd": "/", "env": {}, "umask": 0o077, "aside": True}
-        with visitor, contextlib.suppress(OSError, SandgateError), self._connect() as sock:
+        with self._connect() as sock:
             guest, wanted = wire.Channel(sock), False
             guest.send(wire.START, json.dumps(spec).encode())
             while True:

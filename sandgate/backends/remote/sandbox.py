@@ -62,7 +62,7 @@ class RemoteSandbox:
         self.caller = Caller(self.lease)
         self.sync = Sync(self.caller, self.notes)
         self._open: weakref.WeakSet[Link] = weakref.WeakSet()
-        self._ports = Ports(self.connect)
+        self._ports = Ports(self.lease, self.connect)
         self._left = threading.Event()
         self._expired = False
         self.taken_ports: list[int] = []
