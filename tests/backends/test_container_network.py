@@ -1,6 +1,9 @@
 """The network modes on real podman, against servers on this machine's loopback."""
 
 import base64
+import contextlib
+import http.client
+import json
 import re
 import shutil
 import socket
@@ -112,13 +115,40 @@ def test_the_login_of_an_upstream_proxy_stays_outside(place):
     assert base64.b64encode(b"user:dummy-word") in heard[0]
 
 
-def test_provider_network_chooses_the_engines_own(place):
+def test_provider_network_chooses_the_engines_own_and_no_proxy_login_is_copied_in(place):
     options = place.settings["remote"]["container"]
     # An engine inside a container cannot make a bridge, so the user's choice is an empty network.
     options["run_options"] = [*options["run_options"], "--network=none"]
     place.set(remote={"provider_network": True})
-    assert "proxy" not in place.out("env").lower().replace(str(place.project).lower(), "")
-    assert places.engine("inspect", "--format={{.Config.CreateCommand}}", name(place)).count("--network") == 1
+    # Podman takes it from the first, and docker from the second.
+    place.env["HTTPS_PROXY"] = url = "http://user:dummy-word@127.0.0.1:9"
+    place.write(place.home / ".docker/config.json", json.dumps({"proxies": {"default": {"allProxy": url}}}))
+    assert "_proxy=" not in place.out("env").lower()
+    assert "dummy-word" not in place.out("cat /proc/1/environ")
+    if not places.DOCKER:  # It keeps no record of its arguments.
+        made = places.engine("inspect", "--format={{.Config.CreateCommand}}", name(place))
+        assert made.count("--network") == 1
+
+
+def test_a_dev_servers_port_takes_one_exec_for_a_connection(place):
+    calls = place.root / "calls"
+    options = place.settings["remote"]["container"]
+    wrapper = f'#!/bin/sh\necho >> {calls}\nexec {shutil.which(options["engine"])} "$@"\n'
+    options["engine"] = str(place.write(place.root / "bin" / options["engine"], wrapper, 0o755))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    place.set(remote={"ports": [port]})
+    place.write(place.project / "page", "served\n" * 50_000)
+    place.out(
+        f"python3 -m http.server -p HTTP/1.1 -b 127.0.0.1 {port} >/dev/null 2>&1 &"
+        f"until (: </dev/tcp/127.0.0.1/{port}) 2>/dev/null; do sleep 0.1; done"
+    )
+    before = len(calls.read_text())
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as browser:
+        for _ in range(20):
+            browser.request("GET", "/page")
+            assert browser.getresponse().read() == b"served\n" * 50_000
+    assert len(calls.read_text()) - before < 5  # The daemon also looks in from time to time.
 
 
 def test_npm_installs(place, server):

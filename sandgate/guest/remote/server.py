@@ -68,8 +68,9 @@ def _detach(folder: str) -> None:
         os.dup2(fd, stream)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Background processes stay its descendants.
     _rename(b"sandgate-guest")
-    for name in list(os.environ):
-        if name.startswith("SANDGATE_") or name in (*_KEYS, "_", "SHLVL", "OLDPWD"):
+    for name, value in list(os.environ.items()):
+        blanked = name.lower().endswith("_proxy") and not value  # It would outrank one in the other case.
+        if blanked or name.startswith("SANDGATE_") or name in (*_KEYS, "_", "SHLVL", "OLDPWD"):
             del os.environ[name]
     os.environ.setdefault("LANG", "C.UTF-8")
     os.environ.setdefault("HOME", os.path.expanduser("~"))

@@ -30,6 +30,8 @@ while time.time() < until:
 _LEASE = "/dev/shm/.sandgate-lease"
 _MISSING = ("no such container", "no such object", "is not running", "state improper", "no container with")
 _PULL_SECONDS = 600
+_PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all") for case in (str, str.upper)]
+"""Unless these are given, the engine copies the user's inside, with any login in them."""
 
 
 class Container:
@@ -45,10 +47,9 @@ class Container:
             f"--name={name}",
             "--security-opt=no-new-privileges",
             *(f"--label={label}={value}" for label, value in labels.items()),
+            *(f"--env={variable}=" for variable in _PROXIES),
             *self._access.run_options,
             *(["--network=none"] if egress.mode == "off" else []),
-            # Podman would copy the caller's proxy addresses inside, with any login in them.
-            *(["--http-proxy=false"] if "podman" in self._access.engine[0] else []),
             "--workdir=/",
             "--entrypoint=python3",
             "--",
