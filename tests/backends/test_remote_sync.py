@@ -292,3 +292,21 @@ def test_git_status_on_the_host_does_not_displace_what_a_command_stages(place_fo
     assert place.git("status", "--short") == place.out("git status --short") == ""
     place.git("rm", "-q", "--cached", "other")
     assert place.out("git ls-files") == "file\n"
+
+
+@pytest.mark.slow
+def test_what_a_file_over_the_limit_replaces_is_not_deleted_here(place_for):
+    place = place_for("cube")
+    place.set(remote={"max_download_mib": 1})
+    (place.project / "data").write_bytes(data := os.urandom(2 << 20))
+    place.commit({"small": "text\n"})
+    result = place.sh("git mv data moved && git commit -qm moved && git gc -q; echo new > new")
+    assert "max_download_mib" in result.stderr
+    place.out("rm small")
+    assert sorted(os.listdir(place.project)) == [".git", "data", "new"]
+    assert place.git("log", "--format=%s") + place.git("fsck", "--no-dangling") == "change\n"
+    place.set(remote={"max_download_mib": 10})
+    place.out("true")
+    assert sorted(os.listdir(place.project)) == [".git", "moved", "new"]
+    assert (place.project / "moved").read_bytes() == data
+    assert place.git("log", "--format=%s") + place.git("fsck") == "moved\nchange\n"

@@ -138,7 +138,8 @@ class Sync:
         if untold := [path for path in large if path not in self._told]:
             self._told.update(untold)
             self._notes.append(
-                f"too large, so left in the sandbox: {listed(untold)}. Raise remote.max_download_mib"
+                f"too large, so left in the sandbox: {listed(untold)}. What that may replace is as it was "
+                "here. Raise remote.max_download_mib"
             )
 
     def _apply(self, batches: Any) -> None:

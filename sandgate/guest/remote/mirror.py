@@ -80,19 +80,11 @@ class Mirror:
                 if not (tree.returns and tree.present()):
                     continue
                 found = tree.scan(self.rules)
-                kept[name] = tree.kept[:_MOST_LISTED]
-                if found == tree.base:
-                    continue
-                gone = sorted(tree.base.keys() - found.keys(), reverse=True)
-                changed = [path for path, state in found.items() if tree.base.get(path) != state]
-                sizes = {path: _size(tree, path, found[path]) for path in changed}
-                # Folders come before what they hold, and the largest files are the ones left out.
-                for path in gone + sorted(changed, key=lambda path: (sizes[path], path)):
-                    cost = sizes.get(path, 0) + batch.OVERHEAD
-                    if cost > room:
-                        left_out.append((name, path))
-                        continue
-                    room -= cost
+                fitting, large, room = _choose(tree, found, room)
+                waiting = tree.held_back(found, fitting, large)
+                kept[name] = [*tree.kept, *waiting][:_MOST_LISTED]
+                left_out += [(name, path) for path in large]
+                for path in (path for path in fitting if path not in waiting):
                     with contextlib.suppress(OSError):  # It is seen again next time.
                         state = self._pack(
                             writer, tree, Change(name, path, found.get(path), tree.base.get(path))
@@ -188,6 +180,24 @@ def _make(path: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _choose(tree: Mirrored, found: dict[str, State], room: float) -> tuple[list[str], list[str], float]:
+    """The changed paths that fit, those that do not, and the room that is left."""
+    if found == tree.base:
+        return [], [], room
+    gone = sorted(tree.base.keys() - found.keys(), reverse=True)
+    sizes = {path: _size(tree, path, state) for path, state in found.items() if tree.base.get(path) != state}
+    fitting, large = [], []
+    # Folders come before what they hold, and the largest files are the ones left out.
+    for path in gone + sorted(sizes, key=lambda path: (sizes[path], path)):
+        cost = sizes.get(path, 0) + batch.OVERHEAD
+        if cost > room:
+            large.append(path)
+        else:
+            fitting.append(path)
+            room -= cost
+    return fitting, large, room
 
 
 def _size(tree: Tree, path: str, state: State) -> int:

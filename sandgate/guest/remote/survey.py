@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from sandgate.guest.remote.tree import FOLDER, State, Tree
 from sandgate.workspace import watch
 
+_OBJECT = re.compile(r"(?:^|/)objects/(?:[0-9a-f]{2}/|pack/pack-)")
 _WORTH_WATCHING = 2000
 """Fewer paths are walked in a few milliseconds, and watches are left to the user's own tools."""
 
@@ -38,6 +40,8 @@ class Mirrored(Tree):
         self.base: dict[str, State] = {}
         """What the host has given, or has been sent."""
         self.kept: list[str] = []
+        self._large: set[str] = set()
+        self._undeleted: set[str] = set()
         self._inode = os.stat(root).st_ino
         self._feed: watch.Feed | None = None
         self._listings: dict[str, _Listing] = {}
@@ -48,6 +52,26 @@ class Mirrored(Tree):
             return os.stat(self.root).st_ino == self._inode
         except OSError:
             return False
+
+    def held_back(self, found: dict[str, State], fitting: list[str], large: list[str]) -> set[str]:
+        """The changes that must not reach the host without the `large` ones.
+
+        What was deleted as one of those appeared may have been moved or packed into it. And a git folder
+        that lacks a pack is sound only as it was.
+        """
+        gone = {path for path in fitting if path not in found}
+        if not self._large.issuperset(large):
+            self._undeleted |= gone
+        self._large, self._undeleted = set(large), self._undeleted & gone if large else set()
+        held = set(self._undeleted)
+        if any(map(self._in_git, large)):
+            held |= {
+                path for path in filter(self._in_git, fitting) if path in gone or not _OBJECT.search(path)
+            }
+        return held
+
+    def _in_git(self, path: str) -> bool:
+        return ".git/" in f"{self.root}/{path}"
 
     def scan(self, rules: Rules) -> dict[str, State]:
         if self._feed is None and len(self.base) > _WORTH_WATCHING:
@@ -89,7 +113,7 @@ class Mirrored(Tree):
             return _Listing(
                 {path: state for path, state in self.base.items() if path.startswith(prefix)}, [], []
             )
-        in_git = ".git/" in f"{self.root}/{prefix}"
+        in_git = self._in_git(prefix)
         marked = folder and not in_git and any(name in entries for name in rules.markers)
         # A marker does not take away a folder that the host has files of.
         if marked and not any(prefix + name in self.base for name in entries):
