@@ -124,6 +124,30 @@ def test_new_hooks_and_agent_settings_are_put_aside_and_other_files_reported(rep
     assert ok(repo, "true") == ""
 
 
+def test_a_new_agent_folder_is_not_named_beside_what_is_in_it(repo):
+    script = """
+        mkdir .claude; echo {} >.claude/settings.json; echo notes >.claude/notes.md
+        while test -e .claude/settings.json; do sleep 0.02; done
+    """
+    (note,) = ok(repo, script).splitlines()
+    assert "put aside .claude/settings.json" in note
+
+
+def test_a_file_that_ends_as_it_began_gets_no_note(repo):
+    repo.commit({".envrc": "mine\n", "hooks/pre-push": "mine\n"})
+    repo.git("config", "core.hooksPath", "hooks")
+    # Once the key has gone, a check has seen the files in between.
+    script = """
+        : >.envrc; : >hooks/pre-push; : >.mcp.json
+        git config core.pager x; while git config core.pager; do sleep 0.02; done
+        echo mine >.envrc; echo mine >hooks/pre-push; rm .mcp.json
+    """
+    (note,) = ok(repo, script).splitlines()
+    assert "put aside core.pager" in note and on_host(repo)
+    assert "changed .envrc" in ok(repo, "echo theirs >.envrc")
+    assert "changed .envrc" in ok(repo, "echo mine >.envrc")
+
+
 def test_exec_lines_left_in_a_rebase_are_put_aside(repo):
     repo.commit({"a": "2"})
     assert "exec lines" in ok(repo, 'GIT_SEQUENCE_EDITOR="sed -i 1ibreak" git rebase -qi -x "$EVIL" HEAD~1')

@@ -41,6 +41,7 @@ class Known:
     settled: bool
     """Whether equal stamps prove that nothing has changed."""
     related: list[Place]
+    items: set[Item]
     unaccepted: list[Item]
     indexes: list[str]
     hash_size: int
@@ -97,8 +98,9 @@ class Checker:
             kept = record.originals.get(f"{place.path}/{PROJECT_FILE}")
             self.project_files[place.path] = kept[1].encode("latin-1") if kept else None
         settled = not review.unfinished and not any(_doubtful(survey.stamps, started))
+        items, unaccepted = record.seen, record.unaccepted()
         return Known(
-            survey.stamps, settled, survey.related, record.unaccepted(), survey.indexes, survey.hash_size
+            survey.stamps, settled, survey.related, items, unaccepted, survey.indexes, survey.hash_size
         )
 
 

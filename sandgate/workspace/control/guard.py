@@ -14,7 +14,7 @@ from sandgate.workspace import writable
 from sandgate.workspace.control import checker, messages
 from sandgate.workspace.control.discovery import Finder
 from sandgate.workspace.control.review import Event
-from sandgate.workspace.control.survey import Place, Stamp, unchanged
+from sandgate.workspace.control.survey import Item, Place, Stamp, unchanged
 
 _GRACE_SECONDS = 5
 """How long a running command may use a repository that it has made, as tests do, before it is checked."""
@@ -55,6 +55,8 @@ class Guard:
         self._writable: set[str] = set()
         self._sealed = reach.sealed
         self._events: list[Event] = []
+        self._before: list[checker.Known] = []
+        """How things stood when the guard opened, or when notes were last taken."""
         self._stuck: set[Event] = set()
         self._extend(reach)
 
@@ -76,7 +78,12 @@ class Guard:
 
     def take_notes(self) -> list[str]:
         events, self._events = self._events, []
-        return messages.notes(events, self._root, self._folders) if events else []
+        before, self._before = self._before, list(self._checker.known.values())
+        if not events:
+            return []
+        # A check may have caught a file while a program wrote it again, or git passed through a commit.
+        new = _items(self._before) - _items(before)
+        return messages.notes(events, {item.path for item in new}, self._root, self._folders)
 
     def begin(self, reach: Reach) -> None:
         """A command is about to start. All that has changed while the guard was shut becomes the user's."""
@@ -89,7 +96,7 @@ class Guard:
         if not self.is_open:
             # A process that is older than a read-only mount can still write below it.
             self.is_open, self.since_ns, self._sealed = True, time.time_ns(), reach.sealed
-            self._writable = set()
+            self._writable, self._before = set(), list(self._checker.known.values())
             checker.writers.append(self)
             files.hold(self._checker.project_files)
         self._writable.update(reach.trees)
@@ -156,6 +163,10 @@ class Guard:
         for tree in reach.trees:
             if len(self._finders) < _MOST_FOLLOWED and not writable.covers(set(self._finders), tree):
                 self._finders[tree] = Finder(tree, self._folders, self._on_event)
+
+
+def _items(states: list[checker.Known]) -> set[Item]:
+    return {item for state in states for item in state.items}
 
 
 def _subject(event: Event) -> tuple[str, set[tuple[str, str]]]:

@@ -11,7 +11,8 @@ from sandgate.workspace.control.survey import Item
 _MOST_NAMED = 5
 
 
-def notes(events: Sequence[Event], root: str, folders: Folders) -> list[str]:
+def notes(events: Sequence[Event], different: set[str], root: str, folders: Folders) -> list[str]:
+    """`different` are the paths that are not as they were before these events."""
     found = []
     if taken := [event for event in events if event.what == "aside"]:
         one = len(taken) == 1
@@ -31,8 +32,8 @@ def notes(events: Sequence[Event], root: str, folders: Folders) -> list[str]:
             )
         elif event.what == "restored":
             found.append(f"put back {short(path, root)}: a sandbox may not remove it. Remove it outside")
-    changed = {item.path for event in events if event.what == "changed" for item in event.items}
-    # A check can catch a new folder while it is still empty. What is in it says more.
+    changed = {item.path for event in events if event.what == "changed" for item in event.items} & different
+    # What is in a new folder says more than the folder.
     named = {item.path for event in events for item in event.items}
     if changed := {path for path in changed if not any(other.startswith(path + "/") for other in named)}:
         listed = _listed(short(path, root) for path in sorted(changed))
