@@ -90,6 +90,7 @@ def test_uv(world, registry):
         world.project / "pyproject.toml", '[project]\nname = "p"\nversion = "1"\ndependencies = ["demo"]\n'
     )
     cached_in_the_next_sandbox(world, registry, "rm -rf .venv; uv run -q demo")
+    assert "hardlink" not in world.through_hook("rm -rf .venv; uv sync").stderr
 
 
 def test_mise_runs_the_tool_that_the_user_chose(world):
@@ -113,6 +114,17 @@ def test_npm_in_a_project_and_globally_under_nvm(world, registry):
     cached_in_the_next_sandbox(world, registry, "rm -rf node_modules; npm install && npm test")
     assert work(world, f"npm install --silent --global --prefix {prefix} demo && demo") == "demo\n"
     assert os.listdir(prefix / "bin") == []
+
+
+@pytest.mark.parametrize("version", ["10", "12"])
+def test_pnpm_takes_turns_with_the_users_and_leaves_no_store_in_the_workspace(world, registry, version):
+    use(world, TOOLS / f"pnpm{version}/node_modules/.bin")
+    world.write(world.project / "package.json", "{}")
+    assert work(world, "pnpm add demo && pnpm exec demo").endswith("demo\n")
+    assert set(os.listdir(world.project)) == {".git", "node_modules", "package.json", "pnpm-lock.yaml"}
+    result = world.run("pnpm", "add", "--save-dev", "other@npm:demo")
+    assert result.returncode == 0, result.stdout + result.stderr
+    work(world, "pnpm remove other")
 
 
 def test_cargo(world, registry):

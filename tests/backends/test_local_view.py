@@ -168,6 +168,13 @@ def test_toolchains_appear_and_take_writes_that_never_reach_the_real_ones(world)
     assert world.exec("--reset", "-c", "managed").stdout == "managed\n"
 
 
+def test_an_environment_that_poetry_keeps_outside_the_project_appears_without_its_logins(world):
+    program = tool(world, world.home / ".cache/pypoetry/virtualenvs/project-py3/bin/pytest", "passed")
+    world.write(world.home / ".config/pypoetry/config.toml", "[virtualenvs]\n")
+    world.write(world.home / ".config/pypoetry/auth.toml", "dummy")
+    assert world.sh(f"{program}; cat ~/.config/pypoetry/*").stdout == "passed\n[virtualenvs]\n"
+
+
 def test_removing_the_home_harms_neither_the_real_one_nor_the_next_command(world):
     files = [world.write(world.home / name, "mine") for name in (".ssh/key", "notes.txt", ".bashrc")]
     files.append(tool(world, world.home / ".pyenv/bin/managed", "mine"))

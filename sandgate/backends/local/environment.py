@@ -36,6 +36,7 @@ def inside(policy: Policy) -> dict[str, str]:
     if f"{home}/.local/bin" not in path.split(":"):
         # pip puts programs there when the system's folders are read-only.
         env["PATH"] = f"{path}:{COMMANDS_FOLDER}:{home}/.local/bin"
+    env.setdefault("UV_LINK_MODE", "copy")  # It warns otherwise: no hard link leads out of its cache here.
     if os.geteuid() == 0:
         env.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot give files away here.
     return env

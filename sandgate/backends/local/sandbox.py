@@ -84,6 +84,7 @@ class LocalSandbox:
             self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
             git_dir = policy.workspace.git_dir
             self._settings = settings.for_home(policy.env, policy.folders, git_dir)
+            settings.name_pnpm_store(self._settings, policy.env, policy.folders)
             self.may_sign = any(word in self._settings.get(".gitconfig", b"") for word in (b"sign", b"[gpg"))
             self.prepare(policy)
             self._spare = self._open_channel()

@@ -1,19 +1,21 @@
 """Copies of the user's tool settings, without their credentials."""
 
+import json
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from sandgate import safefs, secrets
-from sandgate.folders import Folders
+from sandgate.folders import Folders, within
 from sandgate.workspace import writable
 
 IN_HOME = (
     ".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml",
     ".condarc", ".cargo/config.toml", ".cargo/config", ".config/go/env", ".config/mise/config.toml",
     ".tool-versions", ".config/git/ignore", ".config/git/attributes", ".m2/settings.xml", ".editorconfig",
+    ".config/pnpm/rc", ".config/pnpm/config.yaml", ".config/pypoetry/config.toml",
 )  # fmt: skip
 _KEY = re.compile(r"""[\s#;]*(?:export\s+|--)?["']?(?:\S*:(?=_))?([\w.-]+)["']?(?:\s*[=:]|\s+\S)""")
 _XML_SECRETS = re.compile(
@@ -25,6 +27,7 @@ _PROXY_SETTING = re.compile(
     r"(?:\1[ \t]+\S.*\n?)*",
     re.M | re.I,
 )
+_OPENS_BLOCK = re.compile(r"[:=]\s*([|>][-+\d]*\s*)?$")
 _GIT_SECTIONS = (
     "user.name", "user.email", "author.", "committer.", "alias.", "init.defaultbranch", "core.", "pull.",
     "merge.", "rebase.", "diff.", "branch.", "push.", "fetch.", "log.", "status.", "color.", "advice.",
@@ -41,8 +44,21 @@ def scrub(data: bytes) -> bytes:
     if text.lstrip("\ufeff \r\n").startswith("<"):
         return _XML_SECRETS.sub("", text).encode("utf-8", "surrogateescape")
     text = _PROXY_SETTING.sub("", text)
-    lines = [line for line in text.splitlines(keepends=True) if not _secret_line(line.lstrip("\ufeff"))]
-    return "".join(lines).encode("utf-8", "surrogateescape")
+    return "".join(_plain_lines(text)).encode("utf-8", "surrogateescape")
+
+
+def _plain_lines(text: str) -> Iterator[str]:
+    """A secret's value may be the lines that are indented below its name."""
+    block = None
+    for line in text.splitlines(keepends=True):
+        bare = line.lstrip("\ufeff")
+        depth = len(bare) - len(bare.lstrip())
+        if block is not None and (depth > block or bare.isspace()):
+            continue
+        secret = _secret_line(bare)
+        block = depth if secret and _OPENS_BLOCK.search(bare) else None
+        if not secret:
+            yield line
 
 
 def _secret_line(line: str) -> bool:
@@ -81,6 +97,22 @@ def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> 
     if lines:
         files[".gitconfig"] = os.fsencode("".join(lines))
     return files
+
+
+def name_pnpm_store(files: dict[str, bytes], env: Mapping[str, str], folders: Folders) -> None:
+    """Add to `files` the path that pnpm's store has on the host, unless they name one.
+
+    No hard link leads from the private home to the workspace, so pnpm would make a store in the workspace.
+    And it refuses a `node_modules` that was installed from a store at another path.
+    """
+    home = env.get("HOME", str(folders.home))
+    places = (env.get("PNPM_HOME", ""), f"{env.get('XDG_DATA_HOME', '')}/pnpm", f"{home}/.local/share/pnpm")
+    store = next(f"{place}/store" for place in places if place and within(place, home))
+    for name, key in (("rc", b"store-dir="), ("config.yaml", b"storeDir: ")):  # Before and from version 11.
+        own = files.get(path := f".config/pnpm/{name}", b"")
+        if key.rstrip(b"=: ") not in own:
+            value = os.fsencode(json.dumps(store, ensure_ascii=False))
+            files[path] = b"%b\n%b%b\n" % (b"" if own.strip() == b"{}" else own, key, value)
 
 
 def git_settings(

@@ -17,6 +17,8 @@ _IN_HOME = (
     ".local/share/mise", ".local/share/fnm", ".local/share/uv/python", ".local/share/uv/tools",
     ".local/share/pipx/venvs", ".local/share/pipx/shared", ".local/pipx/venvs", ".local/pipx/shared",
     ".local/lib/python3*", ".local/lib/node_modules", ".cache/ms-playwright", ".cache/puppeteer",
+    ".cache/pypoetry/virtualenvs", ".local/share/virtualenvs", ".local/share/hatch/env", ".conda/envs",
+    ".yarn/berry/cache",
 )  # fmt: skip
 """Only the parts that hold programs: `.cargo` and uv's folder have credentials beside them."""
 VARIABLES = (
