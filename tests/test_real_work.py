@@ -116,9 +116,8 @@ def test_npm_in_a_project_and_globally_under_nvm(world, registry):
     assert os.listdir(prefix / "bin") == []
 
 
-@pytest.mark.parametrize("version", ["10", "12"])
-def test_pnpm_takes_turns_with_the_users_and_leaves_no_store_in_the_workspace(world, registry, version):
-    use(world, TOOLS / f"pnpm{version}/node_modules/.bin")
+def test_pnpm_takes_turns_with_the_users_and_leaves_no_store_in_the_workspace(world, registry):
+    use(world, TOOLS / "pnpm/node_modules/.bin")
     world.write(world.project / "package.json", "{}")
     assert work(world, "pnpm add demo && pnpm exec demo").endswith("demo\n")
     assert set(os.listdir(world.project)) == {".git", "node_modules", "package.json", "pnpm-lock.yaml"}

@@ -11,11 +11,12 @@ from sandgate import safefs, secrets
 from sandgate.folders import Folders, within
 from sandgate.workspace import writable
 
+_PNPM = ".config/pnpm/config.yaml"
 IN_HOME = (
     ".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml",
     ".condarc", ".cargo/config.toml", ".cargo/config", ".config/go/env", ".config/mise/config.toml",
     ".tool-versions", ".config/git/ignore", ".config/git/attributes", ".m2/settings.xml", ".editorconfig",
-    ".config/pnpm/rc", ".config/pnpm/config.yaml", ".config/pypoetry/config.toml",
+    ".config/pnpm/rc", _PNPM, ".config/pypoetry/config.toml",
 )  # fmt: skip
 _KEY = re.compile(r"""[\s#;]*(?:export\s+|--)?["']?(?:\S*:(?=_))?([\w.-]+)["']?(?:\s*[=:]|\s+\S)""")
 _XML_SECRETS = re.compile(
@@ -102,17 +103,15 @@ def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> 
 def name_pnpm_store(files: dict[str, bytes], env: Mapping[str, str], folders: Folders) -> None:
     """Add to `files` the path that pnpm's store has on the host, unless they name one.
 
-    No hard link leads from the private home to the workspace, so pnpm would make a store in the workspace.
+    No hard link leads from the private home to the workspace, so pnpm 12 would make a store in the workspace.
     And it refuses a `node_modules` that was installed from a store at another path.
     """
     home = env.get("HOME", str(folders.home))
     places = (env.get("PNPM_HOME", ""), f"{env.get('XDG_DATA_HOME', '')}/pnpm", f"{home}/.local/share/pnpm")
     store = next(f"{place}/store" for place in places if place and within(place, home))
-    for name, key in (("rc", b"store-dir="), ("config.yaml", b"storeDir: ")):  # Before and from version 11.
-        own = files.get(path := f".config/pnpm/{name}", b"")
-        if key.rstrip(b"=: ") not in own:
-            value = os.fsencode(json.dumps(store, ensure_ascii=False))
-            files[path] = b"%b\n%b%b\n" % (b"" if own.strip() == b"{}" else own, key, value)
+    own = files.get(_PNPM, b"").removeprefix(b"{}")  # What `pnpm config delete` leaves.
+    if b"storeDir" not in own:
+        files[_PNPM] = own + os.fsencode(f"\nstoreDir: {json.dumps(store, ensure_ascii=False)}\n")
 
 
 def git_settings(
