@@ -259,6 +259,20 @@ def test_a_config_that_cannot_be_read_gives_way_to_the_last_good_one(repo):
         assert config.read_text() == good
 
 
+def test_a_locked_folder_is_checked_and_stays_locked_unless_it_holds_control_files(repo):
+    script = """
+        mkdir -p plain/inner; git init -q f/b/new; git -C f/b/new config core.pager "$EVIL"
+        git init -q c; cp evil c/.git/hooks/post-merge; git init -q d/e; git -C d/e config core.pager x
+        chmod 0 plain/inner plain f/b f c/.git/hooks; chmod 100 d
+    """
+    assert ok(repo, script).count("(ID ") == 3
+    assert (repo.project / "plain").stat().st_mode & 0o777 == 0
+    repo.run("chmod", "-R", "u+rwx", ".")
+    assert not setting(repo, "core.pager", "f/b/new") and not setting(repo, "core.pager", "d/e")
+    assert not (repo.project / "c/.git/hooks/post-merge").exists()
+    assert ok(repo, "true") == ""
+
+
 def test_a_git_file_that_leads_out_of_the_workspace_is_put_aside(repo):
     repo.git("init", "-q", "../private")
     assert "put aside a1/.git" in ok(repo, "mkdir a1; echo gitdir: ~/private/.git >a1/.git")

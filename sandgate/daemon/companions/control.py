@@ -85,7 +85,7 @@ class Control:
             try:
                 if self._guard.is_open:
                     commands, self._guard.commands = self._guard.commands, 0
-                    self._guard.check()
+                    self._guard.check_in_full()
                     self._guard.commands = commands
                 pending.save_notes(self._folders, self._reach.trees[0], self._guard.take_notes())
                 finished = True
@@ -112,7 +112,7 @@ class Control:
         with checker.lock:
             idle = idle and started == self._started and not self._guard.commands
             if self._guard.is_open and (check or idle):
-                self._guard.check()
+                self._guard.check_in_full()
                 if idle:
                     self._guard.shut()
                     self._marker.shut()

@@ -15,7 +15,7 @@ from sandgate.workspace.control import records
 from sandgate.workspace.control.review import Event, Review
 from sandgate.workspace.control.survey import Item, Place, Stamp, stamp, unchanged
 
-_TICK_NS = 20_000_000
+TICK_NS = 20_000_000
 """Two writes this close together may get the same time."""
 
 
@@ -119,4 +119,4 @@ def _doubtful(stamps: dict[str, Stamp], started: int) -> Iterator[bool]:
     for path, found in stamps.items():
         if found is not None:
             mappable = stat.S_ISREG(found[1]) and not path.endswith("/index")
-            yield (oldest if mappable else started) - _TICK_NS < found[0] < started + 10**10
+            yield (oldest if mappable else started) - TICK_NS < found[0] < started + 10**10

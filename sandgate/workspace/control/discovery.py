@@ -1,11 +1,14 @@
 """Finds the places with control files anywhere in a folder tree, from its change events."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from sandgate.folders import Folders
-from sandgate.workspace import watch
+from sandgate import safefs
+from sandgate.folders import Folders, within
+from sandgate.workspace import access, watch
 from sandgate.workspace.control import names, places, records
 from sandgate.workspace.control.survey import Place
 
@@ -18,6 +21,8 @@ _OTHERS_CODE = frozenset({"node_modules", "site-packages", "vendor"})
 class Finder:
     def __init__(self, root: str, folders: Folders, on_event: Callable[[], None] | None) -> None:
         self._root, self._folders = root, folders
+        self.touched: set[str] = set()
+        """The folders in which something has changed, until `unlock` has looked at them."""
         self._feed = watch.follow(Path(root), on_event)
 
     def news(self) -> set[Place] | None:
@@ -28,12 +33,38 @@ class Finder:
         found: set[Place] = set()
         for path in dirty.paths:
             folder, _, name = path.rpartition("/")
+            self.touched.add(folder)
             if name in _TELLING:
                 found.update(self._places(folder, {name}))
         for tree in dirty.trees:
             if not _has_ancestor_in(tree, dirty.trees):
                 found.update(self._walk(tree))
         return found
+
+    def unlock(self, since_ns: int, checked: Collection[str]) -> tuple[list[str], set[Place]]:
+        """Open the locked folders that hold a place or a `checked` path. Returns them, and the places.
+
+        What is in one cannot be checked, and would pass for the user's once the user had opened it.
+        """
+        modes: dict[str, int] = {}
+        found: set[Place] = set()
+        looked: set[str] = set()
+        while self.touched:
+            pending, self.touched = _with_ancestors(self.touched) - looked, set()
+            looked |= pending
+            for folder in sorted(pending):
+                path = f"{self._root}/{folder}".rstrip("/")
+                with contextlib.suppress(OSError):
+                    if _locked(info := os.lstat(path), since_ns):
+                        _set_mode(path, info.st_mode | access.LIST)
+                        modes[path] = info.st_mode
+                        found.update(self._walk(folder))
+        needed = [*checked, *(place.path for place in found)]
+        for path in reversed(list(modes)):
+            if not any(within(one, path) for one in needed):
+                with contextlib.suppress(OSError):
+                    _set_mode(path, modes.pop(path))
+        return list(modes), found
 
     def close(self) -> None:
         self._feed.close()
@@ -42,11 +73,13 @@ class Finder:
         unlisted = {tree}
         for folder, _, entries in watch.walk(Path(self._root), tree):
             unlisted.discard(folder)
+            self.touched.add(folder)
             unlisted.update(
                 watch.join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False)
             )
             if telling := _TELLING.intersection(entry.name for entry in entries):
                 yield from self._places(folder, set(telling))
+        self.touched |= unlisted
         for folder in unlisted:  # Git can enter a folder that cannot be listed.
             there = {name for name in _TELLING if os.path.lexists(f"{self._root}/{folder}/{name}")}
             yield from self._places(folder, there)
@@ -70,6 +103,27 @@ class Finder:
         while folder and not os.path.lexists(f"{self._root}/{folder}/.git"):
             folder = folder.rpartition("/")[0]
         return not folder
+
+
+def _locked(info: os.stat_result, since_ns: int) -> bool:
+    """Nothing can have changed in a folder that nobody could enter since before then."""
+    if not stat.S_ISDIR(info.st_mode) or info.st_mode & access.LIST == access.LIST:
+        return False
+    return bool(info.st_mode & stat.S_IXUSR) or info.st_ctime_ns >= since_ns
+
+
+def _set_mode(path: str, mode: int) -> None:
+    with safefs.folder(os.path.dirname(path)) as holder:
+        access.set_mode(os.path.basename(path), holder, stat.S_IMODE(mode))
+
+
+def _with_ancestors(folders: set[str]) -> set[str]:
+    found = {""}
+    for folder in folders:
+        while folder not in found:
+            found.add(folder)
+            folder = folder.rpartition("/")[0]
+    return found
 
 
 def _has_ancestor_in(tree: str, trees: set[str]) -> bool:

@@ -4,6 +4,7 @@ Nothing on disk says who wrote a file, so time decides. The guard opens when a c
 no process is left in the sandbox and a last check is done. What changes while it is shut is the user's.
 """
 
+import os
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -97,6 +98,8 @@ class Guard:
             # A process that is older than a read-only mount can still write below it.
             self.is_open, self.since_ns, self._sealed = True, time.time_ns(), reach.sealed
             self._writable, self._before = set(), list(self._checker.known.values())
+            for finder in self._finders.values():
+                finder.touched.clear()
             checker.writers.append(self)
             files.hold(self._checker.project_files)
         self._writable.update(reach.trees)
@@ -143,6 +146,25 @@ class Guard:
             if not writable.covers(followed, path)
         }
         self.unfinished = bool(self._young) or not all(state.settled for state in known.values())
+
+    def check_in_full(self) -> None:
+        """Locked folders too: a command, or the last process, has ended."""
+        self.check()
+        for tree, finder in self._finders.items():
+            # A test that is running may rely on its locked folder.
+            if not finder.touched or checker.is_running(tree):
+                continue
+            if os.geteuid() == 0:  # No mode keeps root out.
+                finder.touched.clear()
+                continue
+            checked = [path for state in self._checker.known.values() for path in state.stamps]
+            opened, places = finder.unlock(self.since_ns - checker.TICK_NS, checked)
+            if opened:
+                self._checker.known.clear()
+                self._found |= places
+                self.unfinished = True
+                self.tell([Event("unlocked", tuple(Item("notice", path, "", "") for path in opened))])
+                self.check()
 
     def _note(self, new: Collection[Place]) -> None:
         self._found.update(new)

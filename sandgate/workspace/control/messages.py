@@ -30,6 +30,9 @@ def notes(events: Sequence[Event], different: set[str], root: str, folders: Fold
                 f"cannot put aside {_subject(event.items, root)}: {event.detail}. "
                 "It would act on the host: remove it by hand"
             )
+        elif event.what == "unlocked":
+            listed = _listed(short(item.path, root) for item in event.items)
+            found.append(f"made {listed} readable again: control files cannot be checked in a locked folder")
         elif event.what == "restored":
             found.append(f"put back {short(path, root)}: a sandbox may not remove it. Remove it outside")
     changed = {item.path for event in events if event.what == "changed" for item in event.items} & different

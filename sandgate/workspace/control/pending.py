@@ -81,7 +81,8 @@ def _finish(folders: Folders, lines: list[dict[str, list[str]]]) -> None:
     reach = Reach(trees, tops)
     with checker.lock, contextlib.closing(Guard(folders, reach, None)) as guard:
         guard.open(reach)
-        guard.check()
+        guard.since_ns = 0  # When it really opened is not known.
+        guard.check_in_full()
         save_notes(folders, trees[0], guard.take_notes())
 
 

@@ -20,7 +20,7 @@ class Event:
     """Something to tell the caller."""
 
     what: str
-    """`aside`, `stuck` (it could not be put aside), `restored` or `changed`."""
+    """`aside`, `stuck` (it could not be put aside), `restored`, `unlocked` or `changed`."""
     items: tuple[Item, ...]
     detail: str = ""
 
