@@ -66,6 +66,22 @@ def test_a_global_install_with_the_systems_npm_gets_a_fix_that_works(world, sour
     assert world.sh("tool").stdout == "ran\n"
 
 
+@pytest.mark.parametrize("command", ["git checkout -q other", "cd src && git merge -q other"])
+def test_git_that_cannot_change_an_agents_folder_gets_a_fix_that_works(world, command):
+    world.commit({".claude/commands/a.md": "1", "src/a": "1"})
+    world.git("checkout", "-qb", "other")
+    world.commit({".claude/commands/a.md": "2", ".claude/skills/b/SKILL.md": "2", "src/a": "2"})
+    world.git("checkout", "-q", "main")
+    world.through_hook("touch .claude/x")  # That the folder is read-only has been said already.
+    (note,) = notes(world.through_hook(command))
+    assert (world.project / ".claude/commands/a.md").read_text() == "1"
+    record = next(entry["id"] for entry in world.report("log") if entry["command"] == command)
+    fix = note.rpartition(": ")[2].replace("ID", str(record)).replace("git ...", command)
+    assert world.hook(fix).permission == "ask"
+    assert world.through_hook(fix).returncode == 0
+    assert world.git("status", "--porcelain") + world.git("diff", "other") == ""
+
+
 @pytest.mark.parametrize("place", [".worktrees/x", "../x"])
 def test_a_worktree_is_removed_after_a_prompt_and_cannot_be_moved_silently(world, place):
     world.commit({".claude/notes.md": ""})

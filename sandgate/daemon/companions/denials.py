@@ -17,6 +17,7 @@ from sandgate.daemon.session import Session
 from sandgate.folders import within
 from sandgate.shell import mentions
 from sandgate.workspace import locate
+from sandgate.workspace.control.names import AGENT_FOLDERS
 
 _VARIABLE = re.compile(r"(?<![\w-])[A-Za-z_]\w*(?![\w=-])")
 _WORD = re.compile(r"""[^\s'"`‘’<>|&;():=,\[\]]+""")
@@ -29,6 +30,11 @@ _ERROR_LINE = re.compile(
 _READ_ONLY = re.compile(r"(?i)read-only file|EROFS|(?:ENOENT|EACCES).*, (?:mkdir|symlink|rename) ")
 _WRITES = re.compile(r">>?\s*['\"]?([~/.$][^\s'\";|&)]*)")
 _BUSY = re.compile(r"(?i)resource busy|EBUSY")
+_GIT_STOPPED = re.compile(
+    r"^(?:error|warning|fatal): (?:unable to|failed to remove|cannot create directory) [\w ]*'?(?:\S*/)?"
+    rf"({'|'.join(map(re.escape, AGENT_FOLDERS))})/.*: Read-only file system",
+    re.M,
+)
 _CONFIGURES = re.compile(r" config | env -w ")
 _NPM_GLOBAL = re.compile(r"/lib/node_modules(?:/|$)")
 _MOST_PATHS = 40
@@ -63,6 +69,14 @@ class Denials:
         output = (command.outcome.head + b"\n" + command.outcome.tail).decode(errors="replace")
         errors = [line for line in output.splitlines() if _ERROR_LINE.search(line)][-_MOST_PATHS:]
         errors = list(map(_without_reporter, errors))
+        if stopped := errors and _GIT_STOPPED.search(output):
+            # Each time, since git may exit with 0 and leave a half of its work.
+            self._session.note(
+                f"git could not change {stopped[1]}, which is read-only in the sandbox, and may have done "
+                "the rest. Find this command's ID with `sandgate log`, then run git with the user's consent: "
+                "sandgate host --cmd 'sandgate undo ID --yes; git ...'"
+            )
+            errors = [line for line in errors if stopped[1] not in line]
         redirected = _WRITES.findall(text)
         causes = self._causes(text, redirected, errors, command, started)
         if any(causes):  # Reading the command properly is slower, and seldom needed.
