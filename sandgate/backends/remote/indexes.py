@@ -1,7 +1,7 @@
 """Tells a git index that stages something else from one in which git has only noted new file times.
 
-Every `git status` on the host does that, also an editor's or a prompt's. Taken for a change, it would displace
-what a running command has staged.
+Every `git status` on the host does that, also an editor's or a prompt's. Taken for a change, it would
+displace what a running command has staged.
 """
 
 import contextlib
