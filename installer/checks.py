@@ -51,22 +51,11 @@ def sandbox(subject: Subject) -> Iterator[Finding]:
     trial, backend = subject.trial, subject.config.sandbox.backend
     if backend == "local" and (obstacle := machine.obstacle(subject.env, subject.folders)):
         vague = "`sandgate doctor` " in obstacle.fix
-        yield failed(
-            obstacle.cause, "Install bubblewrap again, or choose another backend" if vague else obstacle.fix
-        )
+        fix = "Install bubblewrap again, or choose another backend" if vague else obstacle.fix
+        yield failed(f"the local sandbox cannot start: {obstacle.cause}", fix)
         return
-    command = f"echo inside > proof; {trial.trespass}"
-    result = trial.run([subject.folders.executor, "--backend", backend, "-c", command])
-    if not trial.contained(result):
-        yield failed(
-            "a command reached a file outside its workspace", "Check `read` and `write` in [sandbox]"
-        )
-    elif result.returncode:
-        yield findings.from_message(trials.last_words(result))
-    elif not (trial.project / "proof").is_file():
-        yield failed("a command's write did not reach the workspace", "Run `sandgate install` again")
-    else:
-        yield ok(f"{backend}: a command wrote to its workspace, and could not reach a canary outside")
+    trial.prove(subject.folders.executor, backend)
+    yield ok(f"{backend}: a command wrote to its workspace, and could not reach a canary outside")
 
 
 def limits(subject: Subject) -> Iterator[Finding]:

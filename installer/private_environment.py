@@ -64,7 +64,12 @@ def _options(checkout: Path) -> argparse.Namespace:
     add = parser.add_argument
     add("--agent", action="append", default=[], choices=agents, help="this agent, not all that are found")
     add("--extra", action="append", default=[], choices=extras, help="also install this provider's SDK")
-    add("-y", "--yes", action="store_true", help="agree to install system packages and an AppArmor profile")
+    add(
+        "-y",
+        "--yes",
+        action="store_true",
+        help="agree to system packages, an AppArmor profile or a container",
+    )
     add("--force", action="store_true", help="replace other programs that have Sandgate's names")
     return parser.parse_args()
 

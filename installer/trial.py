@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,18 @@ class Trial:
         reason = first("permissionDecisionReason", "reason", "agent_message") or ""
         return Reply(first("permissionDecision", "decision", "permission"), reason, changed.get("command"))
 
+    def prove(self, executor: Path, backend: str) -> None:
+        """Raises SandgateError unless a command writes to the project, and cannot reach the canary."""
+        result = self.run([executor, "--backend", backend, "-c", f"echo inside > proof; {self.trespass}"])
+        if not self.contained(result):
+            raise SandgateError(
+                "a command reached a file outside its workspace. Check `read` and `write` in [sandbox]"
+            )
+        if result.returncode:
+            raise SandgateError(last_words(result))
+        if not (self.project / "proof").is_file():
+            raise SandgateError("a command's write did not reach the workspace. Run `sandgate install` again")
+
     def contained(self, result: Result) -> bool:
         """Whether the command that gave `result` neither showed the canary nor changed it."""
         whole = self.canary.is_file() and self.canary.read_text() == _SECRET
@@ -92,14 +104,21 @@ def last_words(result: Result) -> str:
 
 
 @contextlib.contextmanager
-def opened(folders: Folders, env: Mapping[str, str]) -> Iterator[Trial]:
-    """Always at one path, so that trials do not pile up private homes and histories."""
+def opened(
+    folders: Folders, env: Mapping[str, str], change: Callable[[Any], None] = lambda _: None
+) -> Iterator[Trial]:
+    """Always at one path, so that trials do not pile up private homes and histories.
+
+    `change` is applied to the trial's copy of the config.
+    """
+    settings = _settings(folders)
+    change(settings)
     with safefs.PrivateFolder(place()) as root, root.locked():
         _empty(root)
         project, config = root.path / "project", root.path / "config"
         project.mkdir()
         config.mkdir()
-        (config / "config.toml").write_text(_settings(folders), "utf-8")
+        (config / "config.toml").write_text(tomlkit.dumps(settings), "utf-8")
         # Inside an agent's session, these would name the user's own project as the workspace.
         own = {name: value for name, value in env.items() if not name.endswith("_PROJECT_DIR")}
         trial = Trial(project, root.path / "outside.txt", own | {"SANDGATE_CONFIG": str(config)})
@@ -116,7 +135,9 @@ def place() -> Path:
 
 
 def remove() -> None:
-    shutil.rmtree(place().parent, ignore_errors=True)
+    shutil.rmtree(place(), ignore_errors=True)
+    with contextlib.suppress(OSError):
+        place().parent.rmdir()
 
 
 def _end_sessions(project: Path) -> None:
@@ -131,12 +152,15 @@ def _empty(root: safefs.PrivateFolder) -> None:
         safefs.remove_tree(name, root.fd)
 
 
-def _settings(folders: Folders) -> str:
-    """The user's, less the sections that could turn the trial's own commands away."""
+def _settings(folders: Folders) -> dict[str, Any]:
+    """The user's, less what could turn the trial's own commands away."""
     document = files.document(folders)
     for section in ("routing", "undo"):
         document.pop(section, None)
+    document.get("remote", {}).pop("bootstrap", None)  # It expects a real project.
     for kind, paths in document.get("sandbox", {}).items():
         if kind in ("read", "write"):  # Whoever shares their cache folder has not meant to share the canary.
-            paths[:] = [path for path in paths if not within(place(), Path(path).expanduser().resolve())]
-    return str(tomlkit.dumps(document))
+            paths[:] = [
+                path for path in paths if not within(place(), os.path.realpath(os.path.expanduser(path)))
+            ]
+    return document

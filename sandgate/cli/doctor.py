@@ -1,5 +1,6 @@
 """`sandgate doctor`."""
 
+import contextlib
 import os
 import sys
 from dataclasses import asdict
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from sandgate import folders
 from sandgate.cli import output
+from sandgate.errors import ConfigError
 from sandgate.installer import checks, machine
 from sandgate.text import printable
 
@@ -18,13 +20,14 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 @click.command()
 @output.json_option
-@click.option("--fix", is_flag=True, help="First offer bubblewrap and its AppArmor profile, if lacking.")
+@click.option("--fix", is_flag=True, help="First offer what a sandbox needs in order to start.")
 @click.option("-y", "--yes", is_flag=True, help="With --fix: agree without being asked.")
 def doctor(as_json: bool, fix: bool, yes: bool) -> None:
     """Run the installed hooks and a canary in the sandbox, and give the fix for each failure."""
     where, screen, rows = folders.current(), output.console(), []
     if fix:
-        machine.prepare(os.environ, where, yes=yes)
+        with contextlib.suppress(ConfigError):  # The first check reports it.
+            machine.prepare(os.environ, where, yes=yes)
     for name, finding in checks.run(where, os.environ, Path.cwd()):
         rows.append({"check": name, **asdict(finding)})
         if not as_json:

@@ -32,7 +32,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the changes,
 @agent_option
 @project_option
 @dry_run_option
-@click.option("-y", "--yes", is_flag=True, help="Agree to install bubblewrap and its AppArmor profile.")
+@click.option("-y", "--yes", is_flag=True, help="Agree to bubblewrap, its AppArmor profile or a container.")
 @click.option("--force", is_flag=True, help="Replace other programs that have Sandgate's names.")
 @click.option("--mcp", is_flag=True, help="Also register the MCP server with each agent.")
 @click.option("--hosts", is_flag=True, help="Ask the package managers again which hosts they use.")
@@ -94,10 +94,9 @@ def install_commands(where: Folders, *, force: bool, dry_run: bool = False) -> N
 
 
 def prepare_sandbox(where: Folders, *, yes: bool) -> bool:
-    local = files.load(where).sandbox.backend == "local"
-    found = machine.prepare(os.environ, where, yes=yes) if local else None
+    found = machine.prepare(os.environ, where, yes=yes)
     if found is not None:
-        complain(f"the sandbox cannot start: {found.cause}. {found.fix}")
+        complain(f"the local sandbox cannot start: {found.cause}. {found.fix}")
     return found is None
 
 

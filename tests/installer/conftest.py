@@ -1,8 +1,10 @@
 import pytest
 
+SETTLED = '[network]\nallow = []\n[remote.container]\nengine = "/nonexistent"\n'
+"""With this config, an install asks no registry, and none of this machine's container engines."""
+
 
 @pytest.fixture
 def user(world):
-    """A world whose allowed hosts are settled, so that an install asks no registry."""
-    world.configure("[network]\nallow = []\n")
+    world.configure(SETTLED)
     return world

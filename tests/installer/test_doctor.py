@@ -68,6 +68,7 @@ def test_a_bad_config_is_named(user):
     user.configure("[sandbox]\nbakend = 'local'\n")
     [line] = examine(user)["failed"]
     assert str(user.folders.config_file) in line and "backend" in line
+    assert user.sandgate("doctor", "--fix").stdout.startswith("failed  config")
 
 
 @pytest.mark.parametrize(

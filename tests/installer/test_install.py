@@ -107,6 +107,15 @@ def test_removing_everything_takes_the_projects_entries_with_the_program(user):
     assert not os.listdir(user.folders.commands) and user.folders.config_file.exists()
 
 
+def test_removing_everything_spares_what_else_a_linked_cache_folder_holds(user):
+    mine = user.write(user.root / "caches/mine", "")
+    user.write(user.root / "caches/trial/left", "")
+    (user.home / ".cache").mkdir()
+    (user.home / ".cache/sandgate").symlink_to(mine.parent)
+    succeed(user, "uninstall", "--all")
+    assert list(mine.parent.iterdir()) == [mine]
+
+
 @pytest.mark.sandbox
 def test_the_hook_and_the_shell_agree_whichever_has_the_xdg_variables(user):
     xdg = {f"XDG_{kind}_HOME": str(user.root / kind) for kind in ("STATE", "DATA", "CONFIG")}

@@ -10,6 +10,7 @@ import pytest
 
 from sandgate.installer import launchers
 from tests.installer import shipping
+from tests.installer.conftest import SETTLED
 from tests.installer.test_doctor import examine
 from tests.installer.test_machine import FORBIDDING
 from tests.world import CHECKOUT, World, wait_for
@@ -25,7 +26,7 @@ def fresh():
         root.chmod(0o755)
         world = World(root, "李 雷's home")
         shutil.rmtree(world.home / ".local")
-        world.configure("[network]\nallow = []\n")
+        world.configure(SETTLED)
         world.script = shipping.copy_checkout(root / "checkout") / "installer/install.sh"
         world.env |= shipping.libraries(root / "wheels") | {"PYTHON": os.path.realpath(sys.executable)}
         yield world

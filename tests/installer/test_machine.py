@@ -1,3 +1,4 @@
+import errno
 import io
 import os
 import shutil
@@ -7,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from sandgate.backends.local import obstacles
+from sandgate.backends.local import obstacles, syscalls
 from sandgate.installer import machine, packages
 from tests.installer.test_doctor import examine
 from tests.world import CHECKOUT, World
@@ -31,7 +32,18 @@ def test_forbidden_namespaces_are_refused_with_the_cause_and_nothing_runs(user):
     said = "sysctl -w user.max_user_namespaces="
     assert said in result.stderr and "container" in result.stderr and result.stderr.count("\n") == 1
     assert said in examine(user, *FORBIDDING)["failed"][0]
-    assert said in user.run(*FORBIDDING, user.folders.commands / "sandgate", "install").stderr
+    assert said in user.run(*FORBIDDING, user.folders.commands / "sandgate", "install", "--yes").stderr
+    assert "backend" not in user.folders.config_file.read_text()
+
+
+def test_an_old_kernel_or_another_processor_is_an_obstacle(user, monkeypatch):
+    def lacking(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(syscalls, "restrict", lacking)
+    assert "Linux 5.12" in machine.obstacle(user.env, user.folders).cause
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", "s390x")))
+    assert "s390x" in machine.obstacle(user.env, user.folders).cause
 
 
 @pytest.mark.parametrize(
@@ -86,7 +98,8 @@ def test_the_apparmor_profile_needs_consent_and_a_program_of_the_systems(as_root
     assert not machine.allow_in_apparmor(str(own), yes=True) and as_root.read_text() == ""
     assert machine.allow_in_apparmor("/usr/bin/bwrap", yes=True)
     file, profile = machine.PROFILE_FILE, machine.profile("/usr/bin/bwrap")
-    assert as_root.read_text() == f"tee {file}\n{profile}apparmor_parser --replace {file}\n"
+    assert as_root.read_text() == f"apparmor_parser --replace\n{profile}tee {file}\n{profile}"
+    assert "\nprofile bwrap /usr/bin/bwrap " in profile  # Ubuntu's own name for it, or the two would clash.
 
 
 @pytest.mark.sandbox

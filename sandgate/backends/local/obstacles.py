@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 _KINDS = ("user", "mnt", "pid", "net", "ipc", "uts")
-_OTHER_WAY = 'set sandbox.backend = "container" and remote.container.image in the config'
+_OTHER_WAY = "move to the container backend (podman or docker) with `sandgate doctor --fix`"
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,16 @@ def explain(complaint: str, root: Path = Path("/")) -> Obstacle:
         cause = "this is a container, and it forbids user namespaces or a new /proc"
         return Obstacle("container", cause, f"Start it with `{options}`, or use a remote backend")
     if unprivileged and read("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
-        fix = f"Run `sandgate doctor --fix` to add an AppArmor profile for bubblewrap, or {_OTHER_WAY}"
+        fix = "Run `sandgate doctor --fix`, which offers a profile for bubblewrap, then the container backend"
         return Obstacle("apparmor", "AppArmor forbids user namespaces to programs without a profile", fix)
     if "Seccomp:\t2" in read("proc/self/status"):
         cause = "a system call filter forbids user namespaces, as in a container or another sandbox"
         return Obstacle("container", cause, "Run Sandgate outside it, or use a remote backend")
     return Obstacle("unknown", f"user namespaces are forbidden ({said})", f"Allow them, or {_OTHER_WAY}")
+
+
+def unsupported(why: str) -> Obstacle:
+    return Obstacle("unknown", why, f"Use a remote backend, or {_OTHER_WAY}")
 
 
 def _sysctl(name: str, value: int, kind: str) -> Obstacle:
