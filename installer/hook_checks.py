@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sandgate.errors import SandgateError
-from sandgate.hooks.settings import dig
-from sandgate.installer import edits, findings, silencers, sites
+from sandgate.installer import edits, findings, sites
 from sandgate.installer import trial as trials
 from sandgate.installer.agents import AGENTS, base
 from sandgate.installer.agents.base import Site
@@ -30,7 +29,7 @@ def hooks(subject: Subject) -> Iterator[tuple[str, Finding]]:
         for site in sites.of(sites.present(env, folders), env, folders, None)
         if not any((site.agent, site.folder) == (other.agent, other.folder) for other in installed)
     ]
-    plugged = [site for site in unhooked if _has_plugin(site)]
+    plugged = [site for site in unhooked if sites.has_plugin(site)]
     for site in unhooked:
         if site in plugged:
             yield site.agent, _try(site, subject, "the plugin's hook")
@@ -94,13 +93,6 @@ def _try(site: Site, subject: Subject, name: str) -> Finding:
     if not proof.exists():
         return findings.failed(f"{name} wrote a command that did nothing", _reinstall(site))
     return findings.ok(f"{name} rewrote a risky command, which ran contained")
-
-
-def _has_plugin(site: Site) -> bool:
-    plugins = dig(silencers.load(site.folder / "settings.json"), "enabledPlugins")
-    return isinstance(plugins, dict) and any(
-        on for name, on in plugins.items() if name.startswith("sandgate@")
-    )
 
 
 def _reinstall(site: Site) -> str:

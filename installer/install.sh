@@ -4,6 +4,14 @@
 set -eu
 here=$(dirname -- "$(readlink -f -- "$0")")
 
+if [ "$(id -u)" = 0 ] && [ "${SUDO_UID:-0}" != 0 ]; then
+    if [ ! -O "${HOME:-/}" ]; then
+        echo "sandgate: this would leave root's files in $HOME. Run it without sudo: it asks when it needs root" >&2
+        exit 1
+    fi
+    echo "sandgate: installing for root alone. For your own agents, run this without sudo" >&2
+fi
+
 # The system's comes first: a project's or a version manager's may be gone tomorrow.
 if [ -n "${PYTHON:-}" ]; then
     candidates=$PYTHON
@@ -12,16 +20,17 @@ else
 fi
 first() {
     printf '%s\n' "$candidates" | while IFS= read -r python; do
-        if "$python" -I -c "import sys; assert sys.version_info >= (3, 11); $1" </dev/null >/dev/null 2>&1; then
+        if "$python" -I -c "import ctypes, sqlite3, ssl, sys; assert sys.version_info >= (3, 11); $1" </dev/null >/dev/null 2>&1; then
             printf '%s\n' "$python"
             break
         fi
     done
 }
-python=$(first 'import ensurepip, sqlite3, ssl, ctypes')
+python=$(first 'import ensurepip')
 [ -n "$python" ] || python=$(first pass)
 if [ -z "$python" ]; then
-    echo "sandgate: found no Python 3.11 or later${PYTHON:+ at $PYTHON}. Install one, or name it in PYTHON" >&2
+    echo "sandgate: found no Python 3.11 or later${PYTHON:+ at $PYTHON} with the ctypes, sqlite3 and ssl modules." \
+        "Install one, or name it in PYTHON" >&2
     exit 1
 fi
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from sandgate import safefs
 from sandgate.errors import SandgateError
 from sandgate.folders import Folders
-from sandgate.installer import edits
+from sandgate.hooks.settings import dig
+from sandgate.installer import edits, silencers
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 
@@ -36,6 +37,13 @@ def has_entries(site: Site, folders: Folders) -> bool:
     except SandgateError:
         return False
     return folders.hook.name.encode() in (data or b"")
+
+
+def has_plugin(site: Site) -> bool:
+    plugins = dig(silencers.load(site.folder / "settings.json"), "enabledPlugins")
+    return isinstance(plugins, dict) and any(
+        on for name, on in plugins.items() if name.startswith("sandgate@")
+    )
 
 
 def remembered(folders: Folders) -> list[Site]:

@@ -41,13 +41,14 @@ def switch(names: tuple[str, ...], yes: bool, force: bool) -> None:
     _remove_unused(new, where)
     if not cli.prepare_sandbox(where, yes=yes):
         raise SandgateError("no agent's settings were changed. Mend that, then run install.sh again")
+    with edits.locked(where):
+        cli.seed_hosts(where)
+    demonstration.show(where, os.environ, cli.say)  # First: a hook that does not work would block the agent.
     chosen = sites.of(names or sites.present(os.environ, where), os.environ, where, None)
     earlier = [site for site in sites.remembered(where) if site.agent in (names or AGENTS)]
     chosen += [site for site in earlier if site not in chosen and sites.has_entries(site, where)]
     with edits.locked(where):
-        cli.seed_hosts(where)
         whole = cli.install_hooks(chosen, where)
-    demonstration.show(where, os.environ, cli.say)
     cli.mention_path(where)
     if not whole:
         raise SandgateError("an agent's settings were left alone, as said above. Then run `sandgate install`")

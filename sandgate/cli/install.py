@@ -114,7 +114,7 @@ def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = Fal
     """An agent whose files cannot be edited is left wholly alone, and the others go on."""
     if not chosen:
         say("No agent was found. Once there is one, run `sandgate install`, or name it with --agent.")
-    whole = True
+    whole, changed = True, False
     for site in chosen:
         agent = AGENTS[site.agent]
         try:
@@ -131,8 +131,12 @@ def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = Fal
             continue
         if void := hook_checks.voiding_mark(planned[0].path, site):
             say(f"  {void.detail}. {void.fix}", "yellow")
-        if agent.NEXT_STEP and not dry_run and planned[0].new != planned[0].old:
-            say(f"  {agent.NEXT_STEP}", "yellow")
+        if not dry_run and planned[0].new != planned[0].old:
+            changed = True
+            if agent.NEXT_STEP:
+                say(f"  {agent.NEXT_STEP}", "yellow")
+    if changed:
+        say("Restart any agent that is running: it may not see the hook until then.", "yellow")
     if not dry_run and any(site.project for site in chosen):
         say("The project's entries hold paths of this machine, so do not commit them.")
     return whole

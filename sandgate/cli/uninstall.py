@@ -39,6 +39,13 @@ def uninstall(names: tuple[str, ...], project: bool, dry_run: bool, everything: 
     if everything and not whole:
         raise SandgateError("the program was kept, since an entry without it would block every command")
     if everything:
+        for site in (site for site in chosen if site.project is None and sites.has_plugin(site)):
+            title = AGENTS[site.agent].TITLE
+            shared.say(
+                f"{title} still has Sandgate's plugin, which blocks every shell call without the program. "
+                f"Run `{site.agent} plugin uninstall sandgate@sandgate`.",
+                "yellow",
+            )
         _remove_program(where, dry_run=dry_run)
     sys.exit(not whole)
 
@@ -64,6 +71,8 @@ def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
             whole &= site not in sites.remembered(where) and not sites.has_entries(site, where)
     if whole and not changed:
         shared.say("No entry of Sandgate's was found.")
+    if changed and not dry_run:
+        shared.say("Restart any agent that is running: it may call the hook until then.", "yellow")
     return whole
 
 

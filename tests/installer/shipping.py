@@ -24,16 +24,19 @@ def copy_checkout(target):
     return target
 
 
-def libraries(target):
+def libraries(target, python=sys.executable):
     """Fills `target` with the wheels that an install needs. Returns the variables that make tools use it."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"], "pip"]
-    cache = TOOLS / f"wheels-{sys.implementation.cache_tag}"
+    tag = subprocess.check_output(
+        [python, "-c", "import sys; print(sys.implementation.cache_tag)"], text=True
+    )
+    cache = TOOLS / f"wheels-{tag.strip()}"
     cache.mkdir(parents=True, exist_ok=True)
     with open(cache / "wanted", "a+") as note:
         fcntl.flock(note, fcntl.LOCK_EX)
         if (cache / "wanted").read_text() != repr(wanted):
-            subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "-w", cache, *wanted], check=True)
+            subprocess.run([python, "-m", "pip", "wheel", "-q", "-w", cache, *wanted], check=True)
             note.truncate(0)
             note.write(repr(wanted))
     shutil.copytree(cache, target)

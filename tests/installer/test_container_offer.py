@@ -40,7 +40,7 @@ def walled(world):
         assert walls.stdout.readline(), walls.stderr.read()
         inside = (
             "nsenter", f"--target={walls.pid}", "--user", "--preserve-credentials", "--mount", "--net",
-            f"--pid=/proc/{walls.pid}/ns/pid_for_children", f"--wdns={world.project}",
+            f"--pid=/proc/{walls.pid}/ns/pid_for_children", "env", f"--chdir={world.project}",
         )  # fmt: skip
 
         def podman(*arguments):

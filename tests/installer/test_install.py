@@ -107,6 +107,13 @@ def test_removing_everything_takes_the_projects_entries_with_the_program(user):
     assert not os.listdir(user.folders.commands) and user.folders.config_file.exists()
 
 
+def test_what_is_left_for_the_user_to_do_is_said(user):
+    user.write(user.home / ".claude/settings.json", '{"enabledPlugins": {"sandgate@sandgate": true}}')
+    assert "Restart" in succeed(user, "install") and "Restart" not in succeed(user, "install")
+    said = succeed(user, "uninstall", "--all")
+    assert "Restart" in said and "`claude plugin uninstall sandgate@sandgate`" in said
+
+
 def test_removing_everything_spares_what_else_a_linked_cache_folder_holds(user):
     mine = user.write(user.root / "caches/mine", "")
     user.write(user.root / "caches/trial/left", "")

@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from tests.installer import shipping
 from tests.installer.conftest import SETTLED
 from tests.installer.test_doctor import examine
 from tests.installer.test_machine import FORBIDDING
-from tests.world import CHECKOUT, World, wait_for
+from tests.world import CHECKOUT, TOOLS, World, wait_for
 
 NOBODY = 65534
 
@@ -44,6 +45,39 @@ def test_a_wrong_agent_or_python_is_refused_before_anything_is_built(world):
     assert all(option in world.run(script, "--help").stdout for option in ("--yes", "--extra", "--force"))
     result = world.run(script, env={"PYTHON": "/bin/false"})
     assert result.returncode == 1 and "no Python 3.11" in result.stderr and not environments(world)
+
+
+def test_under_sudo_nothing_is_put_into_the_users_home(world):
+    root = ("unshare", "--user", "--map-root-user", CHECKOUT / "installer/install.sh", "--help")
+    result = world.run(*root, env={"SUDO_UID": "1000"})
+    assert result.returncode == 0 and "for root alone" in result.stderr
+    theirs = Path("/usr")
+    if os.geteuid() == 0:
+        os.chown(theirs := world.write(world.root / "theirs/file", "").parent, NOBODY, NOBODY)
+    result = world.run(*root, env={"SUDO_UID": "1000", "HOME": str(theirs)})
+    assert result.returncode == 1 and "without sudo" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_newest_python_installs_it_and_does_the_main_job(fresh):
+    python = TOOLS.resolve() / "newest-python/bin/python"
+    env = shipping.libraries(fresh.root / "newest-wheels", python) | {"PYTHON": str(python)}
+    result = fresh.run(fresh.script, "--agent", "claude", env=env)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert "Undone" in result.stdout and "Warning" not in result.stdout
+    daemon = fresh.report("status")["daemon"]["pid"]
+    assert Path(f"/proc/{daemon}/exe").resolve() == python.resolve()
+
+    fresh.commit({"work.txt": "a day of work"})
+    key = fresh.write(fresh.home / ".ssh/id_dummy", "dummy")
+    assert [fresh.hook(line).verdict for line in ("git status", "git push")] == ["host", "ask"]
+    assert fresh.through_hook(f"rm -rf work.txt .git/refs {shlex.quote(str(key))}").returncode == 0
+    assert key.exists() and not (fresh.project / "work.txt").exists()
+    assert fresh.sandgate("undo", "--yes").returncode == 0 and fresh.git("status", "--short") == ""
+    assert not examine(fresh)["failed"]
+    log = (fresh.folders.state / "run/daemon.log").read_text()
+    assert "Warning" not in log and "Traceback" not in log
 
 
 @pytest.mark.slow
@@ -111,4 +145,8 @@ def test_without_a_sandbox_or_a_registry_no_agent_is_touched(fresh):
     assert result.returncode == 1 and "nothing was changed" in result.stderr and not environments(fresh)
     result = fresh.run(*FORBIDDING, fresh.script, "--agent", "claude")
     assert result.returncode == 1 and "user.max_user_namespaces" in result.stderr
+    fresh.configure(f'{SETTLED}[sandbox]\nbackend = "container"\n')
+    second_half = (environments(fresh)[0] / "bin/python", "-I", "-m", "sandgate.installer.switch")
+    result = fresh.run(*second_half, "--agent", "claude")
+    assert result.returncode == 1 and "the demonstration failed" in result.stderr
     assert not (fresh.home / ".claude").exists()
