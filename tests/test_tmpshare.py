@@ -32,6 +32,13 @@ def test_a_file_goes_back_and_forth(world, spot):
     assert world.sh("sh unnamed.sh").stdout == "edited\n"
 
 
+def test_a_script_that_the_agent_edits_can_still_be_run(world, spot):
+    world.sh(f"echo 'echo first' > {spot}; chmod +x {spot}")
+    spot.write_text("echo second\n")
+    assert world.sh(str(spot)).stdout == "second\n"
+    assert not spot.stat().st_mode & 0o111
+
+
 def test_trees_globs_and_relative_names_come_in(world, spot):
     world.sh("true")
     world.write(spot / "deep/a.txt", "a")

@@ -169,7 +169,9 @@ class Exchange:
                     or (pair and pair.inside == stamp(there))
                 ):
                     self._inside.make_folder(os.path.dirname(name))
-                    copy = self._inside.copy_from(self._host, name, mode_mask=0o777, replace=True)
+                    # The host's copy was published without its execute bits.
+                    mode = info.st_mode | (there.st_mode & 0o111 if there and pair else 0)
+                    copy = self._inside.copy_from(self._host, name, mode=mode, replace=True)
                     self._pairs[name] = _Pair(stamp(info), stamp(copy), bool(pair and pair.editable))
                     self._share(name)
 
@@ -190,7 +192,8 @@ class Exchange:
             if free and info.st_size <= MOST_BYTES and self._claim_folder(os.path.dirname(name)):
                 # Never executable, unless the user made it so: the host must not come to run it by chance.
                 mask = there.st_mode & 0o755 if there and edited else 0o644
-                copy = self._host.copy_from(self._inside, name, mode_mask=mask, replace=there is not None)
+                mode = info.st_mode & mask
+                copy = self._host.copy_from(self._inside, name, mode=mode, replace=there is not None)
                 if there is None or self._ledger.holds(name, there):
                     self._ledger.add(name, copy)
                 self._pairs[name] = _Pair(stamp(copy), stamp(info), editable=True)

@@ -66,7 +66,7 @@ class Tree:
                 return isinstance(error, BlockingIOError)
         return False
 
-    def copy_from(self, other: "Tree", name: str, *, mode_mask: int, replace: bool) -> os.stat_result:
+    def copy_from(self, other: "Tree", name: str, *, mode: int, replace: bool) -> os.stat_result:
         """Bring over one regular file. Without `replace`, an existing name raises FileExistsError."""
         parent, leaf = os.path.split(name)
         draft = f".sandgate-{os.urandom(8).hex()}"
@@ -80,7 +80,7 @@ class Tree:
                 while copied < min(info.st_size, MOST_BYTES) and (data := source.read(1 << 20)):
                     copied += copy.write(data)
                 copy.flush()
-                os.fchmod(copy.fileno(), info.st_mode & mode_mask)
+                os.fchmod(copy.fileno(), mode & 0o777)
                 os.utime(copy.fileno(), ns=(info.st_atime_ns, info.st_mtime_ns))
                 (os.replace if replace else os.link)(draft, leaf, src_dir_fd=holder, dst_dir_fd=holder)
                 return os.fstat(copy.fileno())
