@@ -103,6 +103,27 @@ def test_the_git_identity_follows_conditional_includes_and_brings_no_credentials
     assert "dummy" not in listing and "ZHVtbXk" not in listing
 
 
+def test_git_has_the_users_global_hooks_attributes_and_ignores(world):
+    tool(world, world.home / ".githooks/pre-commit", "scanned")
+    world.write(world.home / ".attributes", "*.bin mine\n")
+    world.write(world.home / ".ignores", "*.log\n")
+    for setting in ("hooksPath ~/.githooks", "attributesFile ~/.attributes", "excludesFile ~/.ignores"):
+        world.git("config", "--global", *f"core.{setting}".split())
+    world.git("config", "--global", "gc.auto", "0")
+    work = (
+        "git commit -qm x --allow-empty; git check-attr -a a.bin; git check-ignore a.log; git config gc.auto"
+    )
+    result = world.sh(work)
+    assert (result.stdout, result.stderr) == ("a.bin: mine: set\na.log\n0\n", "scanned\n")
+
+
+def test_a_git_setting_in_the_workspace_brings_nothing_in(world):
+    world.write(world.home / "private/key", "secret")
+    world.write(world.project / "shared", "[core]\nexcludesFile = ~/private/key\nhooksPath = ~/private\n")
+    world.git("config", "--global", "include.path", "project/shared")
+    assert world.sh("cat ~/.config/git/ignore ~/private/key").stdout == ""
+
+
 def test_250_worktrees_and_10000_hidden_files(world):
     for number in range(250):
         git_dir, tree = world.project / f".git/worktrees/w{number}", world.home / f"trees/w{number}"

@@ -72,7 +72,7 @@ class Plan:
         return None
 
 
-def surroundings(policy: Policy, storage: Storage) -> Plan:
+def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None) -> Plan:
     """The home, temporary folders, toolchains and masks over the system's secrets."""
     plan, home = Plan(watched=["/etc", "/opt"]), str(policy.folders.home)
     size = f"size={policy.config.limits.tmp_size_mb}m"
@@ -83,7 +83,7 @@ def surroundings(policy: Policy, storage: Storage) -> Plan:
     plan.add("read", "own", COMMANDS_FOLDER, storage.commands)
     plan.link(writable.resolve(policy.env.get("HOME", home))[1])
 
-    tools = toolchains.find(policy.env, policy.folders)
+    tools = toolchains.find(policy.env, policy.folders, git_hooks)
     for path in tools.paths:
         if os.path.isdir(path):
             plan.mounts[path] = Mount("layer", "tools", path, path, storage.layer(path))

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import socket
 import threading
@@ -58,7 +59,7 @@ class LocalSandbox:
         self.plan = Plan()
         """What is mounted now."""
         self._lock = threading.RLock()
-        self._surroundings, self._sharing = _Cached(plan.surroundings), _Cached(plan.sharing)
+        self._sharing = _Cached(plan.sharing)
         self._private_stamps: object = None
         self._linked: set[str] = set()
         self._stopped = False
@@ -85,7 +86,10 @@ class LocalSandbox:
             git_dir = policy.workspace.git_dir
             self._settings = settings.for_home(policy.env, policy.folders, git_dir)
             settings.name_pnpm_store(self._settings, policy.env, policy.folders)
-            self.may_sign = any(word in self._settings.get(".gitconfig", b"") for word in (b"sign", b"[gpg"))
+            git = self._settings.get(".gitconfig", b"")
+            self.may_sign = b"sign" in git or b"[gpg" in git
+            hooks = settings.git_hooks(policy.env, policy.folders, git_dir) if b"hookspath" in git else None
+            self._surroundings = _Cached(functools.partial(plan.surroundings, git_hooks=hooks))
             self.prepare(policy)
             self._spare = self._open_channel()
             parts.callback(lambda: self._spare.close())

@@ -10,6 +10,7 @@ from pathlib import Path
 from sandgate import safefs, secrets
 from sandgate.folders import Folders, within
 from sandgate.workspace import writable
+from sandgate.workspace.control import keys
 
 _PNPM = ".config/pnpm/config.yaml"
 IN_HOME = (
@@ -35,8 +36,11 @@ _GIT_SECTIONS = (
     "rerere.", "apply.", "am.", "format.", "pretty.", "filter.", "safe.", "commit.verbose", "tag.sort",
     "submodule.", "stash.", "grep.", "blame.", "column.", "protocol.", "i18n.", "checkout.", "worktree.",
     "commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "user.signingkey", "gpg.format",
+    "trailer.", "notes.", "help.autocorrect",
 )  # fmt: skip
-_GIT_HOST_ONLY = ("core.sshcommand", "core.askpass", "core.fsmonitor", "core.excludesfile")
+_GIT_FILES = {"core.excludesfile": ".config/git/ignore", "core.attributesfile": ".config/git/attributes"}
+"""The file that each names is copied to where git looks without it."""
+_GIT_HOST_ONLY = ("core.sshcommand", "core.askpass", "core.fsmonitor", *_GIT_FILES)
 
 
 def scrub(data: bytes) -> bytes:
@@ -82,22 +86,33 @@ def read(path: str, folders: Folders) -> bytes | None:
 def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> dict[str, bytes]:
     """What the private home gets, by path within it."""
     files = {name: scrub(data) for name in IN_HOME if (data := read(f"{folders.home}/{name}", folders))}
-    entries = git_settings(env, folders, git_dir)
+    entries, own = _git_listing(env, folders, git_dir)
     if "gpg.ssh.defaultkeycommand" in dict(entries):
         entries.insert(0, ("user.signingkey", "on-the-host"))  # Git wants one, and the host runs the command.
-    ignores = dict(entries).get("core.excludesfile", "")
-    if ignores.startswith("~/"):
-        ignores = f"{folders.home}{ignores[1:]}"
-    if os.path.isabs(ignores) and writable.trusted(ignores, folders) and (data := read(ignores, folders)):
-        files[".config/git/ignore"] = data
+    for key, path in _git_paths(entries if own else [], folders).items():
+        if key in _GIT_FILES and (data := read(path, folders)):
+            files[_GIT_FILES[key]] = data
     lines = [
         _git_line(key, value)
         for key, value in entries
-        if key.startswith(_GIT_SECTIONS) and key not in _GIT_HOST_ONLY and secrets.mask(value) == value
+        if key.startswith(_GIT_SECTIONS) or keys.harmless(key)
+        if key not in _GIT_HOST_ONLY and secrets.mask(value) == value
     ]
     if lines:
         files[".gitconfig"] = os.fsencode("".join(lines))
     return files
+
+
+def git_hooks(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> str | None:
+    """The folder of the hooks that the user has set for all repositories."""
+    return _git_paths(git_settings(env, folders, git_dir, trusted=True), folders).get("core.hookspath")
+
+
+def _git_paths(entries: list[tuple[str, str]], folders: Folders) -> dict[str, str]:
+    """The settings that name a path which no sandbox could write."""
+    named = {key: value for key, value in entries if key in (*_GIT_FILES, "core.hookspath")}
+    paths = {key: f"{folders.home}{path[1:]}" if path[:2] == "~/" else path for key, path in named.items()}
+    return {key: path for key, path in paths.items() if writable.trusted(path, folders)}
 
 
 def name_pnpm_store(files: dict[str, bytes], env: Mapping[str, str], folders: Folders) -> None:
@@ -122,9 +137,17 @@ def git_settings(
     With `trusted` there are none if any comes from a file that a sandbox could write, which could also
     choose the files that are included.
     """
+    entries, own = _git_listing(env, folders, git_dir)
+    return entries if own or not trusted else []
+
+
+def _git_listing(
+    env: Mapping[str, str], folders: Folders, git_dir: Path | None
+) -> tuple[list[tuple[str, str]], bool]:
+    """The settings, and whether all are from files that no sandbox could write."""
     git = writable.find_program("git", env, folders)
     if git is None:
-        return []
+        return [], True
     passed = {name: env[name] for name in ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in env}
     passed |= {"HOME": str(folders.home), "PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1"}
     for repository in ({"GIT_DIR": str(git_dir)}, {}) if git_dir else ({},):
@@ -140,13 +163,10 @@ def git_settings(
             continue
         fields = os.fsdecode(listing).split("\0")
         found = [fields[at + 1 : at + 3] for at in range(0, len(fields) - 2, 3) if fields[at] == "global"]
-        if trusted and not all(
-            writable.trusted(origin.removeprefix("file:"), folders) for origin, _ in found
-        ):
-            return []
-        pairs = [entry for _, entry in found]
-        return [(key, value if given else "true") for key, given, value in (p.partition("\n") for p in pairs)]
-    return []
+        own = all(writable.trusted(path.removeprefix("file:"), folders) for path in {at for at, _ in found})
+        pairs = (entry.partition("\n") for _, entry in found)
+        return [(key, value if given else "true") for key, given, value in pairs], own
+    return [], True
 
 
 def _git_line(key: str, value: str) -> str:

@@ -37,7 +37,7 @@ class Toolchains:
     links: set[tuple[str, str]] = field(default_factory=set)
 
 
-def find(env: Mapping[str, str], folders: Folders) -> Toolchains:
+def find(env: Mapping[str, str], folders: Folders, git_hooks: str | None = None) -> Toolchains:
     found = Toolchains()
 
     def admit(path: str) -> str | None:
@@ -50,7 +50,7 @@ def find(env: Mapping[str, str], folders: Folders) -> Toolchains:
     home = str(folders.home)
     managed = [path for pattern in _IN_HOME for path in glob.glob(f"{glob.escape(home)}/{pattern}")]
     found.paths.update(filter(None, map(admit, [*managed, *(env.get(name, "") for name in VARIABLES)])))
-    for entry in filter(None, map(admit, env.get("PATH", "").split(":"))):
+    for entry in filter(None, map(admit, [*env.get("PATH", "").split(":"), git_hooks or ""])):
         if within(entry, "/usr") or not os.path.isdir(entry) or writable.covers(found.paths, entry):
             continue
         for folder in _around(entry, home):

@@ -62,9 +62,14 @@ RUN_WHEN_READING = re.compile(
 """The keys whose programs even `git status`, `log`, `diff` or `fetch` may start."""
 
 
+def harmless(key: str) -> bool:
+    """Whatever its value."""
+    return bool(_HARMLESS.fullmatch(key))
+
+
 def sort(entry: Entry, remotes: Collection[str]) -> Literal["key", "remote"] | None:
     """None if it is harmless, `remote` if it only says where git connects. `remotes` are the file's own."""
-    if _HARMLESS.fullmatch(entry.key):
+    if harmless(entry.key):
         return None
     if _HARMLESS_WITH.fullmatch(f"{entry.key}={entry.value}") and "=" not in entry.key + entry.value:
         return None
