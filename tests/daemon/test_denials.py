@@ -91,5 +91,5 @@ def test_a_worktree_is_removed_after_a_prompt_and_cannot_be_moved_silently(world
     assert world.hook(f"git worktree remove {place}").permission == "ask"
     assert world.through_hook(f"git worktree remove {place}").returncode == 0
     assert not (world.project / place).exists()
-    result = world.through_hook("touch later")
+    result = world.through_hook(f"touch later; test ! -e {place}")
     assert (result.returncode, result.stderr) == (0, "")

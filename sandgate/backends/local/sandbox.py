@@ -201,6 +201,8 @@ class LocalSandbox:
         }
         if withdrawn:
             self._keeper.ask("unmount", sorted(withdrawn, reverse=True))
+            # Only what the host has removed: another session may still have a mount on any other.
+            self.storage.remove_mount_points(path for path in withdrawn if not os.path.lexists(path))
         # A mount covers, or takes away, those below it: they are made again.
         new = withdrawn | {path for path, mount in wanted.mounts.items() if present.get(path) != mount}
         self._mount([mount for path, mount in wanted.mounts.items() if writable.covers(new, path)], wanted)

@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from sandgate import bootstrap, folders, safefs
@@ -54,6 +55,7 @@ class Storage:
     def __init__(self, where: Folders, workspace: Workspace) -> None:
         self._base = safefs.PrivateFolder(location(where, workspace))
         self.home = str(self._base.path / "home")
+        self._real_home = where.home
         self._layers: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError):
             os.chmod("home", 0o700, dir_fd=self._base.fd)  # A sandbox may have locked itself out.
@@ -110,6 +112,14 @@ class Storage:
     def wrecked(self) -> bool:
         """Whether a command has deleted a toolchain, which only a new sandbox brings back."""
         return any(itertools.starmap(_wrecked, self._layers.items()))
+
+    def remove_mount_points(self, paths: Iterable[str]) -> None:
+        """A worktree that the host has removed would otherwise stay in the home as an empty folder."""
+        for path in paths:
+            if folders.within(path, self._real_home):
+                parent, name = os.path.split(f"home/{os.path.relpath(path, self._real_home)}")
+                with contextlib.suppress(OSError), safefs.folder(parent, self._base.fd) as holder:
+                    os.rmdir(name, dir_fd=holder)
 
     def seed(self, files: dict[str, bytes]) -> None:
         """Put settings in the home. One that the sandbox edited stays until the user's own changes."""
