@@ -27,11 +27,14 @@ _COMMANDS = (  # with options, and the status that each must give
     ("curl -s http://refused.invalid/; true", (), 0),
     ("sleep 60", ("--timeout", "0.05"), 124),
 )
+_SETTLE_SECONDS = 5
+"""For the history's first checkpoint, from which SQLite keeps one descriptor for all later ones."""
 
 
 def measure(commands: int = 10_000, sessions: int = 20) -> Iterator[Figure]:
     with harness.machine() as machine:
         wrong = _work(machine, range(max(commands // 10, 4 * sessions)), sessions)
+        time.sleep(_SETTLE_SECONDS)
         before = _usage(machine)
         wrong += _work(machine, range(commands), sessions)
         after = _usage(machine)
