@@ -26,6 +26,7 @@ class Sessions:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
         self._records = Records(folders.state)
+        self._scratch = f"{folders.state}/scratch"
         self._loaded: dict[str, Session] = {}
         self._lock = threading.RLock()
         self._next_pruning = 0.0
@@ -38,7 +39,9 @@ class Sessions:
         key = records.key_for(USER, name, str(workspace.root if workspace else ""), backend)
         with self._lock:
             session, damaged = self._load(key)
-            return session or self._create(records.new_id(key), USER, name, workspace, env, backend, damaged)
+            return session or self._create(
+                self._record(records.new_id(key), USER, name, workspace, env, backend), damaged
+            )
 
     @contextlib.contextmanager
     def passing(
@@ -71,12 +74,14 @@ class Sessions:
             session, damaged = self._load(key)
             if session is None:
                 workspace = locate.find(project, self.folders)
-                session = self._create(records.new_id(key), agent, name, workspace, env, None, damaged)
+                session = self._create(
+                    self._record(records.new_id(key), agent, name, workspace, env), damaged
+                )
             if self.is_scratch(session) and (workspace := self._wandered_into(cwd)):
                 key = records.key_for(agent, name, str(workspace.root))
                 found, damaged = self._load(key)
                 session = found or self._create(
-                    records.new_id(key), agent, name, workspace, env, None, damaged
+                    self._record(records.new_id(key), agent, name, workspace, env), damaged
                 )
             return session
 
@@ -87,7 +92,7 @@ class Sessions:
             session, damaged = self._load(key) if key else (None, False)
             if damaged:
                 return self._create(
-                    session_id, USER, "(recovered)", self._wandered_into(cwd), env, None, True
+                    self._record(session_id, USER, "(recovered)", self._wandered_into(cwd), env), damaged
                 )
         if session is None or session.id != session_id:
             raise SandgateError(
@@ -134,7 +139,7 @@ class Sessions:
             session.release()
 
     def is_scratch(self, session: Session) -> bool:
-        return session.workspace.root.parent == self.folders.state / "scratch"
+        return session.record.workspace.rpartition("/")[0] == self._scratch
 
     def _wandered_into(self, cwd: Path) -> Workspace | None:
         """The agent chose this folder, not the user, so the home's dot-folders and the system are out."""
@@ -169,10 +174,10 @@ class Sessions:
         name: str,
         workspace: Workspace | None,
         env: Mapping[str, str],
-        backend: str | None,
+        backend: str | None = None,
     ) -> Record:
         if workspace is None:
-            workspace = Workspace(self.folders.state / "scratch" / session_id)
+            workspace = Workspace(Path(self._scratch, session_id))
             os.close(safefs.open_folder(workspace.root, create=0o700))
         return Record(
             session_id,
@@ -186,17 +191,7 @@ class Sessions:
             str(workspace.common_dir or ""),
         )
 
-    def _create(
-        self,
-        session_id: str,
-        owner: str,
-        name: str,
-        workspace: Workspace | None,
-        env: Mapping[str, str],
-        backend: str | None,
-        damaged: bool,
-    ) -> Session:
-        record = self._record(session_id, owner, name, workspace, env, backend)
+    def _create(self, record: Record, damaged: bool) -> Session:
         self._records.write(record)
         session = self._loaded[record.key] = Session(record, self.folders, self._records.write)
         if damaged:
