@@ -1,5 +1,6 @@
 """The daemon's side of the hook: from an agent's payload to its answer."""
 
+import codecs
 import contextlib
 import json
 import os
@@ -39,7 +40,7 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
             raise SandgateError(f"blocked: {error}") from None
         if output is not None:
             client.queue(wire.STDOUT, json.dumps(output).encode() + b"\n")
-        client.send(wire.EXIT, b"0")  # The agent does not wait for the log.
+        client.send(wire.EXIT, b"0")  # The agent does not wait for what comes afterwards.
     return 0
 
 
@@ -87,12 +88,16 @@ def _respond(
             if decision.verdict != "sandbox":
                 entry = (session.workspace, session.id, decision.verdict, event.command)
                 afterwards.callback(journal.log_verdict, sessions.folders, *entry)
+            elif session.sandbox is not None:
+                from sandgate.daemon.companions import history
+
+                afterwards.callback(history.look_ahead, judge.policy)
     return adapter.answer(event, answer)
 
 
 def _payload(body: bytes) -> Json:
     try:
-        payload = json.loads(body.decode("utf-8-sig"))
+        payload = json.loads(body.removeprefix(codecs.BOM_UTF8).decode())
     except (ValueError, RecursionError):
         raise BadPayload("is not JSON in UTF-8") from None
     if not isinstance(payload, dict):

@@ -90,6 +90,20 @@ class History:
             return self._timelines[root]
 
 
+def look_ahead(policy: Policy) -> None:
+    """Take in what the agent's own tools wrote, while it starts the shell for a command that is due.
+
+    The command looks again, and reports any failure.
+    """
+    settings = policy.config.undo
+    if settings.enabled and keeping.is_open(policy.workspace.root):
+        with (
+            contextlib.suppress(SandgateError),
+            keeping.locked(policy.folders, policy.workspace, settings) as timeline,
+        ):
+            timeline.look()
+
+
 @contextlib.contextmanager
 def recorded(command: Command, text: str) -> Iterator[None]:
     """Makes a record of what the daemon itself writes to the workspace for `command`."""
