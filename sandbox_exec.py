@@ -44,6 +44,7 @@ def main(python: str = sys.executable) -> None:
 def _request(python: str, body: bytes = b"") -> wire.Channel:
     while (fd := posix.open("/dev/null", posix.O_RDWR)) <= 2:
         pass  # A closed standard stream must not become the socket.
+    stdin, null = posix.fstat(0), posix.fstat(fd)
     posix.close(fd)
     try:
         cwd = posix.getcwdb()
@@ -54,7 +55,10 @@ def _request(python: str, body: bytes = b"") -> wire.Channel:
     flags = b"rm" if posix.fstat(1)[1:3] == posix.fstat(2)[1:3] else b"r"
     flags += b"t" if posix.isatty(0) and posix.isatty(1) else b""
     flags += b"p" if posix.isatty(2) else b""
-    flags += b"u" if posix.fstat(0).st_mode >> 12 in (_FILE, _PIPE) else b""
+    if stdin[1:3] == null[1:3] or (stdin.st_mode >> 12 == _PIPE and _stdin_events() == select.POLLHUP):
+        flags += b"e"
+    elif stdin.st_mode >> 12 in (_FILE, _PIPE):
+        flags += b"u"
     arguments = [thin.encode(argument) for argument in sys.argv[1:]]
     return thin.request(
         b"exec", arguments, body, env=_environment(), cwd=cwd, umask=umask, flags=flags, python=python
@@ -147,18 +151,24 @@ def _peek_stdin() -> bytes:
     try:
         if kind == _FILE:
             return posix.pread(0, select.PIPE_BUF, posix.lseek(0, 0, 1))
-        if kind == _PIPE and sys.platform == "linux":
-            poller = select.poll()
-            poller.register(0, select.POLLIN)
-            if any(events & select.POLLIN for _, events in poller.poll(0)):  # Not merely at its end.
-                import ctypes
+        if kind == _PIPE and _stdin_events() & select.POLLIN:  # Not merely at its end.
+            import ctypes
 
-                reader, writer = posix.pipe()
-                count = ctypes.CDLL(None).tee(0, writer, ctypes.c_size_t(select.PIPE_BUF), 0)
-                return posix.read(reader, count) if count > 0 else b""
+            reader, writer = posix.pipe()
+            count = ctypes.CDLL(None).tee(0, writer, ctypes.c_size_t(select.PIPE_BUF), 0)
+            return posix.read(reader, count) if count > 0 else b""
     except (OSError, ImportError):
         pass
     return b""
+
+
+def _stdin_events() -> int:
+    """What `poll` says of it now. Nothing outside Linux, where a pipe's end can look like data."""
+    if sys.platform != "linux":
+        return 0
+    poller = select.poll()
+    poller.register(0, select.POLLIN)
+    return dict(poller.poll(0)).get(0, 0)
 
 
 def _skip_stdin(count: int) -> None:

@@ -246,6 +246,15 @@ def test_input_that_the_command_does_not_read_is_left_for_the_caller(world, loop
     assert (result.stdout, result.stderr) == (printed, "")
 
 
+@pytest.mark.parametrize(
+    ("feed", "size"),
+    [("CALL < /dev/null", 0), (": | CALL", 0), ("printf abc | CALL", 3), ("CALL < /dev/zero", 9)],
+)
+def test_input_whose_writer_has_left_is_read_to_its_end(world, feed, size):
+    call = "{ sleep 0.1; sandbox_exec --keep-alive -c 'head -c 9 | wc -c'; }"
+    assert world.run("bash", "-c", feed.replace("CALL", call)).stdout == f"{size}\n"
+
+
 def test_a_large_file_on_standard_input_arrives_whole(world):
     (world.project / "data").write_bytes(os.urandom(300_000))
     assert world.run("bash", "-c", "sandbox_exec -c 'cmp - data' < data").returncode == 0

@@ -47,9 +47,9 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
 def _serve(
     sessions: Sessions, request: Request, options: Options, client: wire.Channel, recorder: "Recorder | None"
 ) -> int:
-    if options.routed is not None:
-        options = replace(options, cmd=(stored.resolve(sessions.folders, "".join(options.cmd)),))
     text = programs.describe(options)
+    if options.routed is not None and (original := stored.resolve(sessions.folders, text)) != text:
+        text, options = original, replace(options, cmd=(original,))
     programs.check_requirements(options.pip)
     if options.shell and "t" not in request.flags:
         raise SandgateError("--shell needs a terminal. Use -c COMMAND in a script")
@@ -66,8 +66,8 @@ def _serve(
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout = options.timeout
         command.start = {"merged": "m" in request.flags, "sweep": not (options.kept or options.shell)}
-        if "u" in request.flags and command.local:
-            command.start["trial"] = True
+        if command.local:
+            command.start |= {"trial": "u" in request.flags, "no_input": "e" in request.flags}
         if "p" in request.flags and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
         stack.callback(_tell, client, session, command)

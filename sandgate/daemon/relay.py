@@ -111,7 +111,7 @@ class _Relay:
             outcome.tail = (outcome.tail + payload[room:][-_SAMPLE:])[-_SAMPLE:]
             for tap in self._command.taps:
                 tap(kind, payload)
-        elif kind == wire.STDIN_READ and "trial" in self._command.start:
+        elif kind == wire.STDIN_READ and self._command.start.get("trial"):
             payload = b"%d" % max(0, int(payload))
         elif kind != wire.FIGURE and (kind != wire.WANT_STDIN or payload):
             raise ValueError("not a frame that a guest sends")

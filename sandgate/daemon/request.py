@@ -16,7 +16,8 @@ class Request:
     flags: str
     """m: stdout and stderr are one file. t: stdin and stdout are a terminal. p: stderr is one.
     r: the client can ask again, for a command that outlives the daemon.
-    u: stdin is a file or pipe, in which the client can leave what the command does not read."""
+    u: stdin is a file or pipe, in which the client can leave what the command does not read.
+    e: stdin is at its end, so there is no need to ask for it."""
     arguments: list[str]
     env: dict[str, str]
     body: bytes

@@ -5,6 +5,7 @@ START holds `argv`, `cwd`, `env` and `umask`, and optionally:
   terminal  all three streams are a new terminal
   sweep     leave nothing running afterwards
   trial     ask for more input only once the first piece is read, or else report how much of it was
+  no_input  standard input is at its end from the start
   script    {name, text as Latin-1, index}: a temporary file, whose path replaces `argv[index]`
   own       arguments for guest/inside.py, which runs in place of `argv`
   kernel    code for the Python kernel, which runs it in place of `argv`
@@ -185,8 +186,11 @@ class Job:
             self._status = error.status
             self._finish()
         else:
-            self._trial = Trial(self._stdin) if spec.get("trial") else None
-            self._send(wire.WANT_STDIN)
+            if spec.get("no_input"):
+                self._close_stdin()
+            else:
+                self._trial = Trial(self._stdin) if spec.get("trial") else None
+                self._send(wire.WANT_STDIN)
 
     def _signal(self, name: str) -> None:
         if self._call is not None:
