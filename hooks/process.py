@@ -63,5 +63,11 @@ def find(hook: socket.SocketType, agents: Iterable[str]) -> Process | None:
 
 
 def _read(pid: int, name: str) -> str:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return os.fsdecode(file.readall())
+    """Without a file object, which takes longer to make than the reading does."""
+    fd, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
+    try:
+        while piece := os.read(fd, 1 << 16):
+            data += piece
+    finally:
+        os.close(fd)
+    return os.fsdecode(data)

@@ -15,10 +15,9 @@ from sandgate.folders import Folders
 
 _SHARED = ("sandgate", "sandgate.wire", "sandgate.thin")
 _LOADER = """\
-import gc, marshal, posix, sys
-gc.disable()
+import posix, sys
 if sys.version == {python!a} and all(posix.stat(file)[6:9:2] == stamp for file, stamp in {stamps!a}):
-    for name, file, code in marshal.loads({modules!a}):
+    for name, file, code in modules:
         module = sys.modules[name] = type(sys)(name)
         module.__file__ = file
         parent, _, child = name.rpartition(".")
@@ -35,7 +34,8 @@ _LAUNCHER = """\
 import marshal, sys
 folders, python = {pinned!a}, {python!a}
 try:
-    exec(marshal.loads(open({path!a} + sys.implementation.cache_tag, "rb", 0).read()))
+    loader, modules = marshal.loads(open({path!a} + sys.implementation.cache_tag, "rb", 0).read())
+    exec(loader)
 except Exception:
     pass
 exec({usual!a})
@@ -63,7 +63,7 @@ def write(where: Folders, module: str) -> None:
         code = compile(Path(file).read_bytes(), file, "exec", optimize=2)
         modules.append((name, file, code))
         stamps.append((file, (info.st_size, info[stat.ST_MTIME])))
-    loader = _LOADER.format(python=sys.version, stamps=stamps, modules=marshal.dumps(modules))
-    data = marshal.dumps(compile(loader, "preload", "exec"))
+    loader = compile(_LOADER.format(python=sys.version, stamps=stamps), "preload", "exec")
+    data = marshal.dumps((loader, modules))
     with safefs.folder(folder(where).resolve(), create=0o755) as holder:
         safefs.write(f"{module}.{sys.implementation.cache_tag}", holder, data, mode=0o644)

@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from sandgate.errors import SandgateError
 
+_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Passing through a folder takes only search permission, where the system can open it that way.
 _PASSAGE = _FOLDER | getattr(os, "O_PATH", 0)
@@ -63,9 +64,12 @@ def closing(fd: int) -> Iterator[int]:
 
 def open_regular(path: str | Path, root: int | None = None, flags: int = os.O_RDONLY) -> int:
     """Open a regular file without following any link or waiting on a FIFO. New files are private."""
-    parent, name = os.path.split(path)
-    with folder(parent, root) as holder:
-        fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, 0o600, dir_fd=holder)
+    if root is None or "/" in str(path):
+        parent, name = os.path.split(path)
+        with folder(parent, root) as holder:
+            fd = os.open(name, flags | _FILE, 0o600, dir_fd=holder)
+    else:
+        fd = os.open(path, flags | _FILE, 0o600, dir_fd=root)
     if not stat.S_ISREG(os.fstat(fd).st_mode):
         os.close(fd)
         raise OSError(errno.EINVAL, "not a regular file", str(path))

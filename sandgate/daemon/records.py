@@ -1,5 +1,6 @@
 """Session files: `sessions/KEY.json` in the state folder."""
 
+import functools
 import hashlib
 import json
 import os
@@ -54,6 +55,7 @@ class Damaged(Exception):
     pass
 
 
+@functools.lru_cache(maxsize=256)
 def key_for(*names: str) -> str:
     return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:_KEY_LENGTH]
 

@@ -66,8 +66,10 @@ def begin(
         timeline.beat()
     _everywhere[run.token] = (timeline, run)
     for other, their_run in list(_everywhere.values()):
-        related = other.workspace.repository_key == timeline.workspace.repository_key
-        if related and other is not timeline and (their_run.first or their_run) is not (first or run):
+        related = (
+            other is not timeline and other.workspace.repository_key == timeline.workspace.repository_key
+        )
+        if related and (their_run.first or their_run) is not (first or run):
             their_run.shared_git = True
             run.shared_git |= not their_run.serving
     return run
