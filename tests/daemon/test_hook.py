@@ -189,10 +189,11 @@ def test_the_log_lists_what_did_not_go_to_the_sandbox(world):
 @pytest.mark.sandbox
 def test_an_edit_is_stored_as_soon_as_a_command_is_routed_and_is_not_charged_to_it(world):
     world.through_hook("touch first")
-    world.write(world.project / "edited", "by the agent's own tool")
+    name = os.urandom(8).hex()
+    world.write(world.project / name, "by the agent's own tool")
     rewritten = world.hook("touch second").command
     stored = (world.folders.state / "history").rglob
-    wait_for(lambda: any(b"edited" in file.read_bytes() for file in stored("*") if file.is_file()))
+    wait_for(lambda: any(name.encode() in file.read_bytes() for file in stored("*") if file.is_file()))
     world.run("bash", "-c", rewritten)
     assert world.report("log")[-1]["changes"] == [{"path": "second", "change": "added"}]
 
