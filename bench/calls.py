@@ -20,7 +20,7 @@ def measure() -> Iterator[Figure]:
                 "hook, a risky command": (1.3, lambda: machine.hook("npm install && npm test")),
                 "warm sandbox_exec of true, undo on": (1.5, lambda: machine.sandboxed("true")),
                 "hook and warm execution, undo on": (
-                    2.6,
+                    harness.CALL_TARGET,
                     lambda: (machine.hook(harness.RISKY), machine.run(*routed)),
                 ),
             },

@@ -19,6 +19,8 @@ from sandgate.installer import launchers
 FLOOR = (folders.base_python(), "-I", "-S", "-c", "pass")
 RISKY = "eval true"
 """Goes to the sandbox, and takes no time there."""
+CALL_TARGET = 2.6
+"""For the hook and the warm execution together, in times the floor."""
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,11 @@ def measure() -> Iterator[Figure]:
             cases[name] = functools.partial(
                 machine.run, *argv, stdin=machine.payload(harness.RISKY) if tool.hook else b""
             )
-        taken = harness.medians(cases, 30)
+        taken = harness.medians(cases, 100)
     for name in tools:
+        target = harness.CALL_TARGET if name == "Sandgate" else None
         yield Figure(
-            f"one call: {name}", taken[name], "ms", None, f"{taken[name] / taken['floor']:.1f} x floor"
+            f"one call: {name}", taken[name] / taken["floor"], "x floor", target, f"{taken[name]:.1f} ms"
         )
     for name in installed.keys() & _FASTER_BY:
         yield Figure(
