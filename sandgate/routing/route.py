@@ -158,7 +158,7 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
     """Some members need the host, and something is not proven to only read."""
     asking = [f for f in findings if f.need and f.doubt and (f.concern or not f.granted)]
     try:
-        wrapped = split.to_wrap(findings)
+        wrapped = split.to_wrap(findings, context)
     except Unproven as error:
         first = next(finding for finding in (*asking, *findings) if finding.need)
         parts = tuple(Part(f.text, "ask", f"it {f.need}" if f.need else str(error)) for f in findings)

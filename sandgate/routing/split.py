@@ -1,5 +1,6 @@
 """Wraps the members of a list or pipeline that do not need the host, where that keeps its meaning."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -7,6 +8,8 @@ from sandgate.routing import rewrite
 from sandgate.routing.cd import entered_folder
 from sandgate.routing.findings import Finding
 from sandgate.routing.model import Context, Unproven
+from sandgate.routing.words import named_paths
+from sandgate.secrets import secret_name, secret_value
 from sandgate.shell.nodes import Member, Script, pipelines
 
 _CHANGES_SHELL = frozenset(
@@ -59,8 +62,8 @@ _ASSIGNS = re.compile(r"\$\{\w+:?=|\$\(\([^=]{0,200}[^=!<>]=(?!=)|\+\+")
 _PIPES = ("|", "|&")
 
 
-def to_wrap(findings: Sequence[Finding]) -> list[Finding]:
-    """The members that go to the sandbox. Raises Unproven if they cannot do without the others' shell."""
+def to_wrap(findings: Sequence[Finding], context: Context) -> list[Finding]:
+    """The members that go to the sandbox. Raises Unproven if they cannot do without the host."""
     wrapped: list[Finding] = []
     on_host, in_sandbox = set(_SHELLS_STATE), set[str]()
     shell_changed, before = False, ""
@@ -78,7 +81,24 @@ def to_wrap(findings: Sequence[Finding]) -> list[Finding]:
             raise Unproven("its parts share a folder, variables or other shell state")
         (on_host if stays else in_sandbox).update(_assigned(member))
         wrapped += [] if stays else [finding]
+    feeds = False
+    for finding in reversed(findings):
+        feeds = feeds and finding.member.operator in _PIPES
+        # In the sandbox, `echo $TOKEN | gh secret set X` would quietly store an empty secret.
+        if feeds and finding.doubt and not finding.need and _names_what_is_withheld(finding, context):
+            raise Unproven("what is piped to it uses a secret or a file that the sandbox lacks")
+        feeds |= bool(finding.need and finding.doubt)
     return wrapped
+
+
+def _names_what_is_withheld(finding: Finding, context: Context) -> bool:
+    if any(secret_name(name) or secret_value(context.env.get(name, "")) for name in _mentions(finding)):
+        return True
+    home = f"{context.home}/"
+    paths = (home + path[2:] if path.startswith("~/") else path for path in named_paths(finding.text))
+    return any(
+        path.startswith(home) and not context.view.same_inside(os.path.realpath(path)) for path in paths
+    )
 
 
 def _mentions(finding: Finding) -> set[str]:

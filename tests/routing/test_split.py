@@ -13,6 +13,8 @@ from tests.routing.scene import WRAP
         ("make && make test | tee log && git push", "@ 'make && make test | tee log' && git push"),
         ("a || b && c && git push", "@ 'a' || @ 'b' && @ 'c' && git push"),
         ("git push 2>&1 | tee log", "git push 2>&1 | @ 'tee log'"),
+        ("./notes $TAG ~/project/a | gh pr create -F -", "@ './notes $TAG ~/project/a' | gh pr create -F -"),
+        ("./check $API_TOKEN; git push", "@ './check $API_TOKEN'; git push"),
         ("cd src && make && git push", "cd src && @ 'make' && git push"),
         ("make || exit 1\ngit push", "@ 'make' || exit 1\ngit push"),
         ("! make; git push; echo $?", "! @ 'make'; git push; echo $?"),
@@ -42,6 +44,8 @@ def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewri
         "ship() { git push; }; make && ship",
         'eval "$(aws configure export-credentials)"; make',
         "make; git push; (",
+        'echo "$API_TOKEN" | gh secret set TOKEN',
+        "base64 < ~/.ssh/key | tr -d x | gh secret set KEY",
     ],
 )
 def test_where_splitting_would_change_the_meaning_it_asks_for_the_whole(shared, command):
