@@ -35,6 +35,8 @@ def sed_runs_nothing(script: str) -> bool:
 
 
 _AWK_REACHES_OUT = re.compile(r"system|getline|ENVIRON|ARG[VC]|SYMTAB|PROCINFO|extension|textdomain|@|\\\n")
+_AWK_STRING = re.compile(r'"(?>(?:[^"\\\n]|\\.)*)"|(?P<unclosed>"(?s:.*))')
+_AWK_COMPARISON = re.compile(r"\((?>(?:(?!print)[^()|;{}])*)\)")
 _JQ_REACHES_OUT = re.compile(
     r"(?<![.\w])env\b|\bENV\b|modulemeta|get_search|\A\s*(?:#|import|include|module)"
 )
@@ -42,8 +44,13 @@ _JQ_REACHES_OUT = re.compile(
 
 def awk_only_prints(program: str) -> bool:
     """`>` and `|` redirect only after `print` or `printf`; before any, they compare or belong to a regex."""
-    after_print = program.partition("print")[2].replace("||", "").replace(">=", "")
-    return not _AWK_REACHES_OUT.search(program) and ">" not in after_print and "|" not in after_print
+    code = _AWK_STRING.sub(lambda match: match["unclosed"] or " 0 ", program)
+    if re.search(r'[/#"\\]', code):  # With a regex or a comment, it is not certain where the strings are.
+        code, statements = program, [program]
+    else:
+        statements = re.split("[;{}]", _AWK_COMPARISON.sub(lambda match: match[0].replace(">", "<"), code))
+    printed = "".join(text.partition("print")[2].replace("||", "").replace(">=", "") for text in statements)
+    return not _AWK_REACHES_OUT.search(code) and ">" not in printed and "|" not in printed
 
 
 def jq_only_prints(program: str) -> bool:

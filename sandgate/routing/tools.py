@@ -35,6 +35,7 @@ _START_HELPERS = (
     "fgrep",
 )
 _LEADING = {  # With how many words each takes up.
+    "gh": {"-R": 2, "--repo": 2},
     "kubectl": {"-n": 2, "--namespace": 2, "--context": 2},
     "helm": {"-n": 2, "--namespace": 2, "--kube-context": 2},
     "aws": {"--profile": 2, "--region": 2, "--output": 2, "--no-cli-pager": 1},
