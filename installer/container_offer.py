@@ -30,7 +30,8 @@ def accepted(cause: str, env: Mapping[str, str], folders: Folders, *, yes: bool)
     name, access = found
     question = (
         f"The local sandbox cannot start: {cause}. {name} works here. "
-        f"Run commands in containers of {access.template} instead, downloading it if need be?"
+        f"Run commands in containers of {access.template} instead, downloading it if need be? "
+        "If not, the fix for the local one is shown."
     )
     if not packages.agreed(printable(question), yes=yes):
         return False
@@ -51,6 +52,7 @@ def accepted(cause: str, env: Mapping[str, str], folders: Folders, *, yes: bool)
     files.edit(folders, choose)
     _say(f"A command ran contained in {name}, so {folders.config_file} now names the container backend.")
     _say("  Commands get the image's tools, not yours. remote.container.image chooses another.")
+    _say("  Restart any agent that is running: a session keeps the backend that it began with.")
     return True
 
 

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sandgate.errors import SandgateError
+from sandgate.folders import within
+from sandgate.hooks.adapters import ADAPTERS
+from sandgate.hooks.protocol import Caller, Event
 from sandgate.installer import edits, findings, sites
 from sandgate.installer import trial as trials
 from sandgate.installer.agents import AGENTS, base
@@ -33,7 +36,7 @@ def hooks(subject: Subject) -> Iterator[tuple[str, Finding]]:
     for site in unhooked:
         if site in plugged:
             yield site.agent, _try(site, subject, "the plugin's hook")
-            yield from ((site.agent, found) for found in AGENTS[site.agent].silenced(site, subject))
+            yield from ((site.agent, found) for found in _hindrances(site, subject))
             continue
         # Leaving one agent out is a choice. With none at all, nothing is protected.
         report = findings.warning if installed or plugged else findings.failed
@@ -50,7 +53,22 @@ def _examine(site: Site, subject: Subject) -> Iterator[Finding]:
     # Only the command that Sandgate would write is ever run: a project's file may be anyone's.
     if not faults:
         yield _try(site, subject, f"the hook in {parts[0].path}")
-    yield from agent.silenced(site, subject)
+    yield from _hindrances(site, subject)
+
+
+def _hindrances(site: Site, subject: Subject) -> Iterator[Finding]:
+    """The trial is on a scratch project, so it does not meet the files of the one that the user is in."""
+    yield from AGENTS[site.agent].silenced(site, subject)
+    if (root := subject.workspace) is None:
+        return
+    event, caller = Event("shell", cwd=root, project=root), Caller(subject.env, root, subject.folders.home)
+    for source in ADAPTERS[site.agent].sources(event, caller):
+        try:
+            if within(source.path, root) and (data := edits.read(Path(source.path))) is not None:
+                source.parse(data.decode("utf-8-sig"))
+        except (SandgateError, ValueError, SyntaxError, RecursionError) as error:
+            detail = f"the hook blocks every command here, as it cannot read {source.path}: {error}"
+            yield findings.failed(detail, "Correct the file")
 
 
 def voiding_mark(path: Path, site: Site) -> Finding | None:

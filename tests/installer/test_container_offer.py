@@ -10,7 +10,7 @@ import pytest
 import tomlkit
 
 from sandgate.installer.container_offer import IMAGE
-from tests.backends import image, places
+from tests.backends import image
 from tests.installer.test_doctor import examine
 
 pytestmark = pytest.mark.slow
@@ -20,6 +20,10 @@ echo 0 > /proc/sys/user/max_user_namespaces
 for folder in /run /dev/shm /var/lib; do mount -t tmpfs tmpfs $folder; done
 echo ready; read -r _
 """
+_ENGINE_OPTIONS = (
+    "--root=/run/storage --runroot=/run/containers --storage-driver=vfs --runtime=runc "
+    "--cgroup-manager=cgroupfs --events-backend=none"
+)
 # With one user and one group mapped, the usual /dev/pts cannot be mounted.
 _RUN_OPTIONS = [
     "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024", "--mount=type=devpts,destination=/dev/pts",
@@ -29,8 +33,7 @@ _RUN_OPTIONS = [
 @contextlib.contextmanager
 def walled(world):
     """Yields the prefix that runs a program behind the walls. podman fails there, and `docker` works."""
-    own = ("--root=/run/storage", "--runroot=/run/containers", *places.podman_options()[2:])
-    engine = shlex.join([shutil.which("podman"), *own])
+    engine = f"{shlex.quote(shutil.which('podman'))} {_ENGINE_OPTIONS}"
     world.write(world.folders.commands / "podman", "#!/bin/sh\nexit 125\n", 0o755)
     docker = world.write(world.folders.commands / "docker", f'#!/bin/sh\nexec {engine} "$@"\n', 0o755)
     settings = {"bootstrap": "cat package.json", "container": {"run_options": _RUN_OPTIONS}}

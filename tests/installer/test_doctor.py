@@ -88,6 +88,17 @@ def test_a_voided_or_changed_file_fails_and_its_command_is_not_run(user, agent, 
     assert finding.state == "failed" and said in finding.detail
 
 
+@pytest.mark.parametrize(
+    ("agent", "file"), [("claude", ".claude/settings.json"), ("gemini", ".gemini/settings.json")]
+)
+def test_a_projects_rules_that_cannot_be_read_are_named_since_they_block_every_command(user, agent, file):
+    succeed(user, "install", "--agent", agent)
+    path = user.write(user.project / file, '{"permissions": ')
+    assert user.hook("ls", agent).permission == "deny"
+    failed = [finding.detail for _, finding in hook_checks.hooks(subject(user)) if finding.state == "failed"]
+    assert any("blocks every command" in detail and str(path) in detail for detail in failed)
+
+
 def test_an_agent_without_the_hook_fails_where_no_other_has_it(user):
     (user.home / ".gemini").mkdir()
     [(name, finding)] = hook_checks.hooks(subject(user))
