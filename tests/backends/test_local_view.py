@@ -194,6 +194,9 @@ def test_an_environment_that_poetry_keeps_outside_the_project_appears_without_it
     world.write(world.home / ".config/pypoetry/config.toml", "[virtualenvs]\n")
     world.write(world.home / ".config/pypoetry/auth.toml", "dummy")
     assert world.sh(f"{program}; cat ~/.config/pypoetry/*").stdout == "passed\n[virtualenvs]\n"
+    world.sh(f"rm -r {program.parent.parent}")
+    result = world.sh("ls ~/.cache/pypoetry/virtualenvs")
+    assert (result.stdout, result.stderr) == ("", "") and program.exists()
 
 
 def test_removing_the_home_harms_neither_the_real_one_nor_the_next_command(world):

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sandgate import bootstrap, folders, safefs
-from sandgate.backends.local import bubblewrap
+from sandgate.backends.local import bubblewrap, toolchains
 from sandgate.folders import Folders
 from sandgate.workspace.locate import Workspace
 
@@ -148,7 +148,7 @@ def _wrecked(toolchain: str, layer: str) -> bool:
             deleted = {
                 entry.name for entry in entries if stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode)
             }
-        if not deleted:
+        if not deleted or toolchain.endswith(toolchains.REMADE):
             return False
         everything = deleted.issuperset(set(os.listdir(toolchain)) - set(COMMANDS))
         return everything or any(os.path.isdir(f"{toolchain}/{name}") for name in deleted)

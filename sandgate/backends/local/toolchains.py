@@ -11,14 +11,18 @@ from sandgate.backends.local import system
 from sandgate.folders import Folders, within
 from sandgate.workspace import locate, writable
 
+REMADE = (
+    ".cache/pypoetry/virtualenvs", ".local/share/virtualenvs", ".local/share/hatch/env", ".conda/envs",
+    ".yarn/berry/cache",
+)  # fmt: skip
+"""Projects' environments and packages, which it is ordinary work to delete and make again."""
 _IN_HOME = (
     ".pyenv", ".nvm", ".rustup", ".cargo/bin", ".volta", ".asdf", ".rbenv", ".nodenv", ".goenv", ".bun/bin",
     ".deno/bin", ".sdkman/candidates", "miniconda3", "anaconda3", "miniforge3", "mambaforge",
     ".local/share/mise", ".local/share/fnm", ".local/share/uv/python", ".local/share/uv/tools",
     ".local/share/pipx/venvs", ".local/share/pipx/shared", ".local/pipx/venvs", ".local/pipx/shared",
     ".local/lib/python3*", ".local/lib/node_modules", ".cache/ms-playwright", ".cache/puppeteer",
-    ".cache/pypoetry/virtualenvs", ".local/share/virtualenvs", ".local/share/hatch/env", ".conda/envs",
-    ".yarn/berry/cache",
+    *REMADE,
 )  # fmt: skip
 """Only the parts that hold programs: `.cargo` and uv's folder have credentials beside them."""
 VARIABLES = (
