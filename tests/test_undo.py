@@ -397,6 +397,15 @@ def test_what_a_command_destroys_in_a_worktree_that_it_names_comes_back(world, p
     assert (listing(other), listing(project)) == before
 
 
+def test_undo_names_the_uncovered_folders_that_stay_changed(world, project):
+    world.write(project / "node_modules/old/index.js", "x")
+    sh(world, "mkdir node_modules/new; echo new > package.json")
+    world.write(project / "node_modules/by-hand", "x")
+    sh(world, "rm notes.txt")
+    assert "modified node_modules (not covered)" in world.sandgate("diff", "1").stdout
+    assert [[one["path"] for one in undo(world)["kept"]] for _ in range(2)] == [[], ["node_modules"]]
+
+
 def test_a_nested_repository_does_not_vouch_for_files_that_go_with_it(world, project):
     for index in range(5):
         world.write(project / f"side/{index}", f"work {index}\n")

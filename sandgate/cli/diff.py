@@ -16,7 +16,7 @@ from sandgate.errors import SandgateError
 from sandgate.routing.files import is_secret
 from sandgate.text import printable
 from sandgate.workspace import hidden
-from sandgate.workspace.history.store import Store
+from sandgate.workspace.history.store import Record, Store
 from sandgate.workspace.snapshot import Change, Entry
 
 _LARGEST = 1 << 20
@@ -40,14 +40,15 @@ def diff(record: int | None, as_json: bool) -> None:
         masks = _with_copies(store, is_secret)
         reports = (_report(store, path, change, hides, masks) for path, change in changes.items())
         if as_json:
-            output.print_json({"id": chosen.id, "command": chosen.command, "changes": list(reports)})
+            fields = {"id": chosen.id, "command": chosen.command, "uncovered": chosen.uncovered}
+            output.print_json(fields | {"changes": list(reports)})
         else:
-            _print(f"{chosen.id}: {printable(chosen.command) or 'between commands'}", reports, changes)
+            _print(chosen, reports, changes)
 
 
-def _print(title: str, reports: Iterator[dict[str, Any]], changes: Mapping[str, Change]) -> None:
+def _print(record: Record, reports: Iterator[dict[str, Any]], changes: Mapping[str, Change]) -> None:
     colour = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
-    click.secho(title, fg="yellow", color=colour)
+    click.secho(f"{record.id}: {printable(record.command) or 'between commands'}", fg="yellow", color=colour)
     for report in reports:
         if not history.git_folder(report["path"]):
             remark = f" ({report['remark']})" if report["remark"] else ""
@@ -59,7 +60,9 @@ def _print(title: str, reports: Iterator[dict[str, Any]], changes: Mapping[str, 
                 click.echo("\n".join(lines), color=colour)
     for top, count in Counter(filter(None, map(history.git_folder, changes))).items():
         click.secho(f"modified {printable(top)} ({count:,} of git's own files)", bold=True, color=colour)
-    if not changes:
+    for folder in record.uncovered:
+        click.secho(f"modified {printable(folder)} (not covered)", bold=True, color=colour)
+    if not (changes or record.uncovered):
         click.echo("It changed nothing.")
 
 

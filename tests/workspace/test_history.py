@@ -286,6 +286,15 @@ def test_a_history_of_a_later_version_is_refused(project):
         pass
 
 
+def test_a_history_of_the_first_version_is_still_read(project):
+    with project.command():
+        (project.root / "a").write_text("a")
+    older = "ALTER TABLE records DROP COLUMN uncovered; PRAGMA user_version = 1"
+    project.timeline.store.database.executescript(older)
+    project.reopen()
+    assert project.undo(None) == {} and not os.listdir(project.root)
+
+
 def test_a_slow_first_snapshot_shows_progress(project, monkeypatch):
     monkeypatch.setattr(recording, "_PROGRESS_SECONDS", 0.0001)
     for index in range(300):

@@ -21,7 +21,7 @@ class Plan:
     """Paths that only `--force` would change, each with the reason."""
     impossible: dict[str, str] = field(default_factory=dict)
     kept: dict[str, str] = field(default_factory=dict)
-    """What the command made, and is better left."""
+    """What the command made and is better left, or changed where undo does not look."""
 
 
 def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
@@ -46,7 +46,11 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
         else:
             planner.want(path, before, after, doubt)
     untouched = record.git is not None and record.git == gitfiles.state(planner.trees, store, changes)
-    return planner.finish(record, changes, git_untouched=untouched)
+    plan = planner.finish(record, changes, git_untouched=untouched)
+    for folder in record.uncovered:
+        if not any(within(path, folder) for path in plan.impossible):
+            plan.kept[folder] = "it changed too, but undo does not cover it"
+    return plan
 
 
 def restore(timeline: Timeline, record: Record, top: str, *, force: bool) -> Plan:

@@ -90,6 +90,8 @@ def end(timeline: Timeline, run: Run, state: str, status: int) -> Result:
                 timeline.look()
             if not timeline.background.groups() <= run.groups:
                 timeline.background.origin = run.line
+            if run.uncovered:
+                line["uncovered"] = sorted(run.uncovered)
             waiting = trees.postponed()
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
             result = _conclude(timeline, run, waiting) if run.changed or waiting else Result([], None, [])

@@ -4,10 +4,11 @@ Paths are from the workspace's top. Those in a git folder that lies outside it a
 """
 
 import contextlib
+import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -19,7 +20,7 @@ from sandgate.workspace.history import blobs
 from sandgate.workspace.snapshot import Change, Entry
 
 FILE = "index.sqlite"
-VERSION = 1
+VERSION = 2
 PROTECTED_SECONDS = 3600
 _PAIR = """record INT, path BLOB, kind, mode, size, content, inode,
     new_kind, new_mode, new_size, new_content, new_inode"""
@@ -27,7 +28,8 @@ _SCHEMA = f"""BEGIN; {blobs.SCHEMA}
 CREATE TABLE entries (path BLOB PRIMARY KEY, kind, mode, size, content, inode, stamp) WITHOUT ROWID;
 CREATE TABLE records (
     id INTEGER PRIMARY KEY AUTOINCREMENT, token UNIQUE, kind, session, command, verdict, state, started,
-    ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0, serving
+    ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0, serving,
+    uncovered
 );
 CREATE INDEX by_end ON records (ended);
 CREATE TABLE changes ({_PAIR}, PRIMARY KEY (record, path)) WITHOUT ROWID;
@@ -65,6 +67,8 @@ class Record:
     """A command ran in another worktree of the repository at the same time."""
     serving: float | None
     """When the command was found to be a server."""
+    uncovered: list[str]
+    """The folders that changed while it ran, and of which it holds nothing."""
 
 
 class Step(NamedTuple):
@@ -78,6 +82,7 @@ class Step(NamedTuple):
 
 
 _COLUMNS = frozenset(field.name for field in fields(Record))
+_ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, "uncovered": json.dumps}
 
 
 class Store:
@@ -98,6 +103,10 @@ class Store:
                 self.database.executescript(
                     "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
                     f"{_SCHEMA} PRAGMA synchronous = NORMAL"
+                )
+            elif version == 1:
+                self.database.executescript(
+                    "BEGIN; ALTER TABLE records ADD COLUMN uncovered; PRAGMA user_version = 2; COMMIT"
                 )
             self.blobs = blobs.Blobs(self.folder, self.database)
             self.close = parts.pop_all().close
@@ -133,7 +142,7 @@ class Store:
     def write(self, line: Mapping[str, Any]) -> None:
         """Make or amend the record that the line's token names."""
         names = [name for name in line if name in _COLUMNS]
-        values = [os.fsencode(line[name]) if name == "command" else line[name] for name in names]
+        values = [_ENCODERS[name](line[name]) if name in _ENCODERS else line[name] for name in names]
         assignments = ", ".join(f"{name} = ?" for name in names)
         update = f"UPDATE records SET {assignments} WHERE token = ?"
         if not self.database.execute(update, [*values, line["token"]]).rowcount and "kind" in line:
@@ -142,8 +151,7 @@ class Store:
 
     def records(self, where: str = "1", *values: object, order: str = "id", limit: int = -1) -> list[Record]:
         query = f"SELECT * FROM records WHERE {where} ORDER BY {order} LIMIT {limit}"
-        found = (Record(*row) for row in self.database.execute(query, values))
-        return [replace(record, command=os.fsdecode(record.command)) for record in found]
+        return [_record(row) for row in self.database.execute(query, values)]
 
     def record(self, token: str) -> Record:
         return self.records("token = ?", token)[0]
@@ -255,6 +263,11 @@ def checkpoint(path: Path) -> None:
     """Put what was committed on the disk, through a connection of its own, so that no writer waits."""
     with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path / FILE)) as database:
         database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _record(row: tuple[Any, ...]) -> Record:
+    stored = Record(*row)
+    return replace(stored, command=os.fsdecode(stored.command), uncovered=json.loads(row[-1] or "[]"))
 
 
 def _row(entry: Entry | None) -> tuple[Any, ...]:

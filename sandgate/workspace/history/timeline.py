@@ -33,6 +33,8 @@ class Run:
     group: Callable[[], Hashable] = lambda: None
     """Its process group, once it has one."""
     serving: bool = False
+    uncovered: set[str] = field(default_factory=set)
+    """The folders that have changed meanwhile, and of which its record holds nothing."""
     first: "Run | None" = None
     """The same command's run in the worktree where it started, if this is another."""
 
@@ -110,6 +112,8 @@ class Timeline:
         mapped = background.mapped()
         trees.doubt(mapped)
         changes = trees.refresh(postpone_over=postpone_over)
+        for run in self.runs if trees.stirred else ():
+            run.uncovered.update(trees.stirred)
         if changes or trees.must_save:
             with self.saving():
                 if self.runs:

@@ -49,6 +49,8 @@ class Trees:
                 unlock=True,
             )
         self._unsaved: dict[str, Entry | None] = {}
+        self.stirred: list[str] = []
+        """The left-out folders within which the last refresh saw a change."""
         self.must_save = False
         """The snapshot differs from the stored one in more than file times."""
 
@@ -116,12 +118,14 @@ class Trees:
 
     def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
         found: dict[str, Change] = {}
+        self.stirred = []
         for prefix, tracker in self._trackers.items():
             changes = tracker.refresh(postpone_over=postpone_over)
             if tracker.postponed and any(_uncovers(path, change) for path, change in changes.items()):
                 changes |= tracker.catch_up()
             found |= self._take(prefix, changes)
-            for paths in tracker.stirred.values():
+            for top, paths in tracker.stirred.items():
+                self.stirred.append(top)
                 found |= {path: _DISCARDED for path in paths if not path.endswith(("/__pycache__", ".pyc"))}
         return found
 
