@@ -385,6 +385,20 @@ def test_edits_beside_a_server_that_logs_stay(world, project):
     assert listing(project / "src") == mine
 
 
+def test_a_servers_log_is_no_part_of_the_commands_that_call_it(world, project):
+    port = free_port()
+    fetch = f"curl -so /dev/null localhost:{port}"
+    sh(world, f"python3 -m http.server -b 127.0.0.1 {port} >log 2>&1 & until {fetch}; do sleep 0.05; done")
+    sh(world, f"echo more >>notes.txt; {fetch}")
+    sh(world, fetch)
+    assert [step["path"] for step in undo(world)["steps"]] == ["notes.txt"]
+    sh(world, fetch)
+    assert (project / "log").read_text().count("GET") == 4
+    sh(world, "seq 1000 >log")
+    undo(world)
+    assert (project / "log").read_text().count("GET") == 4
+
+
 @pytest.mark.parametrize("command", ["cd ../other && rm -r drafts", "rm -r ~/oth*/drafts"])
 def test_what_a_command_destroys_in_a_worktree_that_it_names_comes_back(world, project, command):
     other = world.home / "other"

@@ -39,6 +39,14 @@ def same(one: Entry | None, other: Entry | None) -> bool:
     return one is other if one is None or other is None else one[:4] == other[:4]
 
 
+def grew(change: Change) -> bool:
+    """Whether a file was changed in place, and is no shorter for it."""
+    old, new = change
+    return bool(
+        old and new and new.kind in ("file", "large") and old.inode == new.inode and old.size <= new.size
+    )
+
+
 def stamp_of(info: os.stat_result) -> int:
     """0 for a file so fresh that another write could still get the same time."""
     changed = info.st_ctime_ns

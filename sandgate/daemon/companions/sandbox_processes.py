@@ -50,14 +50,14 @@ class SandboxProcesses:
         return [os.fsdecode(path) for text in maps for path in _SHARED_MAPPING.findall(text)]
 
     def holdings(self, known: Collection[Hashable]) -> Holdings:
-        found = Holdings(set(), set())
+        found = Holdings(set(), {})
         sockets: dict[int, Hashable] = {}
         for pid in self._pids():
             status = self._status(pid)
             for target, writable in self._descriptors(pid) if status else ():
                 group = id(self), status[2]
                 if target.startswith("/") and writable:
-                    found.files.add(target)
+                    found.files[target] = group
                 elif target == "anon_inode:inotify":
                     found.servers.add(group)
                 elif target.startswith("socket:[") and group not in known:

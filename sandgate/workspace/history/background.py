@@ -23,8 +23,8 @@ class Process(NamedTuple):
 class Holdings(NamedTuple):
     servers: set[Hashable]
     """The groups that listen on a port or watch files."""
-    files: set[str]
-    """What is open for writing."""
+    files: dict[str, Hashable]
+    """What is open for writing, with a group that holds it."""
 
 
 class Processes(Protocol):
@@ -73,6 +73,11 @@ class Background:
             self._servers.update(*(one.servers for one in found))
             if self._servers & self.groups():  # Otherwise what they last held still counts.
                 self._open = {path.removeprefix(self._top) for one in found for path in one.files}
+
+    def held_by(self, groups: Collection[Hashable]) -> set[str]:
+        """The files that those groups have open for writing. It can take milliseconds."""
+        found = [one.holdings(groups).files for one in self.sandboxes]
+        return {path.removeprefix(self._top) for files in found for path in files if files[path] in groups}
 
     def is_server(self, group: Hashable) -> bool:
         return group in self._servers

@@ -11,7 +11,7 @@ from sandgate.errors import SandgateError
 from sandgate.workspace.history import gitfiles
 from sandgate.workspace.history.store import Record
 from sandgate.workspace.history.timeline import Timeline
-from sandgate.workspace.snapshot import COVERED, Change, Entry, same
+from sandgate.workspace.snapshot import COVERED, Change, Entry, grew, same
 
 WHY = {
     "left out": "regenerable",
@@ -56,7 +56,7 @@ def notes(
     root = str(timeline.workspace.root)
     found, moved = [], moves(changes)
     lost = sorted(path for path, change in changes.items() if is_destroyed(change) and path not in moved)
-    growing = {path for path in lost if _grew(changes[path])}
+    growing = {path for path in lost if grew(changes[path])}
     lost = [path for path in lost if not (path in growing and path in timeline.growing)]
     timeline.growing |= growing
     if lost:
@@ -80,11 +80,6 @@ def notes(
                 f"Unless those were your own edits, take it back: {undo}"
             )
     return found
-
-
-def _grew(change: Change) -> bool:
-    old, new = change
-    return bool(old and new and new.kind == "large" and old.inode == new.inode and old.size <= new.size)
 
 
 def _destroyed_repository(timeline: Timeline, changes: Mapping[str, Change]) -> str | None:

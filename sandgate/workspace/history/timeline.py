@@ -1,6 +1,7 @@
 """Charges each change of a workspace to the record of its interval."""
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 import threading
@@ -19,7 +20,7 @@ from sandgate.workspace.history.background import CLOCK_SLACK, Background
 from sandgate.workspace.history.store import Record, Store
 from sandgate.workspace.history.trees import Trees
 from sandgate.workspace.locate import Workspace
-from sandgate.workspace.snapshot import Change
+from sandgate.workspace.snapshot import Change, grew
 
 
 @dataclass
@@ -165,9 +166,14 @@ class Timeline:
                 self.open_trees.save()
 
     def charge(self, changes: Mapping[str, Change]) -> None:
+        unclaimed = dict(changes) if self.runs else {}
         for run in self.runs if changes else ():
-            run.changed = True
-            self.store.add_changes(self.store.record(run.token).id, changes)
+            logs = self._logs_of_others(run, changes)
+            unclaimed = {path: unclaimed[path] for path in logs & unclaimed.keys()}
+            if own := {path: change for path, change in changes.items() if path not in logs}:
+                run.changed = True
+                self.store.add_changes(self.store.record(run.token).id, own)
+        self._between("background", unclaimed)
 
     def seal(self, record: Record) -> dict[str, Change]:
         """Note how the record left git, and return its changes. Within `saving`."""
@@ -186,6 +192,18 @@ class Timeline:
         self.pulse.set(pulse.UNDOING if undoing else pulse.RUNNING if self.runs or awake else pulse.IDLE)
         if awake:
             self.stirred.set()
+
+    def _logs_of_others(self, run: Run, changes: Mapping[str, Change]) -> set[str]:
+        """The files that have only gained text, and that a process older than `run` holds open.
+
+        A call to the kernel has no group: it runs within an older process.
+        """
+        grown = {path for path, change in changes.items() if grew(change)} if run.groups else set()
+        if not (grown and run.group()):
+            return set()
+        self.store.blobs.flush()
+        held = grown & self.background.held_by(run.groups)
+        return {path for path in held if _gained_text(self.store, changes[path])}
 
     def _start_afresh(self) -> None:
         """The user has removed the history."""
@@ -239,6 +257,19 @@ class Timeline:
                 self._between("background", {} if orphans else theirs)
                 self._between("outside", rest, "listed" if orphans or last_beat else "")
         self.beat()
+
+
+def _gained_text(store: Store, change: Change) -> bool:
+    before, after = change
+    if not (before and after and before.kind == after.kind == "file" and before.mode == after.mode):
+        return False
+    start, left = hashlib.sha256(), before.size
+    for piece in store.blobs.pieces(after.content):
+        start.update(piece[:left])
+        if b"\0" in piece[left:]:
+            return False
+        left = max(0, left - len(piece))
+    return start.digest() == before.content
 
 
 def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
