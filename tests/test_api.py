@@ -99,6 +99,8 @@ def test_file_tools_see_and_change_only_what_the_sandbox_does(world, session):
     for path in (".git/hooks/pre-commit", "pipe", "folder/"):
         with pytest.raises(FileError):
             session.write_file(path, "x")
+    with pytest.raises(FileError, match="where its folder would be"):
+        session.write_file("pipe/below", "x")
     with pytest.raises(FileError, match="100 MiB"):
         session.write_file("large", bytes((100 << 20) + 1))
     assert "private home" in session.write_file("~/notes/file", "changed").notes[0]

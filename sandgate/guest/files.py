@@ -59,7 +59,10 @@ def _write(path: str, size: int) -> None:
         _require_regular(info)
         os.close(os.open(path, os.O_WRONLY))  # A rename would get past a read-only mode.
         mode = stat.S_IMODE(info.st_mode)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    except FileExistsError:
+        raise OSError(errno.ENOTDIR, "a file stands where its folder would be") from None
     draft = os.path.join(os.path.dirname(path), f".sandgate-{os.urandom(8).hex()}")
     with open(draft, "xb") as file:
         try:

@@ -93,8 +93,8 @@ class Commands:
     ) -> Answer:
         """Start a shell command in the background, and return its job_id. It ends with this server.
 
-        Calls made while a job runs cannot be undone with sandbox_undo. So start something that stays, such as
-        a web server, with `COMMAND > /tmp/log 2>&1 &` in sandbox_run_command.
+        Unless it is a local server, calls made while it runs cannot be undone with sandbox_undo. To avoid
+        that, use `COMMAND > /tmp/log 2>&1 &` in sandbox_run_command.
         """
         if len(self._jobs) >= _MOST_JOBS:
             oldest = next((job for job in self._jobs.values() if job.done()), None)
