@@ -34,7 +34,9 @@ def advice(package: str) -> str:
 
 def install(package: str, *, yes: bool) -> bool:
     argv = command(package)
-    if argv is None or not agreed(f"Sandgate needs {package}. Run `{shlex.join(argv)}` as root?", yes=yes):
+    if argv is None or _to_root() is None:
+        return False
+    if not agreed(f"Sandgate needs {package}. Run `{shlex.join(argv)}` as root?", yes=yes):
         return False
     if argv[0] == "apt-get":
         as_root(["apt-get", "update", "-qq"])  # A fresh machine has no lists, and one dead source is no bar.
@@ -54,8 +56,7 @@ def agreed(question: str, *, yes: bool) -> bool:
 
 
 def as_root(argv: list[str], data: bytes = b"") -> bool:
-    helper = [] if os.geteuid() == 0 else [name for name in ("sudo", "doas") if shutil.which(name)][:1]
-    if os.geteuid() != 0 and not helper:
+    if (helper := _to_root()) is None:
         print("That takes root, and neither sudo nor doas is here.", file=sys.stderr)
         return False
     try:
@@ -63,3 +64,10 @@ def as_root(argv: list[str], data: bytes = b"") -> bool:
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         return False
+
+
+def _to_root() -> list[str] | None:
+    """What goes before a command so that root runs it."""
+    if os.geteuid() == 0:
+        return []
+    return next(([name] for name in ("sudo", "doas") if shutil.which(name)), None)

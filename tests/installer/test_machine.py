@@ -88,6 +88,11 @@ def test_a_package_is_installed_only_with_consent(as_root, monkeypatch, typed, y
     assert as_root.read_text() == "dnf install -y bubblewrap\n" * agreed
 
 
+def test_no_package_is_offered_to_a_user_who_cannot_become_root(as_root, capsys):
+    as_root.with_name("sudo").unlink()
+    assert not packages.install("bubblewrap", yes=True) and capsys.readouterr().err == ""
+
+
 def test_the_apparmor_profile_needs_consent_and_a_program_of_the_systems(as_root, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO(""))
     assert not machine.allow_in_apparmor("/usr/bin/bwrap", yes=False)
