@@ -49,8 +49,9 @@ def run_folder(env: dict[bytes, bytes]) -> bytes:
 
 
 def socket_name() -> str:
-    """One daemon for each machine, as several can share a home folder."""
-    return posix.uname().nodename[:40].replace("/", "_") + ".sock"
+    """One daemon for each machine, as several can share a home folder. A Mac's name follows its network."""
+    machine = "mac" if sys.platform == "darwin" else posix.uname().nodename
+    return machine[:40].replace("/", "_") + ".sock"
 
 
 def socket_address(folder_fd: int, folder: bytes) -> bytes:

@@ -5,6 +5,7 @@ it imports nothing slow. Clients of one release talk to daemons of another: kind
 """
 
 import _socket
+import sys
 
 # Client to daemon
 REQUEST = b"R"  # NUL-separated: version, verb, cwd, umask, flags, argument count, arguments, environment
@@ -77,10 +78,16 @@ class Channel:
 
     def flush(self) -> None:
         """Send what the socket takes now."""
+        deaf = sys.platform != "linux" and self.sock.getblocking()  # macOS sends without heeding the flag.
+        if deaf:
+            self.sock.setblocking(False)
         try:
             del self.outbox[: self.sock.send(self.outbox, _socket.MSG_DONTWAIT)]
         except BlockingIOError:
             pass
+        finally:
+            if deaf:
+                self.sock.setblocking(True)
 
     def fill(self) -> None:
         data = self.sock.recv(CHUNK + 5)

@@ -39,3 +39,17 @@ def test_an_honest_guest_gets_its_bytes_and_status_through():
 def test_anything_else_ends_the_command_as_lost(lie):
     outcome, passed = relayed(lie + wire.frame(wire.EXIT, b"0"))
     assert (outcome.state, outcome.status, passed) == ("lost", 125, b"")
+
+
+@pytest.mark.timeout(10)
+def test_a_stalled_reader_holds_up_nothing_where_send_ignores_dontwait(monkeypatch):
+    monkeypatch.setattr(wire.sys, "platform", "darwin")
+    monkeypatch.setattr(wire._socket, "MSG_DONTWAIT", 0)
+    ours, stalled = socket.socketpair()
+    with ours, stalled:
+        channel = wire.Channel(ours)
+        channel.queue(wire.STDOUT, bytes(4 << 20))
+        channel.flush()
+        channel.flush()
+        assert 0 < len(channel.outbox) < 4 << 20
+        assert ours.getblocking()
