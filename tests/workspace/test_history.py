@@ -237,6 +237,22 @@ def test_equal_files_are_stored_once_and_privately(project):
     assert not any(path.stat().st_mode & 0o077 for path in (place, *place.iterdir()))
 
 
+def test_a_growing_log_is_stored_once_and_each_version_comes_back(project):
+    project.settings = replace(project.settings, max_history_mb=0.5)
+    log, versions = project.root / "log", [os.urandom(300_000)]
+    log.write_bytes(versions[0])
+    for _ in range(5):
+        with project.command(), log.open("ab") as file:
+            file.write(more := os.urandom(1000))
+        versions.append(versions[-1] + more)
+    assert project.stored_bytes() == 305_000
+    with project.command():
+        log.write_bytes(os.urandom(306_000))
+    assert project.timeline.store.prune(86400, 305_000) and not project.timeline.store.prune(86400, 304_999)
+    for record in range(6, 0, -1):
+        assert project.undo(record) == {} and log.read_bytes() == versions[record - 1]
+
+
 def test_a_full_history_refuses_commands_rather_than_lose_the_last_hour(project):
     project.settings = replace(project.settings, max_history_mb=0.25)
     versions = [os.urandom(100_000) for _ in range(4)]

@@ -1,4 +1,7 @@
-"""File contents by SHA-256, each stored once. Small ones share a pack; a large one is a pack of its own."""
+"""File contents by SHA-256, each stored once. Small ones share a pack; a large one is a pack of its own.
+
+A large file that only grows, as a log does, grows its pack: its earlier versions are that pack's beginning.
+"""
 
 import contextlib
 import fcntl
@@ -14,6 +17,9 @@ from sandgate.workspace import snapshot
 
 SCHEMA = "CREATE TABLE blobs (digest BLOB PRIMARY KEY, pack INT, start INT, size INT) WITHOUT ROWID;"
 _SMALL = 128 << 10
+_EXTENTS = f"""SELECT pack, size, digest FROM blobs WHERE size <= {_SMALL} UNION ALL
+    SELECT pack, max(size), digest FROM blobs WHERE size > {_SMALL} GROUP BY pack, start"""
+"""The blobs that take room: all but those that are the beginning of another."""
 _PIECE = 1 << 20
 _PACK_BYTES = 64 << 20
 _FICLONE = 0x40049409
@@ -27,19 +33,26 @@ class Damaged(SandgateError):
 class Blobs:
     def __init__(self, folder: safefs.PrivateFolder, database: sqlite3.Connection) -> None:
         self._folder, self._database = folder, database
-        self.bytes: int = database.execute("SELECT coalesce(sum(size), 0) FROM blobs").fetchone()[0]
+        self.bytes = self.bytes_besides("")
         self.added = 0
         """How many files were handed in, for showing progress."""
         self._empty = not self.bytes
         self._new: dict[bytes, tuple[int, int, int]] = {}
         self._pack, self._length, self._buffer = _new_pack(), 0, bytearray()
         self._unsynced: set[int] = set()
+        self._latest: dict[int, tuple[bytes, int, int]] = {}
+        """The digest, pack and size of what each large file last added, by inode."""
+
+    def bytes_besides(self, digests: str) -> int:
+        """The room that all blobs take, less those that the query `digests` names."""
+        query = f"SELECT coalesce(sum(size), 0) FROM ({_EXTENTS}) WHERE digest NOT IN ({digests})"
+        return int(self._database.execute(query).fetchone()[0])
 
     def add(self, fd: int, size: int) -> tuple[bytes, int]:
         """Keep an open file. The digest is of the bytes kept, even if the file is changing."""
         self.added += 1
         if size > _SMALL:
-            return self._add_large(fd, size)
+            return self._extend(fd, size) or self._add_large(fd, size)
         data = os.pread(fd, size, 0)
         digest = hashlib.sha256(data).digest()
         if not self._has(digest):
@@ -81,9 +94,9 @@ class Blobs:
         with self._database:
             self.flush()
             self._database.execute(f"DELETE FROM blobs WHERE digest NOT IN ({wanted})")
-        used = dict(self._database.execute("SELECT pack, sum(size) FROM blobs GROUP BY pack"))
+        used = dict(self._database.execute(f"SELECT pack, sum(size) FROM ({_EXTENTS}) GROUP BY pack"))
         self.bytes = sum(used.values())
-        self._pack, self._length = _new_pack(), 0
+        self._pack, self._length, self._latest = _new_pack(), 0, {}
         # Unused packs go first, to make room for moving the others' remains.
         for pack in sorted(self._packs(), key=lambda pack: used.get(pack, 0)):
             with self._open(pack) as fd:
@@ -124,13 +137,30 @@ class Blobs:
         if self._length > _PACK_BYTES:
             self._pack, self._length = _new_pack(), 0
 
+    def _extend(self, source: int, size: int) -> tuple[bytes, int] | None:
+        """None unless the file begins with what it last added."""
+        inode = os.fstat(source).st_ino
+        digest, pack, start = self._latest.get(inode, (b"", 0, size))
+        if start >= size:
+            return None
+        with self._open(pack, write=True) as fd:
+            digest, size = _copy(source, fd, size, start, digest)
+        if not digest:
+            return None
+        self._keep(inode, digest, pack, size)
+        self.bytes += size - start
+        return digest, size
+
+    def _keep(self, inode: int, digest: bytes, pack: int, size: int) -> None:
+        self._new[digest], self._latest[inode] = (pack, 0, size), (digest, pack, size)
+
     def _add_large(self, source: int, size: int) -> tuple[bytes, int]:
         pack, kept = _new_pack(), False
         try:
             with self._open(pack, write=True) as fd:
                 digest, size = snapshot.digest(fd, size) if _clone(source, fd) else _copy(source, fd, size)
             if kept := not self._has(digest):
-                self._new[digest] = (pack, 0, size)
+                self._keep(os.fstat(source).st_ino, digest, pack, size)
                 self.bytes += size
         finally:
             if not kept:
@@ -161,8 +191,13 @@ def _clone(source: int, target: int) -> bool:
     return False
 
 
-def _copy(source: int, target: int, size: int) -> tuple[bytes, int]:
-    hasher, length = hashlib.sha256(), 0
+def _copy(source: int, target: int, size: int, length: int = 0, held: bytes = b"") -> tuple[bytes, int]:
+    """`target` may have `length` bytes of digest `held`. If `source` begins otherwise: no digest."""
+    hasher = hashlib.sha256()
+    for position in range(0, length, _PIECE):
+        hasher.update(os.pread(source, min(_PIECE, length - position), position))
+    if length and hasher.digest() != held:
+        return b"", 0
     while length < size and (piece := os.pread(source, min(size - length, _PIECE), length)):
         hasher.update(piece)
         _write(target, piece, length)

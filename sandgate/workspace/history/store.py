@@ -232,8 +232,7 @@ class Store:
 
     def history_bytes(self) -> int:
         """The size of what is stored only for the sake of earlier versions."""
-        query = "SELECT sum(size) FROM blobs WHERE digest NOT IN (SELECT content FROM entries)"
-        return int(self._value(query) or 0)
+        return self.blobs.bytes_besides("SELECT content FROM entries")
 
     def prune(self, max_seconds: float, max_bytes: int) -> bool:
         """Drop the oldest records, but none of the last hour. Returns whether the rest fits."""
