@@ -420,6 +420,34 @@ def test_undo_names_the_uncovered_folders_that_stay_changed(world, project):
     assert [[one["path"] for one in undo(world)["kept"]] for _ in range(2)] == [[], ["node_modules"]]
 
 
+@pytest.mark.parametrize("worktree", [True, False])
+def test_what_a_script_does_outside_the_workspace_is_reported(world, project, worktree):
+    other = world.home / "other"
+    sh(world, "true")
+    if worktree:
+        world.git("worktree", "add", "-q", other)
+    else:
+        world.write(other / "src/a.py", "")
+        world.report("allow", other, "--write")
+    world.write(project / "edit.sh", f"echo more >> {other}/src/a.py")
+    world.write(project / "clean.sh", f"rm -r notes.txt {other}/src")
+    assert [f"{other} changed while" in sh(world, "sh edit.sh").stderr for _ in range(2)] == [True, False]
+    world.write(other / "by-hand", "")
+    assert f"undo cannot bring back {other}/src:" in sh(world, "sh clean.sh").stderr
+    assert f"modified {other} (not covered)" in world.sandgate("diff").stdout
+    assert [one["path"] for one in undo(world)["kept"]] == [str(other)]
+
+
+def test_another_sessions_work_in_its_own_worktree_is_not_reported(world, project):
+    other = world.home / "other"
+    world.git("worktree", "add", "-q", other)
+    world.write(project / "wait.sh", f"touch started; while [ -e {other}/src ]; do sleep 0.02; done")
+    with world.start(world.folders.executor, "-c", "sh wait.sh") as waiting:
+        wait_for((project / "started").exists)
+        assert sh(world, "git rm -qr src", cwd=other).stderr == ""
+        assert waiting.communicate() == (b"", b"")
+
+
 def test_a_nested_repository_does_not_vouch_for_files_that_go_with_it(world, project):
     for index in range(5):
         world.write(project / f"side/{index}", f"work {index}\n")

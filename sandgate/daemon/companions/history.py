@@ -1,6 +1,7 @@
 """Records what each command, and what it leaves running, does to the workspace."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterator
@@ -14,20 +15,25 @@ from sandgate.daemon.companions.sandbox_processes import SandboxProcesses
 from sandgate.daemon.session import Session
 from sandgate.errors import SandgateError
 from sandgate.workspace import journal, locate
-from sandgate.workspace.history import keeping, reach, recording
+from sandgate.workspace.history import keeping, losses, reach, recording
+from sandgate.workspace.history.outskirts import Outskirts
 from sandgate.workspace.history.timeline import Run, Timeline
 
 
 def attach(session: Session, sandbox: Sandbox, policy: Policy) -> "History | None":
-    return None if policy.source else History(sandbox, policy)
+    return None if policy.source else History(session, sandbox, policy)
 
 
 class History:
-    def __init__(self, sandbox: Sandbox, policy: Policy) -> None:
+    def __init__(self, session: Session, sandbox: Sandbox, policy: Policy) -> None:
+        self._session = session
+        self._local = sandbox if isinstance(sandbox, LocalSandbox) else None
         self.policy = policy
         """The last command's."""
-        self._processes = SandboxProcesses(sandbox) if isinstance(sandbox, LocalSandbox) else None
+        self._processes = self._local and SandboxProcesses(self._local)
         self._timelines: dict[Path, Timeline] = {}
+        self._outskirts: Outskirts | None = None
+        self._plan: object = None
         self._lock = threading.Lock()
         self._closed = False
         if policy.config.undo.enabled:
@@ -37,6 +43,8 @@ class History:
     def close(self) -> None:
         with self._lock:
             self._closed, timelines, self._timelines = True, self._timelines, {}
+            if self._outskirts:
+                self._outskirts.close()
         for timeline in timelines.values():
             background = timeline.background
             background.sandboxes = [one for one in background.sandboxes if one is not self._processes]
@@ -75,7 +83,31 @@ class History:
                 runs.callback(_end, timeline, run, command)
                 run.group = lambda: self._processes and self._processes.group_of(command.pid)
                 first = first or run
+            if first and (outskirts := self._follow_plan(policy)):
+                covered = set(map(str, (root, *named, policy.workspace.common_dir or root)))
+                runs.enter_context(outskirts.watching(covered, functools.partial(self._tell, command, first)))
             yield
+
+    def _follow_plan(self, policy: Policy) -> Outskirts | None:
+        """None for a sandbox that can write only its workspace."""
+        if self._local and self._local.plan is not self._plan:
+            with self._lock:
+                root, *others = grants.worktrees(policy)
+                folders = list(dict.fromkeys([root, *grants.opened(policy, write=True).values(), *others]))
+                old = self._outskirts
+                self._outskirts = Outskirts(folders) if len(folders) > 1 and not self._closed else None
+                self._plan = self._local.plan
+                if old:
+                    old.close()
+        return self._outskirts
+
+    def _tell(self, command: Command, run: Run, folder: str, deleted: list[str]) -> None:
+        run.uncovered.add(folder)
+        cause = f"{folder} changed while this ran, and is outside the command's workspace"
+        if deleted:
+            command.notes.append(losses.beyond_undo(deleted, cause))
+        else:
+            self._session.note(f"{cause}, so undo does not cover that", once=f"uncovered {folder}")
 
     def _timeline(self, root: Path) -> Timeline:
         with self._lock:

@@ -60,6 +60,12 @@ def is_open(root: Path) -> bool:
     return root in _open
 
 
+def used_since(root: Path, moment: float) -> bool:
+    """Whether a command has run in that workspace since `moment`, on the monotonic clock."""
+    keeper = _open.get(root)
+    return keeper is not None and (bool(keeper.timeline.runs) or keeper.timeline.last_run > moment)
+
+
 def prune(timeline: Timeline) -> None:
     settings = timeline.settings
     timeline.store.prune(settings.max_days * 86400, int(settings.max_history_mb * MB))

@@ -61,11 +61,7 @@ def notes(
     timeline.growing |= growing
     if lost:
         lost = [os.path.join(root, path) for path in lost] if away else lost
-        more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
-        found.append(
-            f"undo cannot bring back {', '.join(lost[:_MOST_NAMED])}{more}: "
-            "large files and folders that can be regenerated are not covered"
-        )
+        found.append(beyond_undo(lost, "large files and folders that can be regenerated are not covered"))
     repository = _destroyed_repository(timeline, changes)
     what = [repository] if repository else []
     if count := _unsaved(timeline, record.id, changes, new, bool(repository)):
@@ -80,6 +76,11 @@ def notes(
                 f"Unless those were your own edits, take it back: {undo}"
             )
     return found
+
+
+def beyond_undo(lost: list[str], cause: str) -> str:
+    more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
+    return f"undo cannot bring back {', '.join(lost[:_MOST_NAMED])}{more}: {cause}"
 
 
 def _destroyed_repository(timeline: Timeline, changes: Mapping[str, Change]) -> str | None:
