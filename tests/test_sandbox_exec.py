@@ -199,6 +199,15 @@ def test_the_callers_shell_and_umask_apply(world, shell):
     assert world.sh(command, **options).stdout == world.run(shell, "-c", command, **options).stdout
 
 
+def test_the_callers_limits_and_priority_apply_to_its_command_alone(world):
+    show = "ulimit -n -s -v; ulimit -H -n -s; nice"
+    before = world.sh(show).stdout
+    caller = "ulimit -n 99; ulimit -S -s 4000 -v 4000000; nice -n 3"
+    unwrapped = world.run("bash", "-c", f"{caller} bash -c '{show}'").stdout
+    assert world.run("bash", "-c", f"{caller} sandbox_exec --keep-alive -c '{show}'").stdout == unwrapped
+    assert world.sh(show).stdout == before != unwrapped
+
+
 def test_shell_is_a_terminal_with_resizing_and_job_control(world):
     master, slave = pty.openpty()
     termios.tcsetwinsize(master, (30, 100))

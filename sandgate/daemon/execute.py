@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import os
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandgate import wire
-from sandgate.daemon import admission, extras, placement, programs, relay, resume, stored
+from sandgate.daemon import admission, extras, inherited, placement, programs, relay, resume, stored
 from sandgate.daemon import options as option_parser
 from sandgate.daemon.command import Command, Outcome
 from sandgate.daemon.options import Options
@@ -68,6 +69,8 @@ def _serve(
         command.start = {"merged": "m" in request.flags, "sweep": not (options.kept or options.shell)}
         if command.local:
             command.start |= {"trial": "u" in request.flags, "no_input": "e" in request.flags}
+        if command.local and sys.platform == "linux":
+            command.start |= inherited.of(client.sock)
         if "p" in request.flags and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
         stack.callback(_tell, client, session, command)

@@ -7,6 +7,7 @@ START holds `argv`, `cwd`, `env` and `umask`, and optionally:
   trial     ask for more input only once the first piece is read, or else report how much of it was
   no_input  standard input is at its end from the start
   script    {name, text as Latin-1, index}: a temporary file, whose path replaces `argv[index]`
+  inherited {nice, limits as [resource, soft, hard]}: the caller's, where they are not the guest's
   own       arguments for guest/inside.py, which runs in place of `argv`
   kernel    code for the Python kernel, which runs it in place of `argv`
   spool     {name, beyond}: also keep long output in files

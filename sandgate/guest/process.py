@@ -82,7 +82,7 @@ def start(spec: dict[str, Any], fds: list[int]) -> int:
         if spec.get("terminal"):
             # Opening it by name, as a session leader, makes it the controlling terminal.
             actions[0] = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(fds[0]), os.O_RDWR, 0)
-        return _execute(spec["argv"], spec["env"], actions)
+        return _execute(spec["argv"], spec, actions)
     except OSError as error:
         status = {errno.ENOENT: 127, errno.EACCES: 126}.get(error.errno or 0, 125)
         cause = "command not found" if status == 127 else error.strerror
@@ -96,16 +96,16 @@ def own_command() -> list[str]:
     return [*bootstrap.command(sys.executable, LIBRARY, "sandgate.guest.inside"), "sandgate"]
 
 
-def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]]) -> int:
-    program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH", os.defpath))
+def _execute(argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...]]) -> int:
+    program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=spec["env"].get("PATH", os.defpath))
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "")
     try:
-        pid = _in_new_session(program, argv, env, actions)
+        pid = _in_new_session(program, argv, spec, actions)
     except OSError as error:
         if error.errno != errno.ENOEXEC or program == "/bin/sh":
             raise
-        return _execute(["/bin/sh", program, *argv[1:]], env, actions)
+        return _execute(["/bin/sh", program, *argv[1:]], spec, actions)
     # When memory runs out, the kernel is to choose among the commands and spare the guest.
     with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
         score.write(b"800")
@@ -113,19 +113,20 @@ def _execute(argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]
 
 
 def _in_new_session(
-    program: str, argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]]
+    program: str, argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...]]
 ) -> int:
     # Python refuses `setsid` if it was built against an old C library, as conda's is.
     with contextlib.suppress(NotImplementedError):
-        return os.posix_spawn(
-            program, argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
-        )
+        if "inherited" not in spec:
+            return os.posix_spawn(
+                program, argv, spec["env"], file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+            )
     reader, writer = os.pipe()
     with open(reader, "rb") as failure:
         with open(writer, "wb", buffering=0):
             pid = os.fork()
             if not pid:
-                _become(program, argv, env, actions, writer)
+                _become(program, argv, spec, actions, writer)
         number = failure.read()
     if number:
         os.waitpid(pid, 0)
@@ -134,7 +135,7 @@ def _in_new_session(
 
 
 def _become(
-    program: str, argv: list[str], env: dict[str, str], actions: list[tuple[Any, ...]], report: int
+    program: str, argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...]], report: int
 ) -> None:
     """In a forked child, do what posix_spawn would. A failure's errno goes to `report`."""
     try:
@@ -146,7 +147,13 @@ def _become(
         for kind, *details in actions:
             source, target = details if kind == os.POSIX_SPAWN_DUP2 else (os.open(*details[1:]), details[0])
             os.set_inheritable(os.dup2(source, target), True)
-        os.execve(program, argv, env)
+        if inherited := spec.get("inherited"):
+            import resource
+
+            os.nice(inherited["nice"])
+            for kind, soft, hard in inherited["limits"]:
+                resource.setrlimit(kind, (soft, hard))
+        os.execve(program, argv, spec["env"])
     except (OSError, ValueError) as error:
         os.write(report, b"%d" % getattr(error, "errno", errno.EINVAL))
     finally:
