@@ -1,5 +1,6 @@
 """What one shell call costs, against a bare interpreter's start."""
 
+import os
 from collections.abc import Callable, Iterator
 
 from bench import harness
@@ -25,6 +26,7 @@ def measure() -> Iterator[Figure]:
                 ),
             },
         )
+        yield from _after_a_new_file(machine, routed)
         cold = harness.medians(
             {
                 "stop": lambda: client.shut_down(machine.env),
@@ -37,6 +39,19 @@ def measure() -> Iterator[Figure]:
         yield Figure(
             "cold sandbox_exec, with the daemon's start", ratio, "x floor", 40, f"{cold['true']:.0f} ms"
         )
+
+
+def _after_a_new_file(machine: Machine, routed: list[str]) -> Iterator[Figure]:
+    """As after the agent's own file tool: there is something to store, and the mounts are checked again."""
+
+    def call() -> None:
+        (machine.project / os.urandom(8).hex()).write_bytes(os.urandom(4096))
+        machine.hook(harness.RISKY)
+        machine.run(*routed)
+
+    taken = harness.medians({"floor": lambda: machine.run(*harness.FLOOR), "call": call}, 100)
+    ratio = taken["call"] / taken["floor"]
+    yield Figure("the same after a new file at the top", ratio, "x floor", None, f"{taken['call']:.1f} ms")
 
 
 def _against_floor(

@@ -41,8 +41,10 @@ _FASTER_BY = {"codex sandbox": 2, "srt": 10}
 
 def measure() -> Iterator[Figure]:
     installed = {name: tool for name, tool in _PEERS.items() if shutil.which((tool.hook or tool.wrapper)[0])}
-    with harness.machine(_PARENT) as machine:
+    # `srt` makes and removes files in its project, which Sandgate would have to check if it were shared.
+    with harness.machine(_PARENT) as machine, harness.machine(_PARENT) as theirs:
         tools = {"Sandgate": _prepare(machine), **installed}
+        _prepare(theirs)
         routed = machine.rewritten(harness.RISKY)
         cases: dict[str, Callable[[], object]] = {
             "floor": lambda: machine.run(*harness.FLOOR),
@@ -51,7 +53,7 @@ def measure() -> Iterator[Figure]:
         for name, tool in installed.items():
             argv = tool.hook or (*tool.wrapper, harness.RISKY)
             cases[name] = functools.partial(
-                machine.run, *argv, stdin=machine.payload(harness.RISKY) if tool.hook else b""
+                theirs.run, *argv, stdin=theirs.payload(harness.RISKY) if tool.hook else b""
             )
         taken = harness.medians(cases, 100)
     for name in tools:
