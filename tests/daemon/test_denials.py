@@ -75,8 +75,7 @@ def test_git_that_cannot_change_an_agents_folder_gets_a_fix_that_works(world, co
     world.through_hook("touch .claude/x")  # That the folder is read-only has been said already.
     (note,) = notes(world.through_hook(command))
     assert (world.project / ".claude/commands/a.md").read_text() == "1"
-    record = next(entry["id"] for entry in world.report("log") if entry["command"] == command)
-    fix = note.rpartition(": ")[2].replace("ID", str(record)).replace("git ...", command)
+    fix = note.rpartition(": ")[2].replace("git ...", command)
     assert world.hook(fix).permission == "ask"
     assert world.through_hook(fix).returncode == 0
     assert world.git("status", "--porcelain") + world.git("diff", "other") == ""

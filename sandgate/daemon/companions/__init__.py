@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from sandgate.daemon.session import Session
 
 _MAKERS = (
+    "sandgate.daemon.companions.denials:attach",
     "sandgate.daemon.companions.history:attach",
     "sandgate.daemon.companions.control:attach",
     "sandgate.daemon.companions.tmp:attach",
-    "sandgate.daemon.companions.denials:attach",
     "sandgate.daemon.companions.network:attach",
     "sandgate.daemon.companions.container_network:attach",
     "sandgate.daemon.companions.limits:attach",

@@ -71,10 +71,10 @@ class Denials:
         errors = list(map(_without_reporter, errors))
         if stopped := errors and _GIT_STOPPED.search(output):
             # Each time, since git may exit with 0 and leave a half of its work.
+            undo = f"sandgate undo {command.undo_id} --yes; " if command.undo_id else ""
             self._session.note(
                 f"git could not change {stopped[1]}, which is read-only in the sandbox, and may have done "
-                "the rest. Find this command's ID with `sandgate log`, then run git with the user's consent: "
-                "sandgate host --cmd 'sandgate undo ID --yes; git ...'"
+                f"the rest. Repeat it with the user's consent: sandgate host --cmd '{undo}git ...'"
             )
             errors = [line for line in errors if stopped[1] not in line]
         redirected = _WRITES.findall(text)
