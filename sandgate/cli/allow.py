@@ -30,6 +30,7 @@ def allow(target: str, write: bool, as_json: bool) -> None:
     if "://" not in target and (write or "/" in target or target.startswith((".", "~"))):
         section, key, value = "sandbox", "write" if write else "read", _path(target, where, write)
         said = f"Sandboxes can now {'read and change' if write else 'read'} {value}"
+        said += ", which undo does not cover" if write else ""
     elif write:
         raise click.UsageError("--write goes with a path, not a host")
     else:
