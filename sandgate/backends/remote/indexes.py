@@ -4,7 +4,6 @@ Every `git status` on the host does that, also an editor's or a prompt's. Taken 
 displace what a running command has staged.
 """
 
-import contextlib
 import hashlib
 from typing import IO
 
@@ -34,12 +33,4 @@ class Indexes:
         if now == base or digest != base.content:
             return now == base
         with self._tree.open(path) as file:
-            return _staged(file.read()) == _staged(data)
-
-
-def _staged(data: bytes) -> object:
-    """One that is not fully understood, as a split one, stands for itself."""
-    for hash_size in () if b"link\0\0" in data[-(1 << 16) :] else (20, 32):
-        with contextlib.suppress(ValueError, IndexError):
-            return list(index.entries(data, hash_size))
-    return data
+            return index.meaning(file.read()) == index.meaning(data)

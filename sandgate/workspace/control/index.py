@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -70,6 +71,16 @@ def _inspect(path: str, hash_size: int, stamp: survey.Stamp) -> Findings:
         return Findings(links, "names files outside the repository")
     # In a split index, a nameless entry takes the place of a shared one.
     return Findings(links, "has a submodule without a name" if "" in links else None)
+
+
+def meaning(data: bytes) -> bytes:
+    """A digest of what an index stages. One that is not fully understood stands for itself."""
+    # In a split index, an extension says which shared entries count.
+    for hash_size in () if b"link\0\0" in data[-(1 << 16) :] else (20, 32):
+        with contextlib.suppress(ValueError, IndexError):
+            data = b"\0".join(staged + name for _, name, staged in entries(data, hash_size))
+            break
+    return hashlib.sha256(data).digest()
 
 
 def entries(data: bytes, hash_size: int) -> Iterator[tuple[int, bytes, bytes]]:

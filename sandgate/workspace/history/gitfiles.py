@@ -60,22 +60,12 @@ def state(trees: Trees, store: Store, paths: Iterable[str]) -> bytes | None:
 
 
 def _meaning(store: Store, entry: Entry) -> bytes:
-    """A digest of what an index stages. One that is not fully understood stands for itself."""
     found = _meanings.get(entry.content)
     if found is None:
-        found = entry.content
         try:
-            data = store.blobs.read(entry.content)
+            found = index.meaning(store.blobs.read(entry.content))
         except SandgateError:
-            return found
-        # In a split index, an extension says which shared entries count.
-        for hash_size in () if b"link\0\0" in data[-(1 << 16) :] else (20, 32):
-            try:
-                staged = b"\0".join(identity + name for _, name, identity in index.entries(data, hash_size))
-            except (ValueError, IndexError):
-                continue
-            found = hashlib.sha256(staged).digest()
-            break
+            return entry.content
         if len(_meanings) >= _REMEMBERED:
             _meanings.clear()
         _meanings[entry.content] = found
