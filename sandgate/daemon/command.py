@@ -35,6 +35,8 @@ class Command:
     """Shows a passing line if the caller has a terminal. An empty one clears it."""
     taps: list[Callable[[bytes, bytes], None]] = field(default_factory=list)
     """Each sees every piece of output, with its frame kind."""
+    underway: list[Callable[[], None]] = field(default_factory=list)
+    """Each is called once the guest has been told to start it: work that need not hold it up."""
     pid: int | None = None
     """Its first process, as the sandbox numbers it. A call to the kernel has none."""
     outcome: Outcome = field(default_factory=Outcome)

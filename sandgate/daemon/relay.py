@@ -34,6 +34,9 @@ class _Relay:
 
     def run(self) -> None:
         try:
+            self._guest.flush()
+            for step in self._command.underway:
+                step()
             while not self._finished:
                 self._turn()
         except (ConnectionError, ValueError):

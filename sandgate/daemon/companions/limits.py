@@ -91,7 +91,7 @@ class Caps:
         if self._crowded_since is not None or self._cgroups.hits("pids") != self._hits["pids"]:
             self._look(patient=False)  # This command needs room to start.
         started = time.time_ns()
-        self._pulse.wake()
+        command.underway.append(self._pulse.wake)
         yield
         self._look(patient=False)
         output = command.outcome.head + command.outcome.tail

@@ -66,7 +66,7 @@ class Gateway:
         mode = command.policy.config.network.mode
         with self._modes.running(command, None if mode == self._gate.configured().mode else mode):
             self._ports.mirror(self._loosest())
-            self._pulse.wake()
+            command.underway.append(self._pulse.wake)
             yield
             self._active = time.monotonic()
             self._pulse.wake()
