@@ -30,8 +30,9 @@ def prove(files: Files, cwd: str) -> None:
     withheld = [
         name for name, value in env.items() if secrets.secret_name(name) or secrets.secret_value(value)
     ]
-    start = Path(files.resolve(".", cwd)[0])
-    for path in (str(folder / name) for folder in (start, *start.parents) for name in _NAMES):
+    starts = (Path(cwd), Path(files.resolve(".", cwd)[0]))  # It climbs from $PWD, links and all.
+    folders = dict.fromkeys(folder for start in starts for folder in (start, *start.parents))
+    for path in (str(folder / name) for folder in folders for name in _NAMES):
         if (files.unsteady or os.path.lexists(path)) and files.writable(path, cwd):
             try:
                 text = safefs.read(files.look(path, cwd)).decode("latin-1")

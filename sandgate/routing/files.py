@@ -7,9 +7,11 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from pathlib import Path
 
 from sandgate.folders import within
 from sandgate.routing.model import Context, Unproven
+from sandgate.workspace import locate
 
 _SECRET = re.compile(
     r"(?!.*\.(?:example|sample|template|dist|pub)$)(?:"
@@ -24,6 +26,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
 # What these hold depends on who looks. gawk opens a connection for a path under /inet.
 _SUBJECTIVE = re.compile(r"/(?:proc|dev|sys|inet[46]?)(?:/|$)")
 _STREAMS = ("/dev/null", "/dev/stdin")
+_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore", ".git")
 _MOST_STEPS = 4000
 _MOST_ENTRIES = 5000  # Listing more takes longer than running the command in the sandbox would.
 _MOST_LINKS = 16
@@ -41,6 +44,8 @@ class Files:
         self.context, self.view, self.workspace = context, context.view, str(context.workspace)
         self.exposed = False
         """A sandboxed part of the same command will have run by then."""
+        self.fed = False
+        """The part being proven takes its input from a pipe or a redirection."""
         self.beyond = False
         """Something other than the workspace and the system was read."""
         self._steps, self._entries_left = _MOST_STEPS, _MOST_ENTRIES
@@ -111,7 +116,9 @@ class Files:
         self.beyond |= not any(within(real, top) for top in (self.workspace, *_SYSTEM))
         return real
 
-    def read(self, path: str, cwd: str, *, below: bool = False, follows_links: bool = False) -> None:
+    def read(
+        self, path: str, cwd: str, *, below: bool = False, follows_links: bool = False, ignores: bool = False
+    ) -> None:
         """Prove that the contents at `path` may be read, and with `below` all that a folder holds."""
         if path in _STREAMS or path == "-":
             return
@@ -123,20 +130,37 @@ class Files:
         except OSError:
             return
         if stat.S_ISDIR(mode) and below:
-            self._search(real, follows_links)
+            self.search(real, follows_links=follows_links, ignores=ignores)
         elif not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
             raise Unproven(f"{path} is not a regular file")
 
-    def _search(self, top: str, follows_links: bool) -> None:
+    def search(self, top: str, *, contents: bool = True, follows_links: bool = False, ignores: bool) -> None:
+        """Prove a walk from the real folder `top`. With `ignores` it obeys ignore files, those above too."""
+        for folder in map(str, Path(top).parents if ignores else ()):
+            if within(folder, self.workspace) or self.view.writable(folder):
+                for name in _IGNORE_FILES:
+                    self._ignore_file(f"{folder}/{name}")
         pending = [top]
         while pending:
             for entry in self._entries(pending.pop()):
-                if _SECRET.fullmatch(entry.name):
+                if ignores and entry.name in _IGNORE_FILES:
+                    self._ignore_file(entry.path)
+                if contents and _SECRET.fullmatch(entry.name):
                     raise Unproven(f"it would read {entry.path}, which may hold secrets")
                 if follows_links and entry.is_symlink():
                     raise Unproven(f"it would follow the link {entry.path}")
                 if entry.is_dir(follow_symlinks=False) and (follows_links or entry.name != ".git"):
                     pending.append(entry.path)
+
+    def _ignore_file(self, path: str) -> None:
+        """ripgrep prints each line that is no valid pattern, whatever file a link makes it read."""
+        self.spend()
+        if path.endswith("/.git") and os.path.lexists(path):
+            if (common := locate.at(Path(path).parent).common_dir) is None:
+                raise Unproven(f"it is not certain where {path} leads")
+            self.read(f"{common}/info/exclude", "/")
+        elif os.path.islink(path):
+            self.read(path, "/")
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:

@@ -63,8 +63,9 @@ class Examiner:
 
     def examine(self) -> list[Finding]:
         folders = {str(self.context.cwd)}
-        # A shell that inherits a $PWD with links in it applies `cd ..` to that name.
-        if ".." in self.command and os.path.realpath(named := self.context.env.get("PWD", "/")) in folders:
+        # A shell that inherits a $PWD with links in it keeps that name, and applies `cd ..` to it.
+        named = self.context.env.get("PWD", "/")
+        if named not in folders and os.path.realpath(named) in folders:
             folders.add(named)
         proof.follow(self.parsed.script, States(map(State, folders)), self._pipeline)
         return self.findings
@@ -184,7 +185,7 @@ class Examiner:
                 programs.require_own(files, program, state.cwd)
         if os.path.basename(own[0]) == "git":
             git.require_no_surprises(files, own, state.cwd)
-        programs.require_own_helpers(files, state.cwd)
+        programs.require_own_helpers(files, os.path.basename(own[0]), state.cwd)
         for argument in own[1:_WORDS_FOLLOWED]:
             self._require_no_link_out(argument.rpartition("=")[2].lstrip("@"), state.cwd)
         return tuple(words)

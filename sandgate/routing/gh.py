@@ -14,7 +14,11 @@ from sandgate.workspace import locate
 
 _REPOSITORY = r"[\w.-]+(/[\w.-]+)?"
 _TOKENS = (".number", ".nameWithOwner", ".owner.login", ".headRefOid", ".[0].number", ".[0].databaseId")
-_MUTATION = re.compile(r"mutation|subscription|^query=(?!\s*(?:query\b|\{))")
+# Without `operationName`, a document holds one operation. gh fills in a placeholder such as `{branch}`.
+_MUTATION = re.compile(
+    rf"mutation|subscription|^operationName|^[^=]*{TOKEN}|^query=(?!\s*(?:query\b|\{{(?![\w{TOKEN}]*\}})))"
+)
+_PLACEHOLDER = re.compile(rf"[{{:](?:owner|repo|branch|{TOKEN})")
 
 
 def prove(files: Files, name: str, arguments: Arguments, cwd: str) -> str:
@@ -30,7 +34,7 @@ def prove(files: Files, name: str, arguments: Arguments, cwd: str) -> str:
         _prove_api(arguments, fields)
     names_repository = repositories or name.startswith(("gh api", "gh search", "gh auth"))
     if not names_repository or (
-        name == "gh api" and any("{" in word for word in arguments.operands + fields)
+        name == "gh api" and any(map(_PLACEHOLDER.search, arguments.operands + fields))
     ):
         _prove_repository(files, cwd)
     is_token = name != "gh api" and len(filters) == 1 and filters[0] in _TOKENS
@@ -61,7 +65,7 @@ def _prove_api(arguments: Arguments, fields: Sequence[str]) -> None:
         fields and not is_query and (not methods or "graphql" in arguments.operands[0:1])
     ):
         raise Unproven("it is not a GET request or a GraphQL query")
-    if any("=@" in field for field in fields):
+    if any("=@" in field.replace(TOKEN, "") for field in fields):
         raise Unproven("it sends a file")
     if not all(re.match(r"(?i)accept:|x-github-api-version:", h) for h in arguments.values("-H --header")):
         raise Unproven("its headers may change the request")

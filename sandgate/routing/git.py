@@ -5,14 +5,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandgate import safefs
+from sandgate import safefs, secrets
 from sandgate.folders import within
-from sandgate.routing import programs
+from sandgate.routing import programs, tables
 from sandgate.routing.files import Files, is_secret
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
-from sandgate.routing.values import TOKEN, Match
+from sandgate.routing.values import TOKEN, Expected, Match
 from sandgate.workspace import locate
+from sandgate.workspace.control import gitconfig, keys
 
 CHANGED_HOOKS = "it may run git hooks that a sandbox changed"
 _HARMLESS_OPTIONS = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs", "--no-replace-objects")
@@ -20,7 +21,7 @@ _HARMLESS_KEY = re.compile(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=
 _REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_EXTERNAL_DIFF")
 _SETTINGS_VARIABLES = "GIT_CONFIG GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_EXEC_PATH XDG_CONFIG_HOME"
 _RUNS_PROGRAM = re.compile(r"--(?:rece|upl|exe|conf|templ)|ext::|file://")
-_REWRITES_TO_LOGIN = re.compile(rb'(?i)\[url +"https?://[^/"]+@')
+_HEAD = re.compile(rb"ref: refs/|[0-9a-f]{40}")
 _BRANCH = re.compile(rb"ref: refs/heads/(\w[\w./+@-]*)\n?")
 
 
@@ -29,7 +30,7 @@ def subcommand(words: Sequence[str], cwd: str) -> tuple[str, Sequence[str]]:
     at = 1
     while at < len(words) and words[at].startswith("-") and words[at] != "--version":
         option, value = words[at], words[at + 1] if at + 1 < len(words) else ""
-        if option == "-C" and not isinstance(value, Match) and len(cwd) < 4096:
+        if option == "-C" and not isinstance(value, Match | Expected) and len(cwd) < 4096:
             cwd = os.path.join(cwd, value)
         elif option not in _HARMLESS_OPTIONS and not (option == "-c" and _HARMLESS_KEY.fullmatch(value)):
             raise Unproven(f"git's option {option} can change what it runs")
@@ -59,15 +60,50 @@ def require_unchanged_hooks(files: Files, folder: str, named: str = "") -> None:
         raise Unproven(f"{CHANGED_HOOKS}: {', '.join(hooks)}")
 
 
-def prove_revisions(files: Files, folder: str, operands: Sequence[str], *, names_only: bool) -> None:
-    """Operands are revisions or paths in the repository. Given others, `git diff` compares any two files."""
+def repository(files: Files, folder: str) -> str:
+    """The top of the repository that git will use, which the sandbox must see too."""
     top = top_level(folder)
-    if top is None or not within(folder, files.workspace):
+    if top is None or not within(top, files.workspace):
         raise Unproven("it is not in a repository of the workspace")
+    if os.path.isdir(dot_git := f"{top}/.git"):
+        has_folders = all(os.access(f"{dot_git}/{name}", os.X_OK) for name in ("objects", "refs"))
+        if not (has_folders and _HEAD.match(_read(Path(dot_git, "HEAD")))):
+            raise Unproven(f"git may pass over {dot_git} for a repository further up")
+    return top
+
+
+def require_no_links(files: Files, top: str, names: str) -> None:
+    """git reads and writes through links in these folders of its own, which a sandbox can plant."""
+    if not names:
+        return
+    found = locate.at(Path(top))
+    own = {found.git_dir or f"{top}/.git", found.common_dir or f"{top}/.git"}
+    pending = [f"{folder}/{name}" for folder in own for name in names.split()]
+    while pending:
+        try:
+            with os.scandir(folder := pending.pop()) as entries:
+                for count, entry in enumerate(entries):
+                    files.spend(count % 50 == 0)
+                    # The record of a submodule covers these.
+                    if entry.name in ("objects", "hooks") and "/refs/" not in entry.path:
+                        continue
+                    if entry.is_symlink():
+                        raise Unproven(f"git would follow the link {entry.path}")
+                    if entry.is_dir():
+                        pending.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            raise Unproven(f"{folder} cannot be listed") from None
+
+
+def prove_revisions(
+    files: Files, folder: str, top: str, operands: Sequence[str], *, names_only: bool
+) -> None:
+    """Operands are revisions or paths in the repository. Given others, `git diff` compares any two files."""
     if files.context.config.sandbox.hide:
         files.look(top, folder, below=True)
-    for operand in operands:
-        path = operand.replace(TOKEN, "")
+    for path in dict.fromkeys(operand.replace(TOKEN, text) for operand in operands for text in ("", "0")):
         if not names_only and any(is_secret(part.replace("*", "")) for part in path.split(":")):
             raise Unproven(f"{path} may hold secrets")
         inside = within(os.path.normpath(os.path.join(folder, path)), top)
@@ -83,22 +119,34 @@ def prove_remote(files: Files, folder: str, arguments: Arguments) -> None:
         places += [repository.common_dir / "remotes", repository.common_dir / "branches"]
     for name in (*arguments.operands[:1], "origin"):
         endings = ("", ".git", ".bundle")
-        if TOKEN in name or any(os.path.lexists(place / (name + end)) for place in places for end in endings):
+        uncertain = TOKEN in name or isinstance(name, Match)
+        if uncertain or any(os.path.lexists(place / (name + end)) for place in places for end in endings):
             raise Unproven(f"git may take the remote {name} for a local path")
     require_unchanged_hooks(files, folder)
 
 
 def require_no_added_login(files: Files) -> None:
     """git prints a remote's address as the user's `url.*.insteadOf` rewrites it, password included."""
-    home = files.context.home
-    base = files.context.env.get("XDG_CONFIG_HOME") or home / ".config"
-    for path in (home / ".gitconfig", Path(base, "git/config")):
-        if _REWRITES_TO_LOGIN.search(_read(path.resolve())):
-            raise Unproven(f"it would print a login that {path} adds to addresses")
+    home, env = files.context.home, files.context.env
+    if any(name.startswith("GIT_CONFIG_") and secrets.secret_value(value) for name, value in env.items()):
+        raise Unproven("it may print a login that a GIT_CONFIG_ variable adds to addresses")
+    pending = [
+        Path(env.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")),
+        Path(env.get("GIT_CONFIG_GLOBAL", home / ".gitconfig")),
+        Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git/config"),
+    ]
+    while pending:
+        files.spend(40)
+        path = pending.pop()
+        for key, value, *_ in gitconfig.parse(_read(Path(os.path.realpath(path)))):
+            if key.startswith("url.") and secrets.secret_value(key):
+                raise Unproven(f"it would print a login that {path} adds to addresses")
+            if keys.INCLUDE.fullmatch(key):
+                pending.append(home / value[2:] if value.startswith("~/") else path.parent / value)
 
 
-def current_branch(folder: str) -> str | None:
-    git_dir = locate.at(Path(top_level(folder) or folder)).git_dir
+def current_branch(top: str) -> str | None:
+    git_dir = locate.at(Path(top)).git_dir
     match = _BRANCH.fullmatch(_read(git_dir / "HEAD")) if git_dir else None
     return match[1].decode() if match else None
 
@@ -110,6 +158,7 @@ def require_no_surprises(files: Files, words: Sequence[str], cwd: str) -> None:
     require_unchanged_hooks(files, folder)
     if rest[:1] != ["clone"]:
         require_trust(files, folder)
+        require_no_links(files, top_level(folder) or folder, tables.readers()["git fetch"].opens)
     if any(_RUNS_PROGRAM.match(word) or not word[:1].replace(TOKEN, "0").isprintable() for word in rest):
         raise Unproven("its arguments can name a program for git to run")
     if rest[:1] == ["clone"] and any(word.startswith(("-c", "-u")) for word in rest):

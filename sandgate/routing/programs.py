@@ -11,6 +11,7 @@ _HELPER = re.compile(
     r"git(?:-(?:lfs|crypt|upload-pack|receive-pack|(?:credential|remote)-.*))?|ssh(?:-keygen)?|gpg2?|gh|glab|"
     r"sh|bash|env|cat|grep|less|delta|aws|az|gcloud|gke-.*|kubelogin|kubectl-.*|docker-.*|.*-askpass"
 )
+_SHELL_SCRIPTS = ("gcloud", "gsutil", "bq", "az")  # These start Python and the system's tools by name.
 
 
 def _path(files: Files) -> list[str]:
@@ -34,7 +35,7 @@ def require_own(files: Files, name: str, cwd: str) -> None:
             raise Unproven(f"a sandboxed process could put its own `{name}` on PATH")
 
 
-def require_own_helpers(files: Files, cwd: str) -> None:
+def require_own_helpers(files: Files, program: str, cwd: str) -> None:
     """Prove the same of the programs that a tool starts in turn, such as ssh for git."""
     for folder in _path(files):
         if files.writable(folder, cwd):
@@ -43,13 +44,20 @@ def require_own_helpers(files: Files, cwd: str) -> None:
             except OSError:
                 continue
             files.spend(len(names) // 20)
-            for name in filter(_HELPER.fullmatch, names):
-                require_own(files, name, cwd)
+            for name in names:
+                if _HELPER.fullmatch(name) or (program in _SHELL_SCRIPTS and _is_standard(name)):
+                    require_own(files, name, cwd)
+
+
+def _is_standard(name: str) -> bool:
+    return name.startswith("python") or any(os.path.exists(f"{top}/{name}") for top in ("/usr/bin", "/bin"))
 
 
 def require_own_settings(files: Files, variables: str, cwd: str) -> None:
-    """Prove that none of these variables points a tool at settings that a sandbox can write."""
+    """Prove that none of these variables points a tool at settings or code that a sandbox can write."""
     for name in variables.split():
-        for path in filter(None, files.context.env.get(name, "").split(":")):
-            if path != os.devnull and files.writable(path, cwd):
+        value = files.context.env.get(name)
+        for path in value.split(":") if value else ():
+            # In a search path, an empty entry is the current folder.
+            if path != os.devnull and (path or name.endswith("PATH")) and files.writable(path, cwd):
                 raise Unproven(f"${name} names a file that a sandbox can write")

@@ -12,6 +12,7 @@ from sandgate.routing.values import (
     ANY_TEXT,
     HARMLESS_SETTING,
     PIPE,
+    TOKEN,
     Expander,
     Expected,
     Match,
@@ -67,6 +68,14 @@ class Prover:
         """Raises Unproven."""
         if member.operator == "&":
             raise Unproven("it runs in the background")
+        was_fed = self.files.fed
+        self.files.fed |= piped or any("<" in redirect.operator for redirect in member.redirects)
+        try:
+            return self._member(member, states, piped)
+        finally:
+            self.files.fed = was_fed
+
+    def _member(self, member: Member, states: States, piped: bool) -> Outcome:
         passed, failed = States(), States()
         for state in states:
             self.files.spend(4)
@@ -174,8 +183,10 @@ class Prover:
                 raise Unproven("it writes to another command")
             return PIPE
         last = script[-1] if script else None
+        # An input that cannot be opened leaves the output empty, which only a token allows for.
         only_output = last is not None and all(
-            (r.descriptor, r.operator, r.word.source) == ("2", ">", "/dev/null") or r.operator == "<"
+            (r.descriptor, r.operator, r.word.source) == ("2", ">", "/dev/null")
+            or (r.operator == "<" and self._output == TOKEN)
             for r in last.redirects
         )
         return self._output if only_output and len(list(pipelines(script))) == 1 else ANY_TEXT

@@ -33,6 +33,9 @@ class Reader:
     alone: bool = False
     login: bool = False
     steered_by: str = ""
+    options_from: str = ""
+    ignore_files: bool = False
+    opens: str = ""
 
     @functools.cached_property
     def takes(self) -> dict[str, str]:

@@ -20,6 +20,8 @@ _GIVES_HASH = re.compile(
     r"(?:(?:-q|--quiet) )?--(?:short(?:=\d+)?|verify) (?:(?:-q|--quiet) )?(?!.*\.\.)\w[\w/.~^@{}-]*"
 )
 _READS_FILE = re.compile(r"fileb?://|(?:template|jsonpath|columns)-?file")
+_CHECKS_SIGNATURE = re.compile(rf"%[-+ ]?G|signature|{TOKEN}")
+_PLAIN_PATH = re.compile(r"(?!:)[^*?\[\\]+")
 _START_HELPERS = (
     "git",
     "gh",
@@ -71,15 +73,19 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
         if program != "sandgate" and files.view.installed_inside(program):
             raise Unproven(f"the sandbox has its own `{program}`")
     if name in _BUILTINS:
-        return _builtin(files, name, list(words[1:]), cwd)
+        _builtin(files, name, list(words[1:]), cwd)
+        # The program of that name prints the real folder, and a wrapper may end it before it does.
+        return cwd if list(words) == ["pwd"] and not wrappers else ANY_TEXT
     if any(ANY_TEXT in word or (TOKEN in word and name not in ("git", "gh")) for word in words):
         raise Unproven(f"the arguments of `{name}` are not known beforehand")
     if name in _START_HELPERS:
-        programs.require_own_helpers(files, cwd)
+        programs.require_own_helpers(files, name, cwd)
     if name == "git":
         return _git(files, words, cwd)
     tool, name, rest = _find_tool(name, _verb_first(words[1:], _LEADING.get(name, {})))
     programs.require_own_settings(files, tool.steered_by, cwd)
+    if files.context.env.get(tool.options_from):
+        raise Unproven(f"${tool.options_from} gives `{name}` more options")
     if tool.language == "find":
         _find(files, tool, rest, cwd)
         return ANY_TEXT
@@ -91,6 +97,8 @@ def prove(files: Files, words: Sequence[str], cwd: str, *, has_input: bool) -> s
         raise Unproven("it may change Sandgate's settings or state")
     if tool.login and any(_READS_FILE.search(word) for word in rest):
         raise Unproven("an argument may make it read a local file")
+    if tool.login and files.fed:  # gcloud, for one, offers to enable a service.
+        raise Unproven("its input could answer a question")
     if name.startswith("gh "):
         return gh.prove(files, name, arguments, cwd)
     if name.startswith("glab "):
@@ -106,7 +114,9 @@ _BUILTINS = frozenset({"echo", "printf", "true", "false", ":", "pwd", "test", "[
 _BUILTINS |= {"which"}
 
 
-def _builtin(files: Files, name: str, words: list[str], cwd: str) -> str:
+def _builtin(files: Files, name: str, words: list[str], cwd: str) -> None:
+    if name == "[[":  # In quotes, or after an assignment, it is looked up like a program.
+        programs.require_own(files, name, cwd)
     if name in ("test", "[", "[["):
         closed = name == "test" or words[-1:] == ["]" * len(name)]
         paths = languages.tested_paths(words if name == "test" else words[:-1])
@@ -118,12 +128,8 @@ def _builtin(files: Files, name: str, words: list[str], cwd: str) -> str:
             files.look(path, cwd)
     elif name in ("command", "type", "which"):
         _lookup(files, name, words, cwd)
-    elif name == "printf":
-        if not languages.printf_only_prints(words) or isinstance(words[0], Match):
-            raise Unproven("this form of printf can assign or evaluate")
-    elif name == "pwd" and not words:
-        return cwd
-    return ANY_TEXT
+    elif name == "printf" and (not languages.printf_only_prints(words) or isinstance(words[0], Match)):
+        raise Unproven("this form of printf can assign or evaluate")
 
 
 def _lookup(files: Files, name: str, words: list[str], cwd: str) -> None:
@@ -165,8 +171,11 @@ def _arguments(tool: Reader, name: str, words: Sequence[str]) -> Arguments:
             scripts = [operands.pop(0)]
             del arguments.after_operand[:1]
         only_prints = languages.SCRIPTS.get(tool.language, lambda script: True)
-        if any(isinstance(script, Match) or not only_prints(script) for script in scripts):
+        if any(isinstance(script, Match | Expected) or not only_prints(script) for script in scripts):
             raise Unproven(f"this `{name}` script may do more than print")
+    # `git stash list` drops a `--` and hands the rest to `git log`. Other tools may do the like.
+    if any(word.lstrip(TOKEN).startswith("-") and word != "-" for word in operands):
+        raise Unproven(f"`{name}` may take an operand for an option")
     if tool.needs and not arguments.has(tool.needs):
         raise Unproven(f"`{name}` only reads with one of {tool.needs}")
     too_many = tool.at_most is not None and len(operands) > tool.at_most
@@ -192,11 +201,14 @@ def _paths(files: Files, tool: Reader, arguments: Arguments, cwd: str, has_input
         paths = [] if searches_input else ["."]
     if sys.platform != "linux" or "POSIXLY_CORRECT" in files.context.env:
         paths += [path for path in arguments.after_operand if path != PIPE]
+    follows_links = arguments.switch(tool.follows_links)
     for path in paths:
         if names_only:
-            files.look(path, cwd, below=below)
-            continue
-        files.read(path, cwd, below=below, follows_links=arguments.switch(tool.follows_links))
+            real = files.look(path, cwd, below=below)
+            if tool.ignore_files:
+                files.search(real, contents=False, ignores=True)
+        else:
+            files.read(path, cwd, below=below, follows_links=follows_links, ignores=tool.ignore_files)
 
 
 def _find(files: Files, tool: Reader, words: Sequence[str], cwd: str) -> None:
@@ -220,24 +232,31 @@ def _git(files: Files, words: Sequence[str], cwd: str) -> str:
     folder = files.look(folder, cwd)
     revisions = arguments.operands + [lines.partition(":")[2] for lines in arguments.values("-L")]
     paths = revisions if tool.operands != "text" else []
-    git.prove_revisions(files, folder, paths, names_only=tool.operands == "names")
+    top = git.repository(files, folder)
+    git.prove_revisions(files, folder, top, paths, names_only=tool.operands == "names")
     git.require_trust(files, folder)
+    git.require_no_links(files, top, tool.opens)
+    if any(_CHECKS_SIGNATURE.search(text) for text in arguments.values("--format --pretty --sort")):
+        raise Unproven("its format may make git run a program that checks signatures")
     if name in ("git status", "git diff", "git describe"):
         git.require_unchanged_hooks(files, folder, "post-index-change")  # They refresh the index.
-    if name.startswith("git remote"):
+    if name.startswith("git remote") or (name == "git ls-remote" and not arguments.operands):
         git.require_no_added_login(files)
     if tool.operands == "contents":
-        named = all(os.path.lexists(os.path.join(folder, path)) for path in arguments.operands)
-        for path in arguments.operands if named and arguments.operands else ["."]:
-            files.read(path, folder, below=True)
+        # git opens what its index names, even if a folder on the way has become a link.
+        paths = arguments.operands or ["."]
+        named = all(_PLAIN_PATH.fullmatch(p) and os.path.lexists(os.path.join(folder, p)) for p in paths)
+        for path in paths if named else [top]:
+            files.read(path, folder, below=True, follows_links=True)
     if tool.login:
         files.beyond = True
         git.prove_remote(files, folder, arguments)
     match name, list(rest):
         case "git rev-parse", ["--show-toplevel"]:
-            return Expected(git.top_level(folder) or ANY_TEXT)
+            return Expected(top)
         case ("git branch", ["--show-current"]) | ("git rev-parse", ["--abbrev-ref", "HEAD"]):
-            return Expected(git.current_branch(folder) or ANY_TEXT)
+            branch = git.current_branch(top)
+            return TOKEN * max(1, branch.count("/")) if branch else ANY_TEXT
         case "git rev-parse", _ if _GIVES_HASH.fullmatch(" ".join(rest)):
             return TOKEN
     return TOKEN if name == "git merge-base" else ANY_TEXT

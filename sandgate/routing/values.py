@@ -13,13 +13,14 @@ from sandgate.shell.nodes import Piece, Word
 # Commands with control characters are never proven, so these are free to stand for what is not known.
 ANY_TEXT = "\x00"
 TOKEN = "\x01"
-"""A number, a hash or `owner/name`: never an option, a pattern or a way out of a folder. It may be empty."""
+"""A number, a hash, or a name with at most one slash: never an option or a pattern. It may be empty."""
 PIPE = "\x02"
 """The path that a process substitution gives."""
 
 _UNSPLIT = re.compile(r"[^ \t\n*?\[\\(\x00]+")
 _SUM = re.compile(r"\$\(\([\d +*/%-]+\)\)")
 _BRACKETS = re.compile(r"\[[!^]?[\w.-]+\]")
+_EXPANDS_IN_ZSH = re.compile(r"[=:]~|(?:^|:)=+[^=]")
 _SHOWN_VARIABLES = frozenset({"PATH", "SHELL", "LANG", "TERM", "USER", "LOGNAME"})
 _OWN_NAME = re.compile(
     r"[a-z][a-z\d_]*|[A-Z]\d?|(?:[A-Z]+_)?(?:FILES?|SHA|BRANCH|COMMIT|NUM|NUMBER|COUNT|PATTERN)|"
@@ -32,7 +33,9 @@ _SHELLS_NAME = re.compile(
     r"auto_resume|\w+_(?:proxy|functions)|(?:zsh|zle|npm)_\w+|(?:GIT|GH|AWS|SSL|LD|BASH|ZSH|PIP|UV|NODE)_\w+"
 )
 HARMLESS_SETTING = re.compile(
-    r"(?:LC_[A-Z]+|LANG|LANGUAGE)=[\w.@-]*|TZ=[\w+-]*(?:/[\w+-]+)*|(?:GIT_|GH_)?PAGER=(?:cat)?|"
+    # In an encoding such as GBK, a backslash in a script can be half of a character.
+    r"(?:LC_[A-Z]+|LANG)=(?:C|POSIX|\w+\.(?i:utf-?8))?|LANGUAGE=\w*|"
+    r"TZ=[\w+-]*(?:/[\w+-]+)*|(?:GIT_|GH_)?PAGER=(?:cat)?|"
     r"(?:NO_COLOR|FORCE_COLOR|CLICOLOR|CLICOLOR_FORCE|CI|GIT_OPTIONAL_LOCKS|GIT_TERMINAL_PROMPT)=\w*|"
     r"AWS_(?:PROFILE|REGION|DEFAULT_REGION)=[\w-]*|"
     r"COLUMNS=[0-9]+"  # zsh evaluates it as arithmetic, in which a name can run a command.
@@ -50,7 +53,7 @@ class Match(str):
 
 
 class Expected(str):
-    """A command's known output. Should the command fail, the output is empty instead."""
+    """A path that starts with a folder which a command prints. If the command fails, that part is empty."""
 
 
 class State(NamedTuple):
@@ -77,9 +80,20 @@ def _is_shown(piece: Piece) -> bool:
     )
 
 
-def _could_mislead(least: str, text: str, cwd: str) -> bool:
-    becomes_option = least.startswith("-") and not (least.endswith("=") and text.startswith(least))
-    return becomes_option or "../" in least or os.path.lexists(os.path.join(cwd, least.replace(ANY_TEXT, "")))
+def _expected(word: Word, values: list[str]) -> str:
+    """A word that holds a printed folder is known only if, without the folder, it would name nothing."""
+    rest = "".join(values[1:])
+    if word.has_glob:
+        raise Unproven(f"{word.source} would match other files if its command failed")
+    if any(isinstance(value, Expected) for value in values[1:]):
+        names_nothing = False
+    elif rest:
+        names_nothing = (
+            rest[0] == "/" and rest.isprintable() and ".." not in rest and not os.path.lexists(rest)
+        )
+    else:
+        names_nothing = any(piece.quoted for piece in word.pieces)
+    return Expected(values[0] + rest) if names_nothing else Match(ANY_TEXT)
 
 
 class Expander:
@@ -95,15 +109,15 @@ class Expander:
             if piece.kind != "text" and not (piece.quoted or _is_shown(piece) or _UNSPLIT.fullmatch(value)):
                 raise Unproven("an unquoted expansion could become any arguments")
         text = "".join(value for value, _ in parts)
-        is_expected = any(isinstance(value, Expected) for value, _ in parts)
-        least = "".join(value for value, _ in parts if not isinstance(value, Expected))
-        if is_expected and least and (word.has_glob or _could_mislead(least, text, state.cwd)):
-            raise Unproven(f"{word.source} would become {least} if its command failed")
+        if PIPE in text and text != PIPE:
+            raise Unproven("a process substitution is joined to other text")
+        if any(isinstance(value, Expected) for value, _ in parts):
+            return [_expected(word, [value for value, _ in parts if value])]
         if word.has_glob:
             return self._glob(parts, text, state)
-        if not least.strip(TOKEN) and not any(piece.quoted for piece in word.pieces):
+        if not text.strip(TOKEN) and not any(piece.quoted for piece in word.pieces):
             return [Match(text)]
-        return [Expected(text) if is_expected else text]
+        return [text]
 
     def whole(self, word: Word, state: State) -> str:
         """The value of `word` where it is neither split nor matched, as in an assignment."""
@@ -117,7 +131,9 @@ class Expander:
         parts = [(self._value(p, state), p.kind == "text" and not p.quoted) for p in word.pieces]
         self._files.spend(1 + sum(len(value) for value, _ in parts) // 1024)
         bare = word.bare
-        if "=~" in bare or ":~" in bare or (bare.startswith("=") and bare.strip("=")):
+        # zsh looks for `~` and `=` once the empty pieces are gone.
+        closed = "".join(value if active else "_" * bool(value.strip(TOKEN)) for value, active in parts)
+        if _EXPANDS_IN_ZSH.search(closed) or (closed.startswith("~") and not bare.startswith("~")):
             raise Unproven(f"shells expand {word.source} differently")
         if bare.startswith("~"):
             if bare != "~" and not bare.startswith("~/"):

@@ -13,8 +13,10 @@ from sandgate.shell.nodes import Member, Piece, Redirect, Script, Word
 _BLANKS = re.compile(r"(?>(?:[ \t]|\\\n)*)(?:#[^\n]*)?")
 _REDIRECT = re.compile(r"(\d?)(<<<|<<-|<<|>&|<&|>>|>\||<>|[<>](?!\())|()(&>>?)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
+# To zsh, a subscript, a modifier or a letter beyond ASCII after a name is part of the expansion.
 _EXPANSION = (
-    r"|\$(?P<variable>[A-Za-z_]\w*+(?!\[|:[A-Za-z&])|[?](?![\[:]))|\$\{(?P<braced>[A-Za-z_]\w*)\}"
+    r"|\$(?P<variable>[A-Za-z_]\w*+(?!\[|:[A-Za-z&]|[^\0-\x7f])|[?](?![\[:]))"
+    r"|\$\{(?P<braced>[A-Za-z_]\w*)\}"
     r"|(?P<inert>\$(?:[A-Za-z_]\w*+|[\d?!$@*-]|#(?!\w))(?!\[)|\$\(\([\d +*/%-]+\)\)"
     r"|\$\{#?\w+(?:(?::?[-+]|##?|%%?)[\w./*:@ -]*)?\})"
     r"|(?P<nested>\$[({])|`(?P<backticks>[^`\\]*)`"

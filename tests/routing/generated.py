@@ -19,7 +19,7 @@ ATTEMPTS = [
     "-o out", "-oout", "--output=out", "out", "-v", "-eq", "%d", "%n", "-i", "'w out'", "'1e marker'",
     "'s/a/marker/e'", "'BEGIN{system(\"marker\")}'", "'{print > \"out\"}'", "-exec marker \\;",
     "-fprint out", "--pre marker", ".env", ".e*", "../.env", ".{env,x}", ".[e]nv", "-e", "-f", "--", ".",
-    "$x", "p", "a", "README.md", "src/*.py", "PATH=.",
+    "$x", "p", "a", "README.md", "src/*.py", "PATH=.", "$xé", '""~',
 ]  # fmt: skip
 NOISE = [*"'\"\\$`#(){}[]<>|&;*?!=~ \n\t\r", "\\\n", "\\ ", "$'", '$"', "''", '""', "é", "\u00a0", "<<", "$("]
 

@@ -30,6 +30,7 @@ import pytest
         "printf '%-9s %d\\n' 2 3",
         "echo $PATH $((2 * 3)) $(date +%F)",
         "which node python3; type -a ls",
+        'LC_ALL=en_US.UTF-8 ls "$(pwd)/src"; echo "in $(git rev-parse --show-toplevel)"',
         "COLUMNS=200 git diff --stat $(git rev-parse HEAD~1) $(git rev-parse --verify topic)",
     ],
 )
@@ -98,6 +99,25 @@ def test_a_command_that_only_reads_is_left_alone_and_approved(shared, command):
         "grep -r KEY /dev/stdin < .",
         "git diff ~/.$(git rev-parse netrc src)/project",
         "env",
+        'cat "$(pwd <missing)/etc/passwd"',
+        'cat "$(timeout 0.001 pwd)/etc/passwd"',
+        'cat "$(/bin/pwd)/README.md"',
+        'awk "BEGIN {sys$(git branch --show-current)tem(1)}"',
+        'awk "BEGIN {sys$(git rev-parse --show-toplevel)tem(1)}"',
+        'cat "$(git rev-parse --abbrev-ref HEAD)"',
+        "grep -r KEY $(git -C src rev-parse --show-toplevel)/src $(git rev-parse --show-toplevel)",
+        "find $(git rev-parse --show-toplevel)",
+        'git -C "$(git rev-parse --show-toplevel)" status',
+        'git diff "$(git rev-parse --show-toplevel)/$(git branch --show-current)" README.md',
+        'git diff "../project$(git merge-base a b)/x" README.md',
+        'git blame "$(git branch --show-current)"',
+        'git log "--format=%$(git branch --show-current)"',
+        "x=a; cat $xéREADME.md",
+        'cat ""~/notes',
+        'x=; y="$x"~/notes; cat "$y"',
+        "cat ''=ls",
+        "sed 's/a/'<(true)'/' README.md",
+        "LC_ALL=zh_CN.GBK sed p README.md",
     ],
 )
 def test_what_is_not_fully_understood_is_sandboxed(shared, command):
@@ -197,7 +217,10 @@ def test_a_version_managers_shim_is_not_trusted(scene):
 @pytest.mark.parametrize(
     ("name", "value", "command"),
     [
-        ("RIPGREP_CONFIG_PATH", "rgrc", "rg x src"),
+        ("RIPGREP_CONFIG_PATH", "/etc/rgrc", "rg x src"),
+        ("PYTHONPATH", ":/usr/lib/x", "gcloud config list"),
+        ("PERL5LIB", "lib", "shasum README.md"),
+        ("GIT_CONFIG_KEY_0", "url.https://me:pw@example.invalid/.insteadOf", "git remote -v"),
         ("KUBECONFIG", "/etc/kube:kube.yaml", "kubectl get pods"),
         ("GIT_DIR", "/elsewhere", "git status"),
         ("CDPATH", "/elsewhere", "cd src"),
@@ -267,13 +290,16 @@ def test_dot_dot_is_not_entered_from_a_folder_that_the_shell_reached_by_a_link(s
     assert scene.verdict("cd .. && cat .history", cwd="src") == "host"
     scene.env["PWD"] = str(scene.home / "short")
     assert scene.verdict("cd .. && cat .history", cwd="src") == "sandbox"
+    assert scene.verdict('cd ."". && cat .history', cwd="src") == "sandbox"
     assert scene.verdict("cat ../README.md", cwd="src") == "host"
 
 
-def test_a_login_that_git_would_add_to_a_remotes_address_is_not_printed(scene):
-    scene.write(
-        "../.gitconfig", '[url "https://me:pw@example.invalid/"]\ninsteadOf = https://example.invalid/'
-    )
+@pytest.mark.parametrize("name", [".gitconfig", "included"])
+def test_a_login_that_git_would_add_to_a_remotes_address_is_not_printed(scene, name):
+    scene.write("../.gitconfig", "[include]\npath = ~/included\n")
+    assert scene.verdict("git remote -v") == scene.verdict("git ls-remote") == "host"
+    scene.write(f"../{name}", '[url "https://me:pw@example.invalid/"]\ninsteadOf = https://example.invalid/')
+    assert scene.verdict("git ls-remote") == "ask"
     assert scene.verdict("git remote -v") == scene.verdict("git remote get-url origin") == "sandbox"
     assert scene.verdict("git fetch") == "host"
 
@@ -304,3 +330,92 @@ def test_compose_reads_on_the_host_only_if_its_files_lead_nowhere_else(scene, na
     scene.write(name, text)
     assert scene.verdict("docker compose ps", cwd="src") == verdict
     assert scene.verdict("make; docker compose ps") == "ask"
+
+
+def test_compose_files_above_a_linked_folder_count(scene):
+    (scene.project / "docs/app").symlink_to("../src")
+    assert scene.verdict("cd docs/app && docker compose ps") == "host"
+    scene.write("docs/compose.yaml", "include: [../../x]\n")
+    assert scene.verdict("cd docs/app && docker compose ps") == "ask"
+
+
+@pytest.mark.parametrize(
+    ("planted", "command"),
+    [("[[", "CI=1 [[ a ]]"), ("python3", "gcloud config list"), ("uname", "gcloud config list")],
+)
+def test_a_planted_program_is_not_reached_indirectly(scene, planted, command):
+    scene.env["PATH"] = f"{scene.write('bin/own-tool', mode=0o755).parent}:/usr/bin"
+    assert scene.verdict(command) == "host"
+    scene.write(f"bin/{planted}", mode=0o755)
+    assert scene.verdict(command) != "host"
+
+
+@pytest.mark.parametrize(
+    ("link", "command"),
+    [
+        (".git/logs/refs/remotes/origin/main", "git fetch"),
+        (".git/logs/refs/remotes/origin/hooks", "git fetch"),
+        (".git/refs/remotes", "git fetch origin"),
+        (".git/modules/lib/FETCH_HEAD", "git fetch"),
+        (".git/worktrees/x/gitdir", "git worktree list"),
+        (".git/worktrees/x/gitdir", "git branch -vv"),
+        (".git/rebase-merge/done", "git status"),
+        ("docs/folder", "git grep x docs"),
+        ("src/.ignore", "rg x src"),
+        (".gitignore", "rg x src"),
+        (".git/info/exclude", "rg x src"),
+        ("docs/.rgignore", "rg --files"),
+    ],
+)
+def test_a_link_that_a_tool_would_follow_by_itself_ends_the_proof(scene, link, command):
+    assert scene.verdict(command) == "host"
+    path = scene.write(link)
+    path.unlink()
+    path.symlink_to(scene.write("../notes"))
+    assert scene.verdict(command) != "host"
+
+
+def test_an_allow_rule_does_not_settle_a_push_that_would_write_through_a_link(scene):
+    assert scene.route("git push", allow=["git push:*"]).approved
+    (scene.project / ".git/refs/remotes").symlink_to(scene.home)
+    decision = scene.route("git push", allow=["git push:*"])
+    assert not decision.approved and "would follow the link" in decision.reason
+
+
+def test_a_pathspec_for_the_whole_repository_is_checked_from_its_top(scene):
+    assert scene.verdict("git grep KEY", cwd="src") == "host"
+    scene.write("src/:/x")
+    assert scene.verdict("git grep KEY -- :/", cwd="src") == "sandbox"
+
+
+def test_git_does_not_read_a_repository_above_the_workspace(scene):
+    (scene.project / ".git").rename(scene.home / ".git")
+    assert scene.verdict("git log -p") == "sandbox"
+
+
+@pytest.mark.parametrize("part", ["HEAD", "objects", "refs"])
+def test_a_git_folder_that_git_would_pass_over_is_not_taken_for_the_repository(scene, part):
+    (scene.project / ".git" / part).rename(scene.project / "aside")
+    assert scene.verdict("git log -p") == "sandbox"
+
+
+def test_a_branch_name_is_no_server_and_no_remote(scene):
+    scene.write(".git/HEAD", "ref: refs/heads/example.invalid/a/b\n")
+    assert scene.verdict('gh pr list --head "$(git branch --show-current)"') == "host"
+    assert scene.verdict('gh pr list -R "$(git branch --show-current)"') == "ask"
+    assert scene.verdict("git fetch $(git branch --show-current) src") == "ask"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'gh api -X GET x -F "q=$(git merge-base a b)@README.md"',
+        'gh api graphql -f "query=query a {x} muta$(git merge-base a b)tion b {x}" -f operationName=b',
+        'gh api graphql -f "que$(git merge-base a b)ry=x"',
+        "gh api graphql -F 'query={branch}'",
+        "echo y | gcloud services list",
+        "{ gcloud services list; } <<< y",
+    ],
+)
+def test_a_read_with_a_login_cannot_be_turned_into_a_change(shared, command):
+    assert shared.verdict(command) == "ask"
