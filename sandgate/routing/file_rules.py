@@ -19,6 +19,7 @@ from sandgate.shell.scan import Call
 _WRITERS = ("tee", "rm", "mv", "touch", "truncate")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)")
 _STREAM = re.compile(r"[\d-]|/dev/(?:null|std\w+)")
+_IN_PLACE = re.compile(r"-[Enrsuz]*i|--in-place")
 _MOST_PATHS = 500
 _MOST_FOLDERS = 4
 
@@ -50,7 +51,7 @@ def _paths(calls: Sequence[Call], context: Context) -> Iterator[tuple[str, str]]
             folders.append(places(operands[0])[-1][:4096])
         read, written = _uses(call, operands)
         for tool, names in (
-            ("Read", {*read, *call.files} - {*call.written}),
+            ("Read", {*read, *({*call.files} - {*call.written})}),
             ("Edit", written + call.written),
         ):
             yield from (
@@ -64,7 +65,7 @@ def _uses(call: Call, operands: list[str]) -> tuple[list[str], list[str]]:
         return operands[:-1], operands[-1:]
     reader = tables.readers().get(call.program)
     reads = call.program in ("mv", "less", "more") or (reader and reader.operands == "contents")
-    in_place = call.program == "sed" and any(word.startswith(("-i", "--in-place")) for word in call.words)
+    in_place = call.program == "sed" and any(map(_IN_PLACE.match, call.words))
     return operands if reads else [], operands if in_place or call.program in _WRITERS else []
 
 

@@ -92,7 +92,8 @@ def to_wrap(findings: Sequence[Finding], context: Context) -> list[Finding]:
 
 
 def _names_what_is_withheld(finding: Finding, context: Context) -> bool:
-    if any(secret_name(name) or secret_value(context.env.get(name, "")) for name in _mentions(finding)):
+    names = _mentions(finding) | (context.env.keys() & re.findall(r"\w+", finding.text))  # `printenv NAME`
+    if any(secret_name(name) or secret_value(context.env.get(name, "")) for name in names):
         return True
     home = f"{context.home}/"
     paths = (home + path[2:] if path.startswith("~/") else path for path in named_paths(finding.text))

@@ -48,6 +48,7 @@ def test_rules_about_files_reach_the_commands_that_wrapping_would_hide(world):
                 "tail ~/notes/a",
             ),
             *("cd private && cat a", "grep -r x private", "echo > a.lock", "sed -i s/a/b/ a.lock"),
+            *("sed -Ei s/a/b/ a.lock", "cat .env 2>>.env"),
         ],
         "ask": ["make | tee /srv/log"],
         "sandbox": ["cp .env.example .env", "make; grep .env README.md", "./tool < a.lock", "cp a.lock b"],
