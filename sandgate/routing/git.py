@@ -165,8 +165,8 @@ def require_no_surprises(files: Files, words: Sequence[str], cwd: str) -> None:
         raise Unproven("its arguments can name a program for git to run")
     remote = next((word for word in rest[1:] if not word.startswith("-")), "")
     is_path = remote.startswith((".", "/")) or os.path.lexists(os.path.join(folder, remote or "origin"))
-    if rest[:1] in (["push"], ["pull"], ["fetch"]) and is_path:
-        raise Unproven(f"{remote} may be a local repository, with hooks of its own")
+    if rest[:1] in (["push"], ["pull"], ["fetch"]) and (is_path or TOKEN in remote):
+        raise Unproven(f"{remote.replace(TOKEN, '…')} may be a local repository, with hooks of its own")
     if files.exposed and (folder != files.workspace or _hooks_are_writable(folder)):
         raise Unproven("the sandboxed part could change the git hooks that it runs")
 

@@ -242,6 +242,8 @@ def _git(files: Files, words: Sequence[str], cwd: str) -> str:
         git.require_unchanged_hooks(files, folder, "post-index-change")  # They refresh the index.
     if name.startswith("git remote") or (name == "git ls-remote" and not arguments.operands):
         git.require_no_added_login(files)
+    if name == "git blame":  # Settings commonly name this file, and git quotes a line that it cannot use.
+        files.read(".git-blame-ignore-revs", top)
     if tool.operands == "contents":
         # git opens what its index names, even if a folder on the way has become a link.
         paths = arguments.operands or ["."]

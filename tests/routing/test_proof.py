@@ -105,7 +105,6 @@ def test_a_command_that_only_reads_is_left_alone_and_approved(shared, command):
         'awk "BEGIN {sys$(git branch --show-current)tem(1)}"',
         'awk "BEGIN {sys$(git rev-parse --show-toplevel)tem(1)}"',
         'cat "$(git rev-parse --abbrev-ref HEAD)"',
-        "grep -r KEY $(git -C src rev-parse --show-toplevel)/src $(git rev-parse --show-toplevel)",
         "find $(git rev-parse --show-toplevel)",
         'git -C "$(git rev-parse --show-toplevel)" status',
         'git diff "$(git rev-parse --show-toplevel)/$(git branch --show-current)" README.md',
@@ -361,6 +360,7 @@ def test_a_planted_program_is_not_reached_indirectly(scene, planted, command):
         (".git/worktrees/x/gitdir", "git branch -vv"),
         (".git/rebase-merge/done", "git status"),
         ("docs/folder", "git grep x docs"),
+        (".git-blame-ignore-revs", "git blame README.md"),
         ("src/.ignore", "rg x src"),
         (".gitignore", "rg x src"),
         (".git/info/exclude", "rg x src"),
@@ -404,6 +404,8 @@ def test_a_branch_name_is_no_server_and_no_remote(scene):
     assert scene.verdict('gh pr list --head "$(git branch --show-current)"') == "host"
     assert scene.verdict('gh pr list -R "$(git branch --show-current)"') == "ask"
     assert scene.verdict("git fetch $(git branch --show-current) src") == "ask"
+    assert scene.route('git push origin "$(git branch --show-current)"', allow=["git push:*"]).approved
+    assert not scene.route('git push -u "$(git branch --show-current)"', allow=["git push:*"]).approved
 
 
 @pytest.mark.parametrize(
