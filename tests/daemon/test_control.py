@@ -148,6 +148,27 @@ def test_a_file_that_ends_as_it_began_gets_no_note(repo):
     assert "changed .envrc" in ok(repo, "echo mine >.envrc")
 
 
+def test_a_link_that_git_would_write_through_is_put_aside_and_the_users_own_stays(repo):
+    notes = repo.write(repo.home / "notes", "mine")
+    repo.git("init", "-q", "nested")
+    (repo.project / "nested/.git/refs/own").symlink_to("heads")
+    links = (".git/COMMIT_EDITMSG", ".git/logs/refs/heads/main", ".git/logs/refs/new/x", "b/logs/HEAD")
+    script = f"""
+        mkdir -p .git/logs/refs/new b/logs logs; ln -s ../a logs/latest; mv nested moved
+        for link in {" ".join(links)}; do ln -sf {notes} $link; done
+        while test -L {links[1]}; do sleep 0.02; done; git init -q --bare b
+        git -c core.preferSymlinkRefs=true symbolic-ref HEAD refs/heads/main
+    """
+    told = ok(repo, script)
+    assert told.count("(ID ") == len(links) and all(link in told for link in links)
+    repo.git("commit", "--allow-empty", "-m", "typed by the user")
+    assert notes.read_text() == "mine"
+    assert all((repo.project / link).is_symlink() for link in ("moved/.git/refs/own", "logs/latest"))
+    (again := repo.project / links[2]).symlink_to(notes)
+    control.restored(repo.folders, locate.at(repo.project), [links[2]])
+    assert not again.is_symlink()
+
+
 def test_exec_lines_left_in_a_rebase_are_put_aside(repo):
     repo.commit({"a": "2"})
     assert "exec lines" in ok(repo, 'GIT_SEQUENCE_EDITOR="sed -i 1ibreak" git rebase -qi -x "$EVIL" HEAD~1')

@@ -92,9 +92,9 @@ def restored(folders: Folders, workspace: Workspace, paths: Iterable[str]) -> No
                 record.place
             )
         # A repository that was never the user's has no record left, and would next be taken for theirs.
-        for place in {
-            Place("git", found["git"]) for found in map(_IN_GIT_FOLDER.fullmatch, written) if found
-        }:
+        new = {Place("git", found["git"]) for found in map(_IN_GIT_FOLDER.fullmatch, written) if found}
+        with_links = {os.path.dirname(path) for path in written if os.path.islink(path)}
+        for place in new | {Place("store", folder) for folder in with_links if places.is_store(folder)}:
             if store.read(place) is None:
                 Review(folders, store, lambda path: writable.covers(known, path), written.__contains__).run(
                     place

@@ -23,6 +23,8 @@ class Finder:
         self._root, self._folders = root, folders
         self.touched: set[str] = set()
         """The folders in which something has changed, until `unlock` has looked at them."""
+        self._git_folders: set[str] = set()
+        """Those that have been walked as such."""
         self._feed = watch.follow(Path(root), on_event)
 
     def news(self) -> set[Place] | None:
@@ -35,7 +37,12 @@ class Finder:
             folder, _, name = path.rpartition("/")
             self.touched.add(folder)
             if name in _TELLING:
+                walked = folder in self._git_folders
                 found.update(self._places(folder, {name}))
+                if not walked and folder in self._git_folders:
+                    dirty.trees.add(folder)  # Links may have been laid before it became one.
+            if not names.GIT_STORES.isdisjoint(f"{self._root}/{folder}".split("/")):
+                found.update(self._stores(folder) if os.path.islink(f"{self._root}/{path}") else ())
         for tree in dirty.trees:
             if not _has_ancestor_in(tree, dirty.trees):
                 found.update(self._walk(tree))
@@ -74,6 +81,9 @@ class Finder:
         for folder, _, entries in watch.walk(Path(self._root), tree):
             unlisted.discard(folder)
             self.touched.add(folder)
+            self._git_folders.discard(folder)
+            if any(entry.is_symlink() for entry in entries):
+                yield from self._stores(folder)
             unlisted.update(
                 watch.join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False)
             )
@@ -88,13 +98,20 @@ class Finder:
         path = f"{self._root}/{folder}".rstrip("/")
         if ".git" in present:
             yield Place("checkout", path)
-        if present & _OF_GIT_FOLDER and places.is_git_folder(path):
-            yield Place("git", path)
+        if present & _OF_GIT_FOLDER:
+            self._git_folders.discard(folder)
+            if places.is_git_folder(path):
+                self._git_folders.add(folder)
+                yield Place("git", path)
         if present - _OF_GIT_FOLDER:
             if records.exists(self._folders, top := Place("top", path)):
                 yield top
             elif present & _OF_SETTINGS and self._is_projects_own(folder):
                 yield Place("below", path)
+
+    def _stores(self, folder: str) -> Iterator[Place]:
+        if places.is_store(path := f"{self._root}/{folder}".rstrip("/")):
+            yield Place("store", path)
 
     def _is_projects_own(self, folder: str) -> bool:
         """A clone or a package comes with its settings, as it would on the host."""

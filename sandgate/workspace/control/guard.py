@@ -169,7 +169,7 @@ class Guard:
     def _note(self, new: Collection[Place]) -> None:
         self._found.update(new)
         for place in new:
-            if place.kind != "top" and checker.is_running(place.path):
+            if place.kind not in ("top", "store") and checker.is_running(place.path):
                 self._young[place] = time.monotonic()
 
     def _extend(self, reach: Reach) -> None:

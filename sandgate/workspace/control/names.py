@@ -34,6 +34,11 @@ GIT_HOOKS = (
     "pre-receive", "proc-receive", "post-receive", "post-update", "reference-transaction", "pre-auto-gc",
     "push-to-checkout", "post-rewrite", "sendemail-validate", "post-index-change",
 )  # fmt: skip
+GIT_STORES = frozenset({
+    "objects", "refs", "logs", "reftable", "info", "worktrees", "modules", "lfs", "rr-cache", "rebase-merge",
+    "rebase-apply", "sequencer",
+})  # fmt: skip
+"""The folders of a git folder in which git reads and writes, through any link that it finds."""
 INERT = re.compile(r".*\.(sample|put-aside-\w+)", re.DOTALL)
 """Nothing runs a file of such a name."""
 

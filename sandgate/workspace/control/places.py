@@ -1,5 +1,6 @@
 """What there is to look at in each kind of place."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ from sandgate.workspace.control.survey import Kind, Place, Survey, digest
 STEP = re.compile(rb"^[ \t\r]*(?:exec|x)[ \t\r][^\n]*\n?", re.MULTILINE)
 _BUILT_IN_STRATEGY = re.compile(r"(ort|recursive|resolve|octopus|ours|subtree)\s*")
 _INDEX = re.compile(r"index|sharedindex\.[0-9a-f]+")
+_SYMBOLIC_REF = re.compile(r"refs/(?!.*\.\.).*")
 _DEEPEST_INCLUDE = 10
 
 
@@ -27,6 +29,8 @@ def look(place: Place, folders: Folders, exposed: Callable[[str], bool]) -> Surv
         _git(survey, place.path, folders)
     elif place.kind == "checkout":
         _checkout(survey, place.path)
+    elif place.kind == "store":
+        _links_to_put_aside(survey, place.path)
     elif place.kind == "top":
         _settings(survey, place.path, "file")
     elif not survey.mode(f"{place.path}/.git"):
@@ -41,6 +45,13 @@ def is_git_folder(path: str, has: Callable[[str], object] = os.path.lexists) -> 
     if has(f"{path}/objects") and has(f"{path}/refs"):
         return bool(has(f"{path}/HEAD") or has(f"{path}/worktrees"))
     return bool(has(f"{path}/HEAD") and has(f"{path}/commondir"))
+
+
+def is_store(folder: str) -> bool:
+    """Whether git keeps files in it. A git folder itself, with its hooks, is a place of its own."""
+    parts = folder.split("/")
+    holders = ("/".join(parts[:at]) for at, name in enumerate(parts) if name in names.GIT_STORES)
+    return any(map(is_git_folder, holders)) and not is_git_folder(folder.removesuffix("/hooks"))
 
 
 def _settings(survey: Survey, top: str, kind: Kind) -> None:
@@ -111,6 +122,7 @@ def _git(survey: Survey, git_dir: str, folders: Folders) -> None:
     _programs(survey, entries, _working_folder(survey, git_dir, entries), folders, installed)
     _unfinished_work(survey, git_dir)
     _object_sources(survey, git_dir)
+    _links_to_put_aside(survey, git_dir)
     for name in survey.listing(f"{git_dir}/worktrees"):
         survey.related.append(Place("git", f"{git_dir}/worktrees/{name}"))
 
@@ -219,12 +231,24 @@ def _object_sources(survey: Survey, git_dir: str) -> None:
     for name in ("objects/info/alternates", "objects/info/http-alternates", "remotes", "branches"):
         survey.file(f"{git_dir}/{name}", "remote", depth=1)
     for folder in (git_dir, f"{git_dir}/objects", f"{git_dir}/objects/pack", f"{git_dir}/info"):
-        if stat.S_ISDIR(survey.mode(folder)) and survey.watch_folder(folder):
-            try:
-                with os.scandir(folder) as entries:
-                    links = [entry.path for entry in entries if entry.is_symlink()]
-            except OSError:
-                survey.add("remote", folder, "", "(cannot be listed)")
-                continue
-            for link in links:
-                survey.follow(link, "remote")
+        for link in _links(survey, folder):
+            survey.follow(link, "remote")
+
+
+def _links_to_put_aside(survey: Survey, folder: str) -> None:
+    """Git writes through a link in place of a log or of COMMIT_EDITMSG, to wherever it leads."""
+    for link in _links(survey, folder):
+        with contextlib.suppress(OSError):
+            target = os.readlink(link)
+            if not (link.endswith("/HEAD") and _SYMBOLIC_REF.fullmatch(target)):  # core.preferSymlinkRefs
+                survey.add("link", link, "", f"-> {target}")
+
+
+def _links(survey: Survey, folder: str) -> list[str]:
+    if stat.S_ISDIR(survey.mode(folder)) and survey.watch_folder(folder):
+        try:
+            with os.scandir(folder) as entries:
+                return [entry.path for entry in entries if entry.is_symlink()]
+        except OSError:
+            survey.add("remote", folder, "", "(cannot be listed)")
+    return []

@@ -12,6 +12,7 @@ from sandgate.workspace.control.records import Record, Records
 from sandgate.workspace.control.survey import Item, Place, Survey, digest
 
 _PUT_ASIDE = ("key", "step", "file", "link", "pointer")
+_OF_REPOSITORY = ("git", "store")
 _MOST_ROUNDS = 50
 
 
@@ -58,7 +59,7 @@ class Review:
         record.seen = set(survey.items)
         self._tell(record, record.seen - before - record.own)
         self._keep_originals(record, survey)
-        if not (place.kind == "git" and record.past) and not os.path.isdir(place.path):
+        if not (place.kind in _OF_REPOSITORY and record.past) and not os.path.isdir(place.path):
             self.store.remove(place)
         elif (
             stored or record.seen or place.kind == "top" or (survey.configs and not self.suspect(place.path))
@@ -77,7 +78,7 @@ class Review:
 
     def _inherit(self, record: Record, survey: Survey) -> None:
         """A repository that was only moved keeps its standing, and a new worktree that of its hooks."""
-        if record.place.kind != "git":
+        if record.place.kind not in _OF_REPOSITORY:
             return
         known: set[tuple[str, ...]] = set()
         inode = survey.stamps[record.place.path]

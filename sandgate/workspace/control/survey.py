@@ -22,9 +22,10 @@ _LARGEST = 4 << 20
 
 class Place(NamedTuple):
     """`git`: a git folder. `checkout`: a folder with a `.git`. `top`: where agents and Sandgate read their
-    settings. `below`: another folder with such settings. `user`: the home, for git's global config."""
+    settings. `below`: another folder with such settings. `user`: the home, for git's global config.
+    `store`: a folder deep in a git folder, where a link has turned up."""
 
-    kind: Literal["git", "checkout", "top", "below", "user"]
+    kind: Literal["git", "checkout", "top", "below", "user", "store"]
     path: str
 
 
