@@ -13,7 +13,8 @@ def entered_folder(member: Member) -> Word | None:
     """The operand, if `member` is a `cd` to a folder that its text gives in full."""
     if member.kind != "simple" or member.assignments or not member.words or member.words[0].text != "cd":
         return None
-    operands = [word for word in member.words[1:] if word.source != "--"] or [Word("~", ())]
+    first = 2 if member.words[1:] and member.words[1].source == "--" else 1
+    operands = member.words[first:] or [Word("~", ())]
     folder = operands[0]
     plain = len(operands) == 1 and folder.text is not None and not folder.has_glob and not folder.has_braces
     quiet = all(r.word.source == ("1" if r.operator == ">&" else "/dev/null") for r in member.redirects)

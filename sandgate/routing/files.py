@@ -12,6 +12,7 @@ from pathlib import Path
 from sandgate.folders import within
 from sandgate.routing.model import Context, Unproven
 from sandgate.workspace import locate
+from sandgate.workspace.control.names import GIT_STORES
 
 _SECRET = re.compile(
     r"(?!.*\.(?:example|sample|template|dist|pub)$)(?:"
@@ -142,14 +143,16 @@ class Files:
                     self._ignore_file(f"{folder}/{name}")
         pending = [top]
         while pending:
-            for entry in self._entries(pending.pop()):
+            for entry in self._entries(folder := pending.pop()):
                 if ignores and entry.name in _IGNORE_FILES:
                     self._ignore_file(entry.path)
                 if contents and _SECRET.fullmatch(entry.name):
                     raise Unproven(f"it would read {entry.path}, which may hold secrets")
                 if follows_links and entry.is_symlink():
                     raise Unproven(f"it would follow the link {entry.path}")
-                if entry.is_dir(follow_symlinks=False) and (follows_links or entry.name != ".git"):
+                # These are large, and the check of control files keeps a sandbox's links out of them.
+                is_store = folder.endswith("/.git") and entry.name in GIT_STORES
+                if entry.is_dir(follow_symlinks=False) and (follows_links or not is_store):
                     pending.append(entry.path)
 
     def _ignore_file(self, path: str) -> None:

@@ -12,7 +12,7 @@ from sandgate.routing.cd import entered_folder
 from sandgate.routing.files import Files
 from sandgate.routing.model import Context, Unproven
 from sandgate.routing.proof import Outcome, States
-from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, State
+from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, UNKNOWN_FOLDER, State
 from sandgate.shell.nodes import Member, Redirect, Script, Word
 from sandgate.shell.scan import Call
 from sandgate.shell.tree import Parsed
@@ -115,10 +115,13 @@ class Examiner:
 
     def _entered(self, folder: Word, states: States) -> States:
         """Where an unproven `cd` may lead. Keeping to a few places bounds the work on long lists."""
-        path = folder.text or "~"
-        path = str(self.context.home) + path[1:] if folder.source.startswith("~") else path
-        if path.startswith("-") or len(states) > _MOST_STATES or len(path) > 1024:
-            return States({State("/")})
+        path = folder.text or ""
+        if folder.source == "~" or folder.source.startswith("~/"):
+            path = str(self.context.home) + path[1:]
+        lost = not path.startswith("/") and any(state.cwd == UNKNOWN_FOLDER for state in states)
+        plain = self.prover.names_folder(path) and not path.startswith(("~", "="))
+        if lost or not plain or len(states) > _MOST_STATES or len(path) > 1024:
+            return States({State(UNKNOWN_FOLDER)})
         # The shell applies `..` to the name first, and to the real folder if that fails.
         joined = [(state, os.path.join(state.cwd, path)[:4096]) for state in states]
         ways = (os.path.normpath, os.path.realpath) if ".." in path else (os.path.normpath,)
@@ -160,6 +163,7 @@ class Examiner:
     def _words(self, finding: Finding, state: State) -> tuple[str, ...]:
         """Raises Unproven unless the host would run just the program that the member names."""
         member, files = finding.member, self.files
+        state.require_known_folder()
         for word in member.all_words():
             for piece in word.pieces:
                 try:

@@ -69,7 +69,8 @@ class Prover:
         if member.operator == "&":
             raise Unproven("it runs in the background")
         was_fed = self.files.fed
-        self.files.fed |= piped or any("<" in redirect.operator for redirect in member.redirects)
+        inputs = (redirect for redirect in member.redirects if "<" in redirect.operator)
+        self.files.fed |= piped or any((r.operator, r.word.source) != ("<", "/dev/null") for r in inputs)
         try:
             return self._member(member, states, piped)
         finally:
@@ -79,6 +80,7 @@ class Prover:
         passed, failed = States(), States()
         for state in states:
             self.files.spend(4)
+            state.require_known_folder()
             for redirect in member.redirects:
                 self.redirect(redirect, state)
             if member.kind == "simple":
@@ -149,10 +151,14 @@ class Prover:
             raise Unproven(f"${name} may change what later commands do")
         return name
 
+    def names_folder(self, target: str) -> bool:
+        """Whether `cd` takes it for a path: not for an option or an earlier folder, nor to search for."""
+        searched = self.files.context.env.get("CDPATH") and not target.startswith(("/", "./", "../"))
+        return target[:1] not in "-+" and not searched
+
     def _enter(self, arguments: list[str], state: State) -> State:
         target = arguments[0] if len(arguments) == 1 else "-"
-        searched = self.files.context.env.get("CDPATH") and not target.startswith(("/", "./", "../"))
-        if target[:1] in "-+" or searched or isinstance(target, Match):
+        if not self.names_folder(target) or isinstance(target, Match):
             raise Unproven("the folder that it enters is not known beforehand")
         real = self.files.look(target, state.cwd)
         logical = os.path.normpath(os.path.join(state.cwd, target))

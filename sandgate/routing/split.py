@@ -59,6 +59,7 @@ _CHANGES_SHELL = frozenset(
 _SHELLS_STATE = frozenset({"?", "!", "$", "_", "PIPESTATUS", "pipestatus", "OLDPWD"})
 _VARIABLE = re.compile(r"\$\{?#?(\w+|[?!$])")
 _ASSIGNS = re.compile(r"\$\{\w+:?=|\$\(\([^=]{0,200}[^=!<>]=(?!=)|\+\+")
+_UPDATES = re.compile(r"\w+(?:\+=|\[)")
 _PIPES = ("|", "|&")
 
 
@@ -77,7 +78,8 @@ def to_wrap(findings: Sequence[Finding], context: Context) -> list[Finding]:
         else:
             stays = changes or shell_changed or bool(mentions & on_host)
             possible = not (stays and finding.doubt)
-        if not possible or mentions & in_sandbox - _assigned(member):
+        # On the host, a value that was set in the sandbox is not the one that the proof went by.
+        if not possible or mentions & in_sandbox - (set() if stays else _assigned(member)):
             raise Unproven("its parts share a folder, variables or other shell state")
         (on_host if stays else in_sandbox).update(_assigned(member))
         wrapped += [] if stays else [finding]
@@ -123,8 +125,8 @@ def _assigned(member: Member) -> set[str]:
 
 
 def _is_plain_exit(member: Member) -> bool:
-    words = " ".join(word.source for word in member.all_words())
-    return member.kind == "simple" and not member.redirects and bool(re.fullmatch(r"exit(?: \d+)?", words))
+    plain = member.kind == "simple" and not member.redirects and not member.assignments
+    return plain and bool(re.fullmatch(r"exit(?: \d+)?", " ".join(word.source for word in member.words)))
 
 
 def _changes_shell(member: Member) -> bool:
@@ -136,7 +138,9 @@ def _changes_shell(member: Member) -> bool:
     assigns = any(
         p.kind == "opaque" and _ASSIGNS.search(p.text) for w in member.all_words() for p in w.pieces
     )
-    return not words or assigns or words[0] in _CHANGES_SHELL or words[:2] == ["printf", "-v"]
+    if not words or assigns or _UPDATES.match(member.words[0].source):
+        return True
+    return words[0] in _CHANGES_SHELL or words[:2] == ["printf", "-v"]
 
 
 def rewritten(

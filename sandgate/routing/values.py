@@ -17,6 +17,9 @@ TOKEN = "\x01"
 PIPE = "\x02"
 """The path that a process substitution gives."""
 
+UNKNOWN_FOLDER = "/dev/null"
+"""Where the shell is after a `cd` that could not be followed."""
+
 _UNSPLIT = re.compile(r"[^ \t\n*?\[\\(\x00]+")
 _SUM = re.compile(r"\$\(\([\d +*/%-]+\)\)")
 _BRACKETS = re.compile(r"\[[!^]?[\w.-]+\]")
@@ -61,6 +64,10 @@ class State(NamedTuple):
 
     cwd: str
     variables: tuple[tuple[str, str], ...] = ()
+
+    def require_known_folder(self) -> None:
+        if self.cwd == UNKNOWN_FOLDER:
+            raise Unproven("the folder that it runs in is not known beforehand")
 
     def assign(self, name: str, value: str) -> "State":
         return self._replace(variables=tuple((dict(self.variables) | {name: value}).items()))

@@ -178,7 +178,7 @@ def test_what_the_sandbox_hides_is_not_read_on_the_host(scene):
 
 def test_a_read_beyond_workspace_and_system_is_left_to_the_agents_rules(scene):
     scene.view.shown.append(str(scene.write("../data/table.csv").parent))
-    for command in ("cat ~/data/table.csv", "gh pr view 1", "git fetch origin"):
+    for command in ("cat ~/data/table.csv", "gh pr view 1 </dev/null", "git fetch origin"):
         decision = scene.route(command)
         assert (decision.verdict, decision.approved) == ("host", False)
     assert scene.route("cat /etc/passwd").approved
@@ -363,6 +363,7 @@ def test_a_planted_program_is_not_reached_indirectly(scene, planted, command):
         (".git-blame-ignore-revs", "git blame README.md"),
         ("src/.ignore", "rg x src"),
         (".gitignore", "rg x src"),
+        ("docs/.git/x/.ignore", "rg --hidden x docs"),
         (".git/info/exclude", "rg x src"),
         ("docs/.rgignore", "rg --files"),
     ],
