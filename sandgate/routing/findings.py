@@ -124,6 +124,9 @@ class Examiner:
             return States({State(UNKNOWN_FOLDER)})
         # The shell applies `..` to the name first, and to the real folder if that fails.
         joined = [(state, os.path.join(state.cwd, path)[:4096]) for state in states]
+        leaves = not all(within(os.path.normpath(place), self.files.workspace) for _, place in joined)
+        if ".." in path and leaves and self.files.unsteady:  # A link may yet be put on the way.
+            return States({State(UNKNOWN_FOLDER)})
         ways = (os.path.normpath, os.path.realpath) if ".." in path else (os.path.normpath,)
         return States(state._replace(cwd=way(place)) for state, place in joined for way in ways)
 

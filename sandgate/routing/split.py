@@ -10,6 +10,7 @@ from sandgate.routing.findings import Finding
 from sandgate.routing.model import Context, Unproven
 from sandgate.routing.words import named_paths
 from sandgate.secrets import secret_name, secret_value
+from sandgate.shell.lexer import WORD_ENDS
 from sandgate.shell.nodes import Member, Script, pipelines
 
 _CHANGES_SHELL = frozenset(
@@ -156,7 +157,9 @@ def rewritten(
             edits.append((start, end, f"(set -o pipefail; {read} | {write})"))
     for run in _runs(script, {finding.member.start for finding in wrapped}):
         joined = Member("group", run[0].start, run[-1].end, documents=[d for m in run for d in m.documents])
-        edits.append((joined.start, joined.end, rewrite.wrap(joined.source(command), context)))
+        # A comment may follow a `)` directly, but not a word.
+        gap = "" if command[joined.end : joined.end + 1] in WORD_ENDS else " "
+        edits.append((joined.start, joined.end, rewrite.wrap(joined.source(command), context) + gap))
         edits += [(start, end, "") for start, end in joined.documents if start >= joined.end]
     return rewrite.edit(command, edits) if edits else None
 

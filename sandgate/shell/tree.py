@@ -147,6 +147,7 @@ class _Reader:
     def _member(self, node: Node, negated: bool) -> Member:
         lexer, kind = self.lexer, node.type
         member = Member(_COMPOUND.get(kind, "simple"), lexer.position, negated=negated)
+        body_is_due = bool(lexer.pending)
         if kind in _OTHER or lexer.peek(2) == "((" or (lexer.peek(2) == "[[" and _has_operators(node)):
             member.kind, lexer.position = "other", node.end_byte
         elif kind == "for_statement":
@@ -158,6 +159,9 @@ class _Reader:
             raise Unreadable
         # A body that starts after the line on which the compound ends could not be moved with it.
         if member.kind != "simple" and any(owner.start > member.start for owner, _ in lexer.pending):
+            raise Unreadable
+        # Nor could the compound be moved without an earlier member's body that lies within it.
+        if body_is_due and "\n" in lexer.text[member.start : lexer.position]:
             raise Unreadable
         lexer.fill(member)
         if lexer.position < node.end_byte:

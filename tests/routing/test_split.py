@@ -40,6 +40,8 @@ def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewri
         'cd "$DIR" && make && git push',
         "set -e; make; git push",
         "PATH=exit; gh pr view 1",
+        "cat <<E | case a in a)\nE\nmake;; esac\nE\ngh pr view 1",
+        f"make; cd src/{'../' * 14}usr/new && text=$(cat key) && gh pr view 1 -R a/b",
         "n=1; n+=2; gh pr view $n",
         "f=.env; for f in README.md; do :; done; for f in $f; do cat $f; done; gh pr view 1; make",
         "cd - && text=$(cat usr/key) && gh pr view 1 -R a/b",
@@ -99,6 +101,7 @@ def test_the_words_that_would_run_outside_are_reported(shared):
     ("command", "rewritten"),
     [
         ("git fetch && git rebase origin/main", "git fetch && @ 'git rebase origin/main'"),
+        ("(make)#; make\ngh pr view 1", "@ '(make)' #; make\ngh pr view 1"),
         ("gh pr diff 1 | patch -p1", "gh pr diff 1 | @ 'patch -p1'"),
         ("sleep 9; gh run view 1", "@ 'sleep 9'; gh run view 1"),
         ("gh pr list | while read n; do ./x $n; done", "gh pr list | @ 'while read n; do ./x $n; done'"),
