@@ -72,6 +72,7 @@ async def test_tools_are_described_and_failures_keep_status_and_streams(world):
         assert "config.toml" in (await call("run_command", command="true")).content[0].text
 
 
+@pytest.mark.slow
 async def test_calls_overlap_report_progress_and_end_when_cancelled(world):
     marker, heard = f"{world.root.name}-child", []
 

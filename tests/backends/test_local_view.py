@@ -124,6 +124,7 @@ def test_a_git_setting_in_the_workspace_brings_nothing_in(world):
     assert world.sh("cat ~/.config/git/ignore ~/private/key").stdout == ""
 
 
+@pytest.mark.slow
 def test_250_worktrees_and_10000_hidden_files(world):
     for number in range(250):
         git_dir, tree = world.project / f".git/worktrees/w{number}", world.home / f"trees/w{number}"

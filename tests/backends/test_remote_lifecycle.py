@@ -10,9 +10,9 @@ import pytest
 from tests.backends import places
 from tests.world import wait_for
 
-slow = pytest.mark.slow
-MACHINES = ["cube", pytest.param("e2b", marks=slow), pytest.param("daytona", marks=slow)]
-SERVERS = [*MACHINES, pytest.param("execd", marks=slow), pytest.param("sandbox-api", marks=slow)]
+pytestmark = pytest.mark.slow
+MACHINES = ["cube", "e2b", "daytona"]
+SERVERS = [*MACHINES, "execd", "sandbox-api"]
 COUNTING = "echo x >> runs; for n in $(seq 20000); do echo line $n; done"
 COUNTED = "".join(f"line {number}\n" for number in range(1, 20001))
 
@@ -79,10 +79,8 @@ def test_a_provider_that_stays_down_is_an_error_and_never_the_host(place_for):
     assert not (place.project / "ran").exists()
 
 
-@pytest.mark.parametrize(
-    "name", ["cube", pytest.param("sandbox-api", marks=slow), pytest.param("container", marks=slow)]
-)
-@pytest.mark.parametrize("session", [["--keep-alive"], pytest.param([], marks=slow)], ids=["kept", "passing"])
+@pytest.mark.parametrize("name", ["cube", "sandbox-api", "container"])
+@pytest.mark.parametrize("session", [["--keep-alive"], []], ids=["kept", "passing"])
 def test_a_command_outlives_the_daemon(place_for, name, session):
     place = place_for(name)
     command = "echo x >> runs; echo one; read a; echo $a; read b; echo $b; exit 4"
@@ -96,7 +94,7 @@ def test_a_command_outlives_the_daemon(place_for, name, session):
     assert len(place.report("sessions")) == len(session)
 
 
-@pytest.mark.parametrize("name", [*SERVERS, pytest.param("container", marks=slow)])
+@pytest.mark.parametrize("name", [*SERVERS, "container"])
 def test_a_sandbox_is_found_again_and_only_ours_are_ended(place_for, name):
     place = place_for(name)
     listed = name in ("cube", "e2b", "daytona")
@@ -117,7 +115,6 @@ def test_a_sandbox_is_found_again_and_only_ours_are_ended(place_for, name):
     assert place.server is None or len(place.server.live()) == 250 * listed
 
 
-@slow
 def test_a_command_that_stays_out_of_reach_is_ended_once_the_provider_is_back(place_for):
     place = place_for("cube")
     place.set(remote={"reconnect_seconds": 0})
@@ -129,7 +126,6 @@ def test_a_command_that_stays_out_of_reach_is_ended_once_the_provider_is_back(pl
     wait_for(lambda: place.sh("kill -0 $(cat /tmp/pid)").returncode == 1)
 
 
-@slow
 def test_uninstalling_ends_remote_sandboxes(place_for):
     place = place_for("cube")
     place.out("true")
@@ -137,7 +133,6 @@ def test_uninstalling_ends_remote_sandboxes(place_for):
     assert place.server.live() == []
 
 
-@slow
 def test_our_strays_are_listed_through_every_page(place_for):
     place = place_for("e2b")
     place.out("true")
@@ -150,7 +145,6 @@ def test_our_strays_are_listed_through_every_page(place_for):
     assert place.server.live() == []
 
 
-@slow
 @pytest.mark.parametrize("name", ["e2b", "daytona", "execd", "container"])
 def test_it_is_renewed_while_in_use_and_ends_by_itself_after_a_crash(place_for, name):
     place = place_for(name)
@@ -165,7 +159,6 @@ def test_it_is_renewed_while_in_use_and_ends_by_itself_after_a_crash(place_for, 
     wait_for(gone.get(name, lambda: not place.server.live()))
 
 
-@slow
 @pytest.mark.parametrize("name", ["cube", "e2b", "daytona"])
 def test_an_idle_sandbox_is_paused_or_ended(place_for, name):
     place = place_for(name)
@@ -179,7 +172,6 @@ def test_an_idle_sandbox_is_paused_or_ended(place_for, name):
     wait_for(lambda: not place.server.live())
 
 
-@slow
 def test_what_a_background_process_wrote_comes_back_without_another_command(place_for):
     place = place_for("cube")
     place.set(remote={"lifetime_minutes": 0.1})
@@ -221,7 +213,6 @@ def test_what_a_provider_lacks_is_an_error_that_names_the_setting(place_for):
     assert place.server.log == [] and not (place.project / "ran").exists()
 
 
-@slow
 def test_a_named_port_appears_on_this_machines_loopback(place_for):
     place, port = place_for("cube"), _free_port()
     place.set(remote={"ports": [port]})
@@ -234,7 +225,6 @@ def test_a_named_port_appears_on_this_machines_loopback(place_for):
     assert direct.open(f"http://127.0.0.1:{port}/page").read() == b"served\n" * 50_000
 
 
-@slow
 def test_a_provider_that_ignores_the_filter_does_not_cost_others_their_sandboxes(place_for):
     place = place_for("e2b")
     listing = place.server.listing
@@ -244,7 +234,6 @@ def test_a_provider_that_ignores_the_filter_does_not_cost_others_their_sandboxes
     assert theirs in place.server.live()
 
 
-@slow
 def test_a_daytona_without_search(place_for):
     place = place_for("daytona")
     place.server.searches = False
@@ -256,7 +245,6 @@ def test_a_daytona_without_search(place_for):
     assert place.server.live() == [theirs]
 
 
-@slow
 def test_a_daytona_sandbox_that_refuses_renewal_as_deleted_is_replaced(place_for):
     place = place_for("daytona")
     place.out("true")

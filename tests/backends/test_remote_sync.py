@@ -12,6 +12,7 @@ import pytest
 from tests.backends import places
 from tests.world import wait_for
 
+pytestmark = pytest.mark.slow
 TOKEN = "ghp_" + "a1" * 18
 
 
@@ -168,7 +169,6 @@ def test_extra_folders_go_one_way_and_bootstrap_runs_once(place_for):
     assert "it holds credentials" in place.sh("true").stderr
 
 
-@pytest.mark.slow
 def test_the_first_upload_shows_progress_on_a_terminal(place_for):
     place = place_for("cube")
     master, slave = pty.openpty()
@@ -176,7 +176,6 @@ def test_the_first_upload_shows_progress_on_a_terminal(place_for):
     assert re.search(rb"upload: 1 of \d+ files", os.read(master, 4096))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cube", "sandbox-api"])
 def test_git_in_a_linked_worktree(place_for, name):
     place = place_for(name)
@@ -191,7 +190,6 @@ def test_git_in_a_linked_worktree(place_for, name):
     assert place.git("status", "--short", cwd=place.home / "tree") == ""
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["e2b", "sandbox-api"])
 def test_a_file_of_100_mib_goes_both_ways(place_for, name):
     place = place_for(name)
@@ -200,7 +198,6 @@ def test_a_file_of_100_mib_goes_both_ways(place_for, name):
     assert (place.project / "copy").read_bytes() == (place.project / "large").read_bytes()
 
 
-@pytest.mark.slow
 def test_a_folder_that_is_already_at_the_workspaces_path_is_left_alone(place_for):
     place = place_for("execd")
     place.server.machine.write(f"{place.project}/theirs", b"not ours")
@@ -212,7 +209,6 @@ def test_a_folder_that_is_already_at_the_workspaces_path_is_left_alone(place_for
     assert os.listdir(place.server.machine.tree / "tmp") == [place.root.parts[2]]
 
 
-@pytest.mark.slow
 def test_a_tree_that_is_watched_and_not_walked(place_for):
     place = place_for("cube")
     for number in range(2500):
@@ -294,7 +290,6 @@ def test_git_status_on_the_host_does_not_displace_what_a_command_stages(place_fo
     assert place.out("git ls-files") == "file\n"
 
 
-@pytest.mark.slow
 def test_what_a_file_over_the_limit_replaces_is_not_deleted_here(place_for):
     place = place_for("cube")
     place.set(remote={"max_download_mib": 1})

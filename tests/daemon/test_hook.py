@@ -114,6 +114,7 @@ def test_a_config_error_blocks(world):
     assert "config.toml" in world.hook("ls", "copilot").output["permissionDecisionReason"]
 
 
+@pytest.mark.slow
 def test_a_daemon_that_hangs_blocks(world):
     world.hook("ls")
     pid = world.report("status")["daemon"]["pid"]
