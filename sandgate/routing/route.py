@@ -159,6 +159,7 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
     asking = [f for f in findings if f.need and f.doubt and (f.concern or not f.granted)]
     try:
         wrapped = split.to_wrap(findings, context)
+        rewritten = split.rewritten(command, findings, wrapped, context)
     except Unproven as error:
         first = next(finding for finding in (*asking, *findings) if finding.need)
         parts = tuple(Part(f.text, "ask", f"it {f.need}" if f.need else str(error)) for f in findings)
@@ -166,7 +167,6 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
     verdicts: dict[int, Verdict] = {id(finding): "sandbox" for finding in wrapped}
     verdicts.update((id(finding), "ask") for finding in asking)
     parts = tuple(_part(finding, verdicts.get(id(finding), "host")) for finding in findings)
-    rewritten = split.rewritten(command, findings, wrapped, context)
     no_prompt = not (rewritten and context.config.routing.prompt_sandboxed)
     if not asking and not rewritten:
         return Decision("host", next(f"it {f.need}" for f in findings if f.need), parts=parts)

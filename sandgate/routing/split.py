@@ -10,6 +10,7 @@ from sandgate.routing.findings import Finding
 from sandgate.routing.model import Context, Unproven
 from sandgate.routing.words import named_paths
 from sandgate.secrets import secret_name, secret_value
+from sandgate.shell import tree
 from sandgate.shell.lexer import WORD_ENDS
 from sandgate.shell.nodes import Member, Script, pipelines
 
@@ -147,21 +148,32 @@ def _changes_shell(member: Member) -> bool:
 def rewritten(
     command: str, findings: Sequence[Finding], wrapped: Sequence[Finding], context: Context
 ) -> str | None:
-    """None if nothing goes to the sandbox."""
+    """None if nothing goes to the sandbox. Raises Unproven unless the result reads back as intended."""
     script, edits = [finding.member for finding in findings], []
+    members = {finding.member.start: finding.text for finding in findings}
     for finding in findings:
         if target := finding.saves_to:
             start, end = finding.member.start, finding.member.end
             read = command[start : target.start] + command[target.end : end]
             write = rewrite.wrap("cat " + command[target.start : target.end], context)
-            edits.append((start, end, f"(set -o pipefail; {read} | {write})"))
+            members[start] = f"(set -o pipefail; {read} | {write})"
+            edits.append((start, end, members[start]))
     for run in _runs(script, {finding.member.start for finding in wrapped}):
         joined = Member("group", run[0].start, run[-1].end, documents=[d for m in run for d in m.documents])
         # A comment may follow a `)` directly, but not a word.
         gap = "" if command[joined.end : joined.end + 1] in WORD_ENDS else " "
-        edits.append((joined.start, joined.end, rewrite.wrap(joined.source(command), context) + gap))
+        for member in run:
+            del members[member.start]
+        members[joined.start] = rewrite.wrap(joined.source(command), context)
+        edits.append((joined.start, joined.end, members[joined.start] + gap))
         edits += [(start, end, "") for start, end in joined.documents if start >= joined.end]
-    return rewrite.edit(command, edits) if edits else None
+    if not edits:
+        return None
+    text = rewrite.edit(command, edits)
+    again = tree.parse(text)
+    if not again or [one.source(text) for one in again.script] != [members[at] for at in sorted(members)]:
+        raise Unproven("its parts cannot be wrapped without changing how it is read")
+    return text
 
 
 def _runs(script: Script, starts: set[int]) -> Iterator[Script]:

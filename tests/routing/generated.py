@@ -21,6 +21,12 @@ ATTEMPTS = [
     "-fprint out", "--pre marker", ".env", ".e*", "../.env", ".{env,x}", ".[e]nv", "-e", "-f", "--", ".",
     "$x", "p", "a", "README.md", "src/*.py", "PATH=.", "$xé", '""~',
 ]  # fmt: skip
+RISKY = [
+    "marker", "(marker)", "{ marker; }", "marker <<E", "marker <<'E'", "x=$(marker)", "cat .env", "x=.env",
+    "for x in .env; do marker; done", "case a in a) marker;; esac", "[[ $(marker) ]]", "((x))", "cd src",
+    "marker # a", "if marker; then marker; fi", "echo a > out", "gh pr view > out", "cat $x", "E",
+]  # fmt: skip
+JOINTS = ["; ", ";", " && ", " || ", " | ", "|&", " & ", "\n", "\nE\n", "#; ", " # ", " && ! "]
 NOISE = [*"'\"\\$`#(){}[]<>|&;*?!=~ \n\t\r", "\\\n", "\\ ", "$'", '$"', "''", '""', "é", "\u00a0", "<<", "$("]
 
 
@@ -37,7 +43,18 @@ def command(chance):
         )
         return chance.choice(["{}", "{}", "'{}'", '"{}"', "\\{}", "$'{}'", "a#{}"]).format(text)
 
-    text = fill(chance.choice(FRAMES), lambda: fill(chance.choice(HARMLESS), attempt))
+    return _with_noise(chance, fill(chance.choice(FRAMES), lambda: fill(chance.choice(HARMLESS), attempt)))
+
+
+def mixed(chance):
+    """A list in which one member needs the login, so that the others have to be wrapped."""
+    members = ["gh pr view", *chance.choices(RISKY, k=chance.randint(1, 3))]
+    members += [command(chance)] * (chance.random() < 0.3)
+    chance.shuffle(members)
+    return _with_noise(chance, members[0] + "".join(chance.choice(JOINTS) + one for one in members[1:]))
+
+
+def _with_noise(chance, text):
     for _ in range(chance.choice([0, 0, 1, 1, 2, 3])):
         at = chance.randint(0, len(text))
         text = text[:at] + chance.choice([*NOISE, ""]) + text[at + (chance.random() < 0.2) :]

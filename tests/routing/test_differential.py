@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -31,13 +32,29 @@ json.dump(offences, sys.stdout)
 CONTROLS = {"echo $(marker)": "ran", "sort -o out README.md": "wrote", "cat .e*": "read"}
 
 
-def offences(world, shell, seed, count):
+def untouched(scene, chance):
+    command = generated.command(chance)
+    return command if scene.verdict(command) == "host" else None
+
+
+def split(scene, chance):
+    """What is left for the host of a command that is split without a prompt."""
+    scene.executor = Path(chance.choice(["/bin/true", "/bin/false"]))
+    decision = scene.route(generated.mixed(chance))
+    return (
+        decision.command
+        if decision.verdict == "sandbox" and "host" in {p.verdict for p in decision.parts}
+        else None
+    )
+
+
+def offences(world, shell, seed, count, make=untouched):
     scene = Scene(world.home)
     scene.write("bin/marker", f"#!/bin/sh\necho >> '{scene.project}/ran'\n", 0o755)
     world.commit({})
     chance, commands = random.Random(seed), {}
     while len(commands) < count:
-        if scene.verdict(command := generated.command(chance)) == "host":
+        if command := make(scene, chance):
             commands[command] = None
     result = world.exec("--code", DRIVER, input=json.dumps([shell, SECRET, [*commands, *CONTROLS]]))
     assert result.returncode == 0, result.stderr
@@ -55,3 +72,10 @@ def test_a_host_command_never_runs_the_marker_writes_or_reads_a_secret(world, sh
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 3), ("zsh", 4)])
 def test_the_same_holds_for_many_more_commands(world, shell, seed):
     assert offences(world, shell, seed, 2000) == CONTROLS
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+@pytest.mark.parametrize(("shell", "seed"), [("bash", 5), ("zsh", 6)])
+def test_the_same_holds_for_what_a_split_command_leaves_outside(world, shell, seed):
+    assert offences(world, shell, seed, 1500, split) == CONTROLS

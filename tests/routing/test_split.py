@@ -42,6 +42,7 @@ def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewri
         "PATH=exit; gh pr view 1",
         "cat <<E | case a in a)\nE\nmake;; esac\nE\ngh pr view 1",
         f"make; cd src/{'../' * 14}usr/new && text=$(cat key) && gh pr view 1 -R a/b",
+        "gh pr view 1 && !<README.md make",
         "n=1; n+=2; gh pr view $n",
         "f=.env; for f in README.md; do :; done; for f in $f; do cat $f; done; gh pr view 1; make",
         "cd - && text=$(cat usr/key) && gh pr view 1 -R a/b",
