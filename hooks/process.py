@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sandgate import thin
+
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _STARTS_HOOK = re.compile(r"[^;&|]*sandgate-hook")
 _MOST_SHELLS = 3
@@ -46,7 +48,7 @@ def find(hook: socket.SocketType, agents: Iterable[str]) -> Process | None:
     """The process that started the hook at the other end of `hook`, if it is one of `agents`. Linux only."""
     if sys.platform != "linux":
         return None
-    pid = int.from_bytes(hook.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
+    pid = thin.peer_pid(hook)
     try:
         for _ in range(_MOST_SHELLS + 1):
             pid = int(_read(pid, "stat").rpartition(")")[2].split()[1])

@@ -3,7 +3,8 @@
 import _socket
 import os
 import resource
-import sys
+
+from sandgate import thin
 
 # Not the number of processes, which [limits] sets.
 _NAMES = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "STACK")
@@ -13,7 +14,7 @@ _OWN_NICE = os.getpriority(os.PRIO_PROCESS, 0)
 
 def of(client: _socket.socket) -> dict[str, object]:
     """Fields of the START frame, for what differs from the daemon's, which the guest has. Mostly none."""
-    pid = int.from_bytes(client.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 4), sys.byteorder)
+    pid = thin.peer_pid(client)
     try:
         nice = os.getpriority(os.PRIO_PROCESS, pid) - _OWN_NICE
         limits = {kind: pair for kind, own in _OWN.items() if (pair := resource.prlimit(pid, kind)) != own}
