@@ -44,7 +44,7 @@ class Finder:
             if not names.GIT_STORES.isdisjoint(f"{self._root}/{folder}".split("/")):
                 found.update(self._stores(folder) if os.path.islink(f"{self._root}/{path}") else ())
         for tree in dirty.trees:
-            if not _has_ancestor_in(tree, dirty.trees):
+            if dirty.trees.isdisjoint(watch.above(tree)):
                 found.update(self._walk(tree))
         return found
 
@@ -141,11 +141,3 @@ def _with_ancestors(folders: set[str]) -> set[str]:
             found.add(folder)
             folder = folder.rpartition("/")[0]
     return found
-
-
-def _has_ancestor_in(tree: str, trees: set[str]) -> bool:
-    while tree:
-        tree = tree.rpartition("/")[0]
-        if tree in trees:
-            return True
-    return False
