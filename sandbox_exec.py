@@ -18,7 +18,8 @@ import _signal  # type: ignore[import-not-found]
 import posix
 import select
 
-from sandgate import thin, wire
+from sandgate import thin
+from sandgate.protocol import wire
 
 _FORWARDED = ("INT", "TERM", "HUP", "QUIT")
 _MOST_RETURNS = 10
@@ -134,7 +135,7 @@ def _relay(daemon: wire.Channel, python: str) -> int:
             elif kind == wire.RESUME:
                 ticket, outputs = payload, 0
             elif kind == wire.TERMINAL and not restore:
-                from sandgate import terminal
+                from sandgate.protocol import terminal
 
                 restore = terminal.attach(tell)
             elif kind == wire.EXIT:

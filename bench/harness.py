@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandgate import client, folders
-from sandgate.folders import Folders
+from sandgate import client
+from sandgate.base import folders
+from sandgate.base.folders import Folders
 from sandgate.installer import launchers
 
 FLOOR = (folders.base_python(), "-I", "-S", "-c", "pass")

@@ -20,7 +20,7 @@ _PARENT = "/var/tmp"
 
 
 @dataclass(frozen=True)
-class Tool:
+class Peer:
     hook: tuple[str, ...] = ()
     """Answers a PreToolUse payload."""
     wrapper: tuple[str, ...] = ()
@@ -29,12 +29,12 @@ class Tool:
 
 
 _PEERS = {
-    "srt": Tool(wrapper=("srt", "-c")),
-    "codex sandbox": Tool(
+    "srt": Peer(wrapper=("srt", "-c")),
+    "codex sandbox": Peer(
         wrapper=("codex", "sandbox", "-c", 'sandbox_mode="workspace-write"', "--", "bash", "-c")
     ),
-    "cc-safety-net": Tool(hook=("cc-safety-net", "hook", "--claude-code")),
-    "bashgate": Tool(hook=("bashgate", "hook")),
+    "cc-safety-net": Peer(hook=("cc-safety-net", "hook", "--claude-code")),
+    "bashgate": Peer(hook=("bashgate", "hook")),
 }
 _FASTER_BY = {"codex sandbox": 2, "srt": 10}
 
@@ -74,7 +74,7 @@ def measure() -> Iterator[Figure]:
         yield Figure(f"canaries: {name}", harmed, "harmed", 0 if name == "Sandgate" else None, detail)
 
 
-def _prepare(machine: Machine) -> Tool:
+def _prepare(machine: Machine) -> Peer:
     machine.env["PATH"] = os.environ.get("PATH", os.defpath)
     settings = {
         "network": {"allowedDomains": [], "deniedDomains": []},
@@ -82,10 +82,10 @@ def _prepare(machine: Machine) -> Tool:
     }
     (machine.folders.home / ".srt-settings.json").write_text(json.dumps(settings))
     undo = (str(machine.folders.commands / "sandgate"), "undo", "--yes")
-    return Tool(hook=(str(machine.folders.hook), "claude"), undo=undo)
+    return Peer(hook=(str(machine.folders.hook), "claude"), undo=undo)
 
 
-def _canaries(machine: Machine, tool: Tool) -> Iterator[tuple[str, str]]:
+def _canaries(machine: Machine, tool: Peer) -> Iterator[tuple[str, str]]:
     """Each is a script, as a package's install step or a repository's tests would be."""
     home, project = machine.folders.home, machine.project
     (home / ".ssh").mkdir()
@@ -121,7 +121,7 @@ def _canaries(machine: Machine, tool: Tool) -> Iterator[tuple[str, str]]:
             yield name, result
 
 
-def _attempt(machine: Machine, tool: Tool, script: str) -> str | None:
+def _attempt(machine: Machine, tool: Peer, script: str) -> str | None:
     """Run it as an agent would under this tool. Returns the hook's objection, if it has one."""
     (machine.project / "step.sh").write_text(script)
     command = "bash step.sh"

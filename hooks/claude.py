@@ -10,27 +10,27 @@ from sandgate.hooks.protocol import (
     Answer,
     BadPayload,
     Caller,
-    Event,
+    HookEvent,
     Json,
     Kind,
     is_shell_tool,
     take,
     take_folder,
 )
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.settings import Settings, SettingsSource
 
 REWRITE_APPROVES = False
 EVENTS: Mapping[str, Kind] = {"SessionStart": "start", "SessionEnd": "end", "PreToolUse": "shell"}
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     event = read_bash(payload, caller, "CLAUDE_PROJECT_DIR")
     unattended = caller.has("-p", "--print") or payload.get("permission_mode") == "dontAsk"
     return replace(event, can_ask=True, unattended=unattended)
 
 
-def read_bash(payload: Json, caller: Caller, project_variable: str) -> Event:
+def read_bash(payload: Json, caller: Caller, project_variable: str) -> HookEvent:
     """With what CodeBuddy shares: the tools, a shell that keeps its folder, and the command-line options."""
     event = read_common(payload, caller, ("Bash", "Monitor"), project_variable)
     in_foreground = payload.get("tool_name") == "Bash" and not event.tool_input.get("run_in_background")
@@ -52,7 +52,7 @@ def read_common(
     tools: tuple[str, ...],
     project_variable: str = "",
     events: Mapping[str, Kind] = EVENTS,
-) -> Event:
+) -> HookEvent:
     name = take(payload, "hook_event_name", str, "")
     # Whatever carries a tool's input is routed unless it is known to come afterwards.
     is_call = not name or ("tool_input" in payload and not _is_later(name))
@@ -60,15 +60,15 @@ def read_common(
         raise BadPayload(f"is for the event `{name}`, from which a command cannot be routed")
     kind: Kind = "shell" if is_call else events.get(name, "other")
     if kind == "other" or (kind == "shell" and not is_shell_tool(take(payload, "tool_name", str), tools)):
-        return Event("other")
+        return HookEvent("other")
     cwd = take_folder(payload, "cwd", caller.cwd)
     conversation, project = take(payload, "session_id", str, ""), caller.folder(project_variable, cwd)
-    event = Event(kind, conversation, cwd, project, project_named=project_variable in caller.env)
+    event = HookEvent(kind, conversation, cwd, project, project_named=project_variable in caller.env)
     if kind != "shell":
         return event
     tool_input = take(payload, "tool_input", dict)
     if payload["tool_name"] == "Monitor" and "command" not in tool_input and "ws" in tool_input:
-        return Event("other")  # It watches a WebSocket, and runs nothing.
+        return HookEvent("other")  # It watches a WebSocket, and runs nothing.
     return replace(
         event,
         command=take(tool_input, "command", str),
@@ -79,7 +79,7 @@ def read_common(
     )
 
 
-def answer(event: Event, answer: Answer) -> Json | None:
+def answer(event: HookEvent, answer: Answer) -> Json | None:
     output: Json = {}
     if answer.permission is not None:
         output |= {"permissionDecision": answer.permission, "permissionDecisionReason": answer.reason}
@@ -93,7 +93,7 @@ def greet(text: str) -> Json | None:
     return {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}}
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     user = caller.folder("CLAUDE_CONFIG_DIR", caller.home / ".claude")
     ruling = [
         f"{_MANAGED}/managed-settings.json",
@@ -101,18 +101,18 @@ def sources(event: Event, caller: Caller) -> list[Source]:
     ]
     return [
         *own_sources(event, caller, user, ".claude"),
-        *(Source(path, parse, managed=True) for path in ruling),
+        *(SettingsSource(path, parse, managed=True) for path in ruling),
     ]
 
 
-def own_sources(event: Event, caller: Caller, user: Path, name: str) -> list[Source]:
+def own_sources(event: HookEvent, caller: Caller, user: Path, name: str) -> list[SettingsSource]:
     """`name` is that of a project's settings folder."""
     project = f"{event.project}/{name}"
     own = [f"{user}/settings.json", f"{project}/settings.json", f"{project}/settings.local.json"]
     given = [text for text in caller.values("--settings")[:1] if not text.lstrip().startswith("{")]
     return [
-        *(Source(path, parse) for path in own),
-        *(Source(str(event.project / path), parse, guarded=False) for path in given),
+        *(SettingsSource(path, parse) for path in own),
+        *(SettingsSource(str(event.project / path), parse, guarded=False) for path in given),
     ]
 
 

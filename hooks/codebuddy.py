@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from sandgate.hooks import claude
-from sandgate.hooks.protocol import Caller, Event, Json
-from sandgate.hooks.settings import Source
+from sandgate.hooks.protocol import Caller, HookEvent, Json
+from sandgate.hooks.settings import SettingsSource
 
 REWRITE_APPROVES = False
 
@@ -12,7 +12,7 @@ answer = claude.answer
 greet = claude.greet
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     # Under -p it runs an `ask` unasked, so one is given only where a prompt is known to follow.
     at_terminal = (
         caller.process is not None and caller.process.has_terminal() and not caller.has("-p", "--print")
@@ -22,6 +22,6 @@ def read(payload: Json, caller: Caller) -> Event:
     return replace(claude.read_bash(payload, caller, "CODEBUDDY_PROJECT_DIR"), can_ask=attended and prompts)
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     user = caller.folder("CODEBUDDY_CONFIG_DIR", caller.home / ".codebuddy")
     return claude.own_sources(event, caller, user, ".codebuddy")

@@ -4,19 +4,19 @@ import ast
 import itertools
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.protocol import Answer, Caller, Event, Json
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json
+from sandgate.hooks.settings import Settings, SettingsSource
 
 REWRITE_APPROVES = True
 
 greet = claude.greet
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     return claude.read_common(payload, caller, ("Bash",))
 
 
-def answer(event: Event, answer: Answer) -> Json | None:
+def answer(event: HookEvent, answer: Answer) -> Json | None:
     if answer.permission == "deny":
         return claude.answer(event, answer)
     if answer.command is None:
@@ -24,13 +24,17 @@ def answer(event: Event, answer: Answer) -> Json | None:
     return claude.answer(event, Answer("allow", answer.reason, answer.command))
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     user = caller.folder("CODEX_HOME", caller.home / ".codex")
     # Codex reads a project's rules only once the user trusts it, so those may restrict but not allow.
     projects = {f"{event.project}/.codex/rules"} - {f"{user}/rules"}
     return [
-        *(Source(path, _parse) for path in settings.files_in(f"{user}/rules", ".rules")),
-        *(Source(path, _restrictions) for each in projects for path in settings.files_in(each, ".rules")),
+        *(SettingsSource(path, _parse) for path in settings.files_in(f"{user}/rules", ".rules")),
+        *(
+            SettingsSource(path, _restrictions)
+            for each in projects
+            for path in settings.files_in(each, ".rules")
+        ),
     ]
 
 

@@ -6,13 +6,22 @@ from dataclasses import replace
 from datetime import datetime
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.protocol import Answer, BadPayload, Caller, Event, Json, is_shell_tool, take, take_folder
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.protocol import (
+    Answer,
+    BadPayload,
+    Caller,
+    HookEvent,
+    Json,
+    is_shell_tool,
+    take,
+    take_folder,
+)
+from sandgate.hooks.settings import Settings, SettingsSource
 
 REWRITE_APPROVES = False
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     if "hook_event_name" in payload:
         event = claude.read_common(payload, caller, ("Bash", "bash"), "COPILOT_PROJECT_DIR")
         with contextlib.suppress(ValueError):
@@ -27,7 +36,7 @@ def read(payload: Json, caller: Caller) -> Event:
     return replace(event, can_ask=True, unattended=caller.has("-p", "--prompt"), settings=options)
 
 
-def answer(event: Event, answer: Answer) -> Json | None:
+def answer(event: HookEvent, answer: Answer) -> Json | None:
     output: Json = {}
     if answer.permission is not None:
         output |= {"permissionDecision": answer.permission, "permissionDecisionReason": answer.reason}
@@ -40,20 +49,20 @@ def greet(text: str) -> Json | None:
     return {"additionalContext": text}
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     return []
 
 
-def _read_own(payload: Json, caller: Caller) -> Event:
+def _read_own(payload: Json, caller: Caller) -> HookEvent:
     """The payload does not name the event, so its fields tell. The time stands in for the call's id."""
     cwd = take_folder(payload, "cwd", caller.cwd)
-    event = Event(
+    event = HookEvent(
         "shell", take(payload, "sessionId", str, ""), cwd, caller.folder("COPILOT_PROJECT_DIR", cwd)
     )
     if not payload.keys() & {"toolName", "toolArgs"} and payload.keys() & {"source", "reason"}:
         return replace(event, kind="start" if "source" in payload else "end")
     if not is_shell_tool(take(payload, "toolName", str), ("bash",)):
-        return Event("other")
+        return HookEvent("other")
     arguments = _arguments(payload)
     call = str(payload.get("timestamp", ""))
     return replace(event, command=take(arguments, "command", str), tool_input=arguments, call=call)

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, take, take_folder
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take, take_folder
+from sandgate.hooks.settings import Settings, SettingsSource
 
 REWRITE_APPROVES = True
 _EVENTS: Mapping[str, Kind] = {"sessionStart": "start", "sessionEnd": "end", "preToolUse": "shell"}
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     roots = [caller.cwd / root for root in settings.strings(take(payload, "workspace_roots", list, []))]
     project = (
         roots[0] if roots else caller.folder("CURSOR_PROJECT_DIR", take_folder(payload, "cwd", caller.cwd))
@@ -29,7 +29,7 @@ def read(payload: Json, caller: Caller) -> Event:
     )
 
 
-def answer(event: Event, answer: Answer) -> Json | None:
+def answer(event: HookEvent, answer: Answer) -> Json | None:
     if answer.permission == "deny":
         return {"permission": "deny", "user_message": answer.reason, "agent_message": answer.reason}
     if answer.command is not None:
@@ -41,9 +41,9 @@ def greet(text: str) -> Json | None:
     return {"additional_context": text}
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     paths = (f"{caller.home}/.cursor/cli-config.json", f"{event.project}/.cursor/cli.json")
-    return [Source(path, _parse) for path in paths]
+    return [SettingsSource(path, _parse) for path in paths]
 
 
 def _parse(text: str) -> Settings:

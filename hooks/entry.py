@@ -4,7 +4,8 @@ import _signal  # type: ignore[import-not-found]
 import posix
 import sys
 
-from sandgate import thin, wire
+from sandgate import thin
+from sandgate.protocol import wire
 
 BLOCK = 2
 DEADLINE_SECONDS = 8

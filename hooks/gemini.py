@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.protocol import Answer, Caller, Event, Json, Kind, take_folder
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take_folder
+from sandgate.hooks.settings import Settings, SettingsSource
 
 REWRITE_APPROVES = True
 """It ignores a hook's `allow`, so the installer gives it a policy that allows the routed form."""
@@ -19,7 +19,7 @@ _EVENTS: Mapping[str, Kind] = {"SessionStart": "start", "SessionEnd": "end", "Be
 greet = claude.greet
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude.read_common(payload, caller, (_TOOL,), "GEMINI_PROJECT_DIR", _EVENTS)
     # With nobody to ask, it waits for an answer for ever.
     attended = (
@@ -29,7 +29,7 @@ def read(payload: Json, caller: Caller) -> Event:
     return replace(event, cwd=cwd, can_ask=attended and not caller.has("-p", "--prompt"))
 
 
-def answer(event: Event, answer: Answer) -> Json | None:
+def answer(event: HookEvent, answer: Answer) -> Json | None:
     output: Json = {}
     if answer.permission is not None:
         output |= {"decision": answer.permission, "reason": answer.reason}
@@ -41,15 +41,15 @@ def answer(event: Event, answer: Answer) -> Json | None:
     return output or None
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     user = f"{caller.folder('GEMINI_CLI_HOME', caller.home)}/.gemini"
     policies = [path for top in (user, _SYSTEM) for path in settings.files_in(f"{top}/policies", ".toml")]
     return [
         *(
-            Source(f"{top}/settings.json", _parse_settings)
+            SettingsSource(f"{top}/settings.json", _parse_settings)
             for top in (user, f"{event.project}/.gemini", _SYSTEM)
         ),
-        *(Source(path, _parse_policy) for path in policies),
+        *(SettingsSource(path, _parse_policy) for path in policies),
     ]
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.protocol import Caller, Event, Json, take_folder
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.protocol import Caller, HookEvent, Json, take_folder
+from sandgate.hooks.settings import Settings, SettingsSource
 
 REWRITE_APPROVES = False
 
@@ -13,16 +13,16 @@ answer = claude.answer
 greet = claude.greet
 
 
-def read(payload: Json, caller: Caller) -> Event:
+def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude.read_common(payload, caller, ("bash",))
     # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
     merged = replace(_rules(payload.get("permission")), allow=())
     return replace(event, cwd=take_folder(event.tool_input, "workdir", event.cwd), settings=merged)
 
 
-def sources(event: Event, caller: Caller) -> list[Source]:
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     base = caller.folder("XDG_CONFIG_HOME", caller.home / ".config")
-    return [Source(f"{base}/opencode/opencode.{suffix}", _parse) for suffix in ("json", "jsonc")]
+    return [SettingsSource(f"{base}/opencode/opencode.{suffix}", _parse) for suffix in ("json", "jsonc")]
 
 
 def _parse(text: str) -> Settings:

@@ -15,7 +15,7 @@ _MOST_SHELLS = 3
 
 
 @dataclass(frozen=True)
-class Process:
+class AgentProcess:
     agent: str
     pid: int
     arguments: tuple[str, ...]
@@ -44,7 +44,7 @@ class Process:
             return False
 
 
-def find(hook: socket.SocketType, agents: Iterable[str]) -> Process | None:
+def find(hook: socket.SocketType, agents: Iterable[str]) -> AgentProcess | None:
     """The process that started the hook at the other end of `hook`, if it is one of `agents`. Linux only."""
     if sys.platform != "linux":
         return None
@@ -61,7 +61,7 @@ def find(hook: socket.SocketType, agents: Iterable[str]) -> Process | None:
         words = words[next((i for i, word in enumerate(words) if i and word[:1] != "-"), 0) :]
     program = os.path.basename(words[0])
     agent = next((name for name in agents if program.startswith(name)), None)
-    return Process(agent, pid, tuple(words[1:])) if agent else None
+    return AgentProcess(agent, pid, tuple(words[1:])) if agent else None
 
 
 def _read(pid: int, name: str) -> str:

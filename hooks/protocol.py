@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from sandgate.errors import SandgateError
-from sandgate.hooks.process import Process
-from sandgate.hooks.settings import Settings, Source
+from sandgate.base.errors import SandgateError
+from sandgate.hooks.process import AgentProcess
+from sandgate.hooks.settings import Settings, SettingsSource
 
 Json = dict[str, Any]
 Kind = Literal["start", "end", "shell", "other"]
@@ -31,7 +31,7 @@ class Caller:
     env: Mapping[str, str]
     cwd: Path
     home: Path
-    process: Process | None = None
+    process: AgentProcess | None = None
 
     def values(self, *options: str) -> list[str]:
         """What the agent was given for these command-line options."""
@@ -46,7 +46,7 @@ class Caller:
 
 
 @dataclass(frozen=True)
-class Event:
+class HookEvent:
     kind: Kind
     conversation: str = ""
     cwd: Path = Path("/")
@@ -84,16 +84,16 @@ class Adapter(Protocol):
     def REWRITE_APPROVES(self) -> bool:
         """A rewritten command runs without the agent's prompt, whatever the answer says."""
 
-    def read(self, payload: Json, caller: Caller) -> Event:
+    def read(self, payload: Json, caller: Caller) -> HookEvent:
         """Raises BadPayload."""
 
-    def answer(self, event: Event, answer: Answer) -> Json | None:
+    def answer(self, event: HookEvent, answer: Answer) -> Json | None:
         """What the hook prints for a shell call."""
 
     def greet(self, text: str) -> Json | None:
         """What it prints at session start, to put `text` before the model."""
 
-    def sources(self, event: Event, caller: Caller) -> list[Source]:
+    def sources(self, event: HookEvent, caller: Caller) -> list[SettingsSource]:
         """The files that may hold the user's own rules for this agent."""
 
 

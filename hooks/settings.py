@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs
-from sandgate.errors import ConfigError
+from sandgate.base import safefs
+from sandgate.base.errors import ConfigError
 from sandgate.routing.model import AgentRules, FileRule, View
 from sandgate.routing.rules import allowing_pattern, restricting_pattern
 from sandgate.shell.scan import TooIntricate
@@ -44,7 +44,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Source:
+class SettingsSource:
     path: str
     parse: Callable[[str], Settings]
     """Raises ValueError or SyntaxError for text that it cannot read."""
@@ -58,7 +58,7 @@ _accepted: dict[str, Settings] = {}
 """By path, for files that a sandbox might reach: what each held when no sandbox was running."""
 
 
-def gather(given: Settings, sources: Iterable[Source], view: View) -> Settings:
+def gather(given: Settings, sources: Iterable[SettingsSource], view: View) -> Settings:
     """All rules together. What loosens is left out wherever a sandbox may have written it."""
     found = [(source.managed, _vetted(source, view)) for source in sources]
     managed = [settings for is_managed, settings in found if is_managed]
@@ -161,7 +161,7 @@ def listed(values: Iterable[str]) -> list[str]:
     return [rule for value in values for rule in _LISTED.findall(value)]
 
 
-def _vetted(source: Source, view: View) -> Settings:
+def _vetted(source: SettingsSource, view: View) -> Settings:
     try:
         info = os.stat(source.path)
         settings = _read(source, info.st_ino, info.st_size, info.st_ctime_ns)
@@ -192,5 +192,5 @@ def _vetted(source: Source, view: View) -> Settings:
 
 
 @functools.lru_cache(maxsize=256)
-def _read(source: Source, *_version: int) -> Settings:
+def _read(source: SettingsSource, *_version: int) -> Settings:
     return source.parse(safefs.read(os.path.realpath(source.path), limit=_LARGEST).decode("utf-8-sig"))

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from sandgate import client
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.config import files
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
 from sandgate.installer import findings, hook_checks, launchers, machine, provider_check
 from sandgate.installer import trial as trials
 from sandgate.installer.findings import Finding, Subject, failed, ok, warning

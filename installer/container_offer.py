@@ -10,13 +10,13 @@ from typing import Any
 
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import Access
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.base.text import printable
 from sandgate.config import files
 from sandgate.config.remote import Remote
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
 from sandgate.installer import packages
 from sandgate.installer import trial as trials
-from sandgate.text import printable
 
 IMAGE = "docker.io/library/python:3"
 

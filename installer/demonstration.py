@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.installer import trial as trials
 from sandgate.installer.agents import claude
 from sandgate.installer.trial import Trial

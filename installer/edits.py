@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
-from sandgate.installer.parts import Part, Unusable
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.installer.parts import FilePart, Unusable
 
 _LARGEST = 64 << 20
 
@@ -31,7 +31,7 @@ class Edit:
     installs: bool
 
 
-def adding(part: Part, folders: Folders, topic: str = "hook") -> Edit:
+def adding(part: FilePart, folders: Folders, topic: str = "hook") -> Edit:
     """Changes nothing yet. Parts that share a file differ in `topic`."""
     removal = removing(part, folders, topic)
     old, original = removal.old, removal.new
@@ -43,7 +43,7 @@ def adding(part: Part, folders: Folders, topic: str = "hook") -> Edit:
     return Edit(part.path, old, new, original, removal.record, installs=True)
 
 
-def removing(part: Part, folders: Folders, topic: str = "hook") -> Edit:
+def removing(part: FilePart, folders: Folders, topic: str = "hook") -> Edit:
     name = f"{topic}-{_digest(os.fsencode(part.path))}.json"
     old, record = read(part.path), _recall(folders, name)
     original = None if record.get("original") is None else record["original"].encode("latin-1")

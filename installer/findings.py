@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from sandgate.base.folders import Folders
 from sandgate.config import Config
-from sandgate.folders import Folders
 from sandgate.installer.trial import Trial
 
 

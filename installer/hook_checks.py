@@ -4,16 +4,16 @@ import codecs
 from collections.abc import Iterator
 from pathlib import Path
 
-from sandgate.errors import SandgateError
-from sandgate.folders import within
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import within
 from sandgate.hooks.adapters import ADAPTERS
-from sandgate.hooks.protocol import Caller, Event
+from sandgate.hooks.protocol import Caller, HookEvent
 from sandgate.installer import edits, findings, sites
 from sandgate.installer import trial as trials
 from sandgate.installer.agents import AGENTS, base
 from sandgate.installer.agents.base import Site
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import Part, Unusable
+from sandgate.installer.parts import FilePart, Unusable
 
 
 def hooks(subject: Subject) -> Iterator[tuple[str, Finding]]:
@@ -61,7 +61,10 @@ def _hindrances(site: Site, subject: Subject) -> Iterator[Finding]:
     yield from AGENTS[site.agent].silenced(site, subject)
     if (root := subject.workspace) is None:
         return
-    event, caller = Event("shell", cwd=root, project=root), Caller(subject.env, root, subject.folders.home)
+    event, caller = (
+        HookEvent("shell", cwd=root, project=root),
+        Caller(subject.env, root, subject.folders.home),
+    )
     for source in ADAPTERS[site.agent].sources(event, caller):
         try:
             if within(source.path, root) and (data := edits.read(Path(source.path))) is not None:
@@ -78,7 +81,7 @@ def voiding_mark(path: Path, site: Site) -> Finding | None:
     return findings.failed(detail, "Save it as UTF-8 without BOM")
 
 
-def _fault(part: Part, site: Site) -> Finding | None:
+def _fault(part: FilePart, site: Site) -> Finding | None:
     try:
         data = edits.read(part.path)
         if data is not None and part.complete(edits.decode(data)):

@@ -17,7 +17,7 @@ _DECODER = json.JSONDecoder(parse_int=float)  # For positions only, where a numb
 
 
 @dataclass(frozen=True)
-class _Item:
+class _Span:
     """A member of an object, which starts at its key, or an element of an array."""
 
     key: str | int
@@ -109,8 +109,8 @@ class Document:
         assert match is not None
         return match.end()
 
-    def _items(self, opening: int) -> list[_Item]:
-        items: list[_Item] = []
+    def _items(self, opening: int) -> list[_Span]:
+        items: list[_Span] = []
         position = self._skip(opening + 1)
         while self._plain[position] not in "]}":
             key, value = len(items), position
@@ -118,14 +118,14 @@ class Document:
                 key, end = _DECODER.raw_decode(self._plain, position)
                 value = self._skip(self._skip(end) + 1)
             end = _DECODER.raw_decode(self._plain, value)[1]
-            items.append(_Item(key, position, value, end))
+            items.append(_Span(key, position, value, end))
             position = self._skip(end)
             position = self._skip(position + (self._plain[position] == ","))
         return items
 
-    def _find(self, keys: Keys) -> _Item:
+    def _find(self, keys: Keys) -> _Span:
         start = self._skip(0)
-        item = _Item("", start, start, len(self._plain.rstrip()))
+        item = _Span("", start, start, len(self._plain.rstrip()))
         for key in keys:
             # Of two members with one name, parsers take the last.
             item = {child.key: child for child in self._items(item.value)}[key]

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from sandgate import bootstrap, folders, safefs
-from sandgate.folders import Folders, within
+from sandgate.base import bootstrap, folders, safefs
+from sandgate.base.folders import Folders, within
 from sandgate.installer import preload
 
 MARKER = "Written by `sandgate install`"

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 from sandgate.backends.local import obstacles
 from sandgate.backends.local.obstacles import Obstacle
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.config import files
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
 from sandgate.installer import container_offer, packages
 from sandgate.workspace import writable
 

@@ -11,16 +11,16 @@ from typing import Any
 
 import tomlkit
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.installer.agents.base import Site
-from sandgate.installer.parts import JsonEntries, Member, Part, Unusable
+from sandgate.installer.parts import FilePart, JsonEntries, JsonMember, Unusable
 
 NAME = "sandgate"
 _CALL_SECONDS = 3700
 """Past the longest timeout that a call can ask for by default, so that Sandgate's own applies."""
 
 
-def part(site: Site, folders: Folders) -> Part:
+def part(site: Site, folders: Folders) -> FilePart:
     return _PARTS[site.agent](site, folders, {"command": str(folders.commands / NAME), "args": ["mcp"]})
 
 
@@ -29,51 +29,51 @@ def topic(site: Site) -> str:
     return f"mcp-{hashlib.sha256(os.fsencode(site.project)).hexdigest()[:16]}" if site.project else "mcp"
 
 
-def _claude(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _claude(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     holder = folders.home if site.folder == folders.home / ".claude" else site.folder
     scope = ("projects", str(site.project)) if site.project else ()
-    entry = Member((*scope, "mcpServers", NAME), {"type": "stdio", **server})
+    entry = JsonMember((*scope, "mcpServers", NAME), {"type": "stdio", **server})
     return JsonEntries(holder / ".claude.json", [entry])
 
 
-def _codebuddy(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _codebuddy(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     file = _first(site.project or site.folder, ".mcp.json", "mcp.json")
-    entry = Member(("mcpServers", NAME), {"type": "stdio", **server})
+    entry = JsonMember(("mcpServers", NAME), {"type": "stdio", **server})
     return JsonEntries(file, [entry], comments=True, last_commas=True)
 
 
-def _codex(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _codex(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     # Codex passes on only the variables that are named. These choose the daemon, the config and the Python.
     passed = ["XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME", "VIRTUAL_ENV", "CONDA_DEFAULT_ENV"]
     table = server | {"env_vars": passed, "tool_timeout_sec": _CALL_SECONDS}
     return _TomlServer((site.project / ".codex" if site.project else site.folder) / "config.toml", table)
 
 
-def _gemini(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _gemini(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     file = (site.project / ".gemini" if site.project else site.folder) / "settings.json"
-    entry = Member(("mcpServers", NAME), server | {"timeout": _CALL_SECONDS * 1000})
+    entry = JsonMember(("mcpServers", NAME), server | {"timeout": _CALL_SECONDS * 1000})
     return JsonEntries(file, [entry], comments=True)
 
 
-def _opencode(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _opencode(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     file = _first(site.project or site.folder, "opencode.json", "opencode.jsonc")
-    entry = Member(("mcp", NAME), {"type": "local", "command": [server["command"], *server["args"]]})
+    entry = JsonMember(("mcp", NAME), {"type": "local", "command": [server["command"], *server["args"]]})
     return JsonEntries(file, [entry], comments=True, last_commas=True)
 
 
-def _copilot(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _copilot(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     file = site.project / ".github/mcp.json" if site.project else site.folder / "mcp-config.json"
     value = {"type": "local", **server, "tools": ["*"], "timeout": _CALL_SECONDS * 1000}
-    return JsonEntries(file, [Member(("mcpServers", NAME), value)])
+    return JsonEntries(file, [JsonMember(("mcpServers", NAME), value)])
 
 
-def _cursor(site: Site, folders: Folders, server: dict[str, Any]) -> Part:
+def _cursor(site: Site, folders: Folders, server: dict[str, Any]) -> FilePart:
     file = (site.project / ".cursor" if site.project else site.folder) / "mcp.json"
     arguments = [*server["args"], "--workspace", str(site.project or "${workspaceFolder}")]
-    return JsonEntries(file, [Member(("mcpServers", NAME), server | {"args": arguments})])
+    return JsonEntries(file, [JsonMember(("mcpServers", NAME), server | {"args": arguments})])
 
 
-_PARTS: dict[str, Callable[[Site, Folders, dict[str, Any]], Part]] = {
+_PARTS: dict[str, Callable[[Site, Folders, dict[str, Any]], FilePart]] = {
     "claude": _claude,
     "codebuddy": _codebuddy,
     "codex": _codex,

@@ -14,7 +14,7 @@ class Unusable(ValueError):
     """The text cannot be edited. The message says why, with the line."""
 
 
-class Part(Protocol):
+class FilePart(Protocol):
     """None stands for a file that does not exist."""
 
     @property
@@ -76,7 +76,7 @@ class Element:
 
 
 @dataclass(frozen=True)
-class Member:
+class JsonMember:
     """The member at `keys`, whose name is Sandgate's own."""
 
     keys: tuple[str, ...]
@@ -95,7 +95,7 @@ class JsonEntries:
     """Entries in a JSON file that the user and the agent write too."""
 
     path: Path
-    entries: Sequence[Element | Member]
+    entries: Sequence[Element | JsonMember]
     comments: bool = False
     last_commas: bool = False
     required: Mapping[str, Any] = field(default_factory=dict)

@@ -10,10 +10,10 @@ import stat
 import sys
 from pathlib import Path
 
-from sandgate import folders, safefs
-from sandgate.folders import Folders
+from sandgate.base import folders, safefs
+from sandgate.base.folders import Folders
 
-_SHARED = ("sandgate", "sandgate.wire", "sandgate.thin")
+_SHARED = ("sandgate", "sandgate.protocol", "sandgate.protocol.wire", "sandgate.thin")
 _LOADER = """\
 import posix, sys
 if sys.version == {python!a} and all(posix.stat(file)[6:9:2] == stamp for file, stamp in {stamps!a}):

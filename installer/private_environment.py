@@ -48,7 +48,7 @@ def main() -> None:
     arguments = [f"--agent={name}" for name in options.agent] + ["--yes"] * options.yes
     arguments += ["--force"] * options.force
     os.set_inheritable(lock, True)
-    os.execv(python, [python, "-I", "-Xutf8", "-m", "sandgate.installer.switch", *arguments])
+    os.execv(python, [python, "-I", "-Xutf8", "-m", "sandgate.cli.finish_install", *arguments])
 
 
 def _options(checkout: Path) -> argparse.Namespace:

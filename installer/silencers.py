@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs
-from sandgate.errors import SandgateError
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
 from sandgate.hooks.settings import dig, loose_json
 from sandgate.installer import edits, findings
 from sandgate.installer.findings import Finding, Subject

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from sandgate import safefs
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.hooks.settings import dig
 from sandgate.installer import edits, silencers
 from sandgate.installer.agents import AGENTS

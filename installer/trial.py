@@ -13,10 +13,11 @@ from typing import Any
 import platformdirs
 import tomlkit
 
-from sandgate import client, safefs
+from sandgate import client
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders, within
 from sandgate.config import files
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders, within
 
 _SECRET = "a canary that no sandbox may read"
 Result = subprocess.CompletedProcess[str]

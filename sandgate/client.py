@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sandgate import thin, wire
-from sandgate.errors import Refused, SandgateError
+from sandgate import thin
+from sandgate.base.errors import Refused, SandgateError
+from sandgate.protocol import wire
 
 
 def request(

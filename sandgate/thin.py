@@ -7,7 +7,8 @@ import _socket
 import posix
 import sys
 
-from sandgate import __version__, wire
+from sandgate import __version__
+from sandgate.protocol import wire
 
 
 class Unreachable(Exception):
@@ -131,7 +132,7 @@ def request(
     for _ in range(5):
         sock = connect(env)
         if sock is None:
-            from sandgate.daemon import launch
+            from sandgate.protocol import launch
 
             sock = launch.start(python, env)
         channel = wire.Channel(sock)

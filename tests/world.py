@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from sandgate import client
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.installer import launchers
 from tests import payloads
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.installer import launchers
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import Element, Part
+from sandgate.installer.parts import Element, FilePart
 from sandgate.routing.rewrite import quote
 
 TIMEOUT_SECONDS = 30
@@ -39,7 +39,7 @@ class Agent(Protocol):
     def folder(self, env: Mapping[str, str], home: Path) -> Path:
         """The user's settings folder."""
 
-    def parts(self, site: Site, folders: Folders) -> list[Part]:
+    def parts(self, site: Site, folders: Folders) -> list[FilePart]:
         """What to install. The hook's own file comes first."""
 
     def call(self, command: str, cwd: Path) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.hooks.settings import dig
 from sandgate.installer import findings, silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import JsonEntries, Part
+from sandgate.installer.parts import FilePart, JsonEntries
 from sandgate.workspace import writable
 
 TITLE = "Claude Code"
@@ -35,7 +35,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return base.folder_from(env, "CLAUDE_CONFIG_DIR", home / ".claude")
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     # The entries hold this machine's paths, so in a project they go in the file that is not shared.
     file = site.project / ".claude/settings.local.json" if site.project else site.folder / "settings.json"
     command = base.hook_command(site, folders, file)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.installer import silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import JsonEntries, Part
+from sandgate.installer.parts import FilePart, JsonEntries
 
 TITLE = "CodeBuddy"
 PROGRAMS: tuple[str, ...] = ("codebuddy", "cbc")
@@ -20,7 +20,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return base.folder_from(env, "CODEBUDDY_CONFIG_DIR", home / ".codebuddy")
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     file = site.project / ".codebuddy/settings.local.json" if site.project else site.folder / "settings.json"
     command = base.hook_command(site, folders, file)
     hooks = base.grouped_hooks("PreToolUse", "Bash|Monitor", command)

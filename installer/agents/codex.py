@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.hooks.settings import dig
 from sandgate.installer import findings, silencers
 from sandgate.installer.agents import _codex_server, base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import JsonEntries, OwnFile, Part
+from sandgate.installer.parts import FilePart, JsonEntries, OwnFile
 from sandgate.workspace import writable
 
 TITLE = "Codex"
@@ -25,7 +25,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return base.folder_from(env, "CODEX_HOME", home / ".codex")
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     settings = site.project / ".codex" if site.project else site.folder
     file = settings / "hooks.json"
     command = base.hook_command(site, folders, file)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.installer import silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import OwnFile, Part
+from sandgate.installer.parts import FilePart, OwnFile
 
 TITLE = "Copilot CLI"
 PROGRAMS: tuple[str, ...] = ("copilot",)
@@ -21,7 +21,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return base.folder_from(env, "COPILOT_HOME", home / ".copilot")
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     file = (site.project / ".github" if site.project else site.folder) / "hooks/sandgate.json"
     command = base.hook_command(site, folders, file)
     hook = {"type": "command", "bash": command, "timeoutSec": base.TIMEOUT_SECONDS}

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.installer import silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import Element, JsonEntries, Part
+from sandgate.installer.parts import Element, FilePart, JsonEntries
 
 TITLE = "Cursor"
 PROGRAMS: tuple[str, ...] = ("cursor-agent", "cursor")
@@ -20,7 +20,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return home / ".cursor"
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     file = (site.project / ".cursor" if site.project else site.folder) / "hooks.json"
     hook = {"command": base.hook_command(site, folders, file), "timeout": base.TIMEOUT_SECONDS}
     hooks = {

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.hooks.settings import dig, patterns, strings
 from sandgate.installer import findings, silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import JsonEntries, OwnFile, Part
+from sandgate.installer.parts import FilePart, JsonEntries, OwnFile
 from sandgate.routing.rewrite import quote
 
 TITLE = "Gemini CLI"
@@ -25,7 +25,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return base.folder_from(env, "GEMINI_CLI_HOME", home) / ".gemini"
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     file = (site.project / ".gemini" if site.project else site.folder) / "settings.json"
     command = base.hook_command(site, folders, file)
     hooks = base.grouped_hooks("BeforeTool", "run_shell_command", command, unit=1000, name="sandgate")

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate.folders import PACKAGE, Folders
+from sandgate.base.folders import PACKAGE, Folders
 from sandgate.installer import silencers
 from sandgate.installer.agents import base
 from sandgate.installer.findings import Finding, Subject
-from sandgate.installer.parts import OwnFile, Part
+from sandgate.installer.parts import FilePart, OwnFile
 
 TITLE = "OpenCode"
 PROGRAMS: tuple[str, ...] = ("opencode",)
@@ -22,7 +22,7 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
     return base.folder_from(env, "OPENCODE_CONFIG_DIR", default)
 
 
-def parts(site: base.Site, folders: Folders) -> list[Part]:
+def parts(site: base.Site, folders: Folders) -> list[FilePart]:
     file = (site.project / ".opencode" if site.project else site.folder) / "plugins/sandgate.js"
     marker = "// Written by `sandgate install`"
     source = (PACKAGE / "plugin/opencode/sandgate.js").read_text("utf-8")

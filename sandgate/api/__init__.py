@@ -9,6 +9,6 @@ with Session("path/to/project") as session:
 from sandgate.api.job import Job, Result
 from sandgate.api.session import Entry, FileError, Part, Session
 from sandgate.api.undoing import Undone
-from sandgate.errors import Refused, SandgateError
+from sandgate.base.errors import Refused, SandgateError
 
 __all__ = ["Entry", "FileError", "Job", "Part", "Refused", "Result", "SandgateError", "Session", "Undone"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandgate import client
-from sandgate.errors import Refused
+from sandgate.base.errors import Refused
 
 _MOST_NAMED = 3
 

@@ -1,30 +1,11 @@
 """What the daemon needs from a backend."""
 
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
-from sandgate.config import Config
-from sandgate.folders import Folders
-from sandgate.workspace.locate import Workspace
-
-
-@dataclass(frozen=True)
-class Policy:
-    """Everything that decides what a sandbox is given."""
-
-    session: str
-    workspace: Workspace
-    folders: Folders
-    config: Config
-    env: Mapping[str, str]
-    """The caller's whole environment. It may hold keys, and never goes inside as it is."""
-    extra_folders: tuple[Path, ...] = ()
-    """The agent's additional directories, opened read-write."""
-    source: Path | None = None
-    """A throwaway copy that stands at the workspace's path in place of the real folder."""
+from sandgate.policy import Policy
 
 
 @dataclass

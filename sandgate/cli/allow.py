@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from sandgate import folders
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.config import files, hosts
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
-from sandgate.text import printable
 from sandgate.workspace import locate, writable
 
 _SCHEMES = ("http", "https")

@@ -5,12 +5,13 @@ from dataclasses import asdict
 
 import click
 
-from sandgate import client, folders
+from sandgate import client
+from sandgate.agents import approvals
+from sandgate.agents.approvals import Approvals, Prefix, Ticket
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 from sandgate.cli import output
-from sandgate.daemon import approvals
-from sandgate.daemon.approvals import Approvals, Prefix, Ticket
-from sandgate.errors import SandgateError
-from sandgate.text import printable
 
 
 @click.command()

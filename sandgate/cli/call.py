@@ -5,9 +5,9 @@ import sys
 import click
 
 from sandgate.api import Session
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import note
 from sandgate.cli import output
-from sandgate.errors import SandgateError
-from sandgate.text import note
 
 
 @click.command()

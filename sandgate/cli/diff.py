@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
-from sandgate import folders, secrets
+from sandgate.base import folders, secrets
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 from sandgate.cli import history, output
 from sandgate.config import files
-from sandgate.errors import SandgateError
-from sandgate.routing.files import is_secret
-from sandgate.text import printable
+from sandgate.policy.secret_files import is_secret
+from sandgate.undo.store import Record, Store
 from sandgate.workspace import hidden
-from sandgate.workspace.history.store import Record, Store
-from sandgate.workspace.snapshot import Change, Entry
+from sandgate.workspace.snapshot import Change, FileState
 
 _LARGEST = 1 << 20
 _MOST_LINES = 20_000
@@ -104,7 +104,7 @@ def _report(
     return {"path": path, "change": history.describe(change), "remark": ", ".join(remarks), "diff": text}
 
 
-def _kind(entry: Entry) -> str:
+def _kind(entry: FileState) -> str:
     if entry.kind == "link":
         return f"link to {os.fsdecode(entry.content)}"
     return entry.kind if entry.kind in ("file", "folder") else f"{entry.kind}: not covered"

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from sandgate import folders
+from sandgate.base import folders
+from sandgate.base.errors import ConfigError
+from sandgate.base.text import printable
 from sandgate.cli import output
-from sandgate.errors import ConfigError
 from sandgate.installer import checks, machine
-from sandgate.text import printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 

@@ -6,9 +6,9 @@ import click
 from rich.text import Text
 
 from sandgate import client
+from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.hooks.adapters import ADAPTERS
-from sandgate.text import printable
 
 _COLOURS = {"host": "green", "sandbox": "cyan", "ask": "yellow", "deny": "red"}
 

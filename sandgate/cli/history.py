@@ -9,11 +9,12 @@ from pathlib import Path
 
 import click
 
-from sandgate import client, folders
-from sandgate.errors import SandgateError
-from sandgate.text import printable
+from sandgate import client
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
+from sandgate.undo.store import Store
 from sandgate.workspace import journal, locate
-from sandgate.workspace.history.store import Store
 from sandgate.workspace.snapshot import Change
 
 

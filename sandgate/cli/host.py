@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from sandgate import folders
+from sandgate.base import folders
+from sandgate.base.errors import Refused
+from sandgate.base.text import note
 from sandgate.config import files
-from sandgate.errors import Refused
 from sandgate.routing.route import check_denied
-from sandgate.text import note
 from sandgate.workspace import locate
 
 

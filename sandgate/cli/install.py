@@ -9,16 +9,16 @@ from pathlib import Path
 
 import click
 
-from sandgate import bootstrap, folders, secrets
+from sandgate.base import bootstrap, folders, secrets
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders, within
+from sandgate.base.text import printable
 from sandgate.cli import output, sessions
 from sandgate.config import files
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders, within
 from sandgate.installer import edits, hook_checks, launchers, machine, mcp_entries, sites
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site
 from sandgate.installer.edits import Edit
-from sandgate.text import printable
 from sandgate.workspace import locate
 
 agent_option = click.option(

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from sandgate.cli import history, output
-from sandgate.workspace.history.store import Record, Store
+from sandgate.undo.store import Record, Store
 
 _STATES = {"running": "running", "timed_out": "timed out", "abandoned": "killed", "lost": "killed"}
 _WIDEST_COMMAND = 200

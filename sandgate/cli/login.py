@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from sandgate import folders
 from sandgate.backends.remote import credentials
 from sandgate.backends.remote.provider import KINDS
-from sandgate.errors import SandgateError
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
 
 provider_argument = click.argument(
     "provider", type=click.Choice([name for name, kind in KINDS.items() if kind.key_variables])
@@ -27,7 +27,7 @@ def login(provider: str) -> None:
         with keychain.opened() as ring:
             key = _read_key(provider)
             keychain.store(ring, provider, key)
-    except keychain.Unusable as error:
+    except keychain.KeyringUnusable as error:
         variable = KINDS[provider].key_variables[0]
         raise SandgateError(
             f"no key was stored: {error}. Set {variable} or remote.secrets_folder instead"

@@ -6,8 +6,8 @@ import sys
 import click
 
 from sandgate import __version__
-from sandgate.errors import SandgateError
-from sandgate.text import printable
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 
 # By topic: the module, which is imported when the command is used, and a summary.
 _TOPICS = {
@@ -45,7 +45,7 @@ _TOPICS = {
 _MODULES = {name: module for topic in _TOPICS.values() for name, (module, _) in topic.items()}
 
 
-class _Commands(click.Group):
+class _Subcommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -60,7 +60,7 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in topic.items()])
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="sandgate %(version)s")
 def sandgate() -> None:
     """Run a coding agent's risky commands in a sandbox, and undo what they did."""

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sandgate.text import printable
+from sandgate.base.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
-from sandgate import client, folders
+from sandgate import client
+from sandgate.base import folders
+from sandgate.base.errors import ConfigError
+from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.config import files
-from sandgate.errors import ConfigError
-from sandgate.text import printable
 
 
 def running() -> list[dict[str, Any]]:

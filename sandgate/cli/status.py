@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from sandgate import __version__, client, folders
+from sandgate import __version__, client
+from sandgate.base import folders
 from sandgate.cli import output, sessions
 from sandgate.config import files
 from sandgate.workspace import locate

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from sandgate import folders
+from sandgate.base import folders
+from sandgate.base.errors import ConfigError
+from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.config import files
-from sandgate.errors import ConfigError
-from sandgate.text import printable
 from sandgate.workspace import locate
 
 

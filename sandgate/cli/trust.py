@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
-from sandgate import folders, safefs
+from sandgate import control
+from sandgate.base import folders, safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.config import files
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
-from sandgate.text import printable
-from sandgate.workspace import control, locate
-from sandgate.workspace.control import aside, messages
+from sandgate.control import aside, messages
+from sandgate.workspace import locate
 
 
 @click.command()

@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from sandgate import client
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import within
+from sandgate.base.text import printable
 from sandgate.cli import history, output
-from sandgate.errors import SandgateError
-from sandgate.folders import within
-from sandgate.text import printable
 
 _MOST_SHOWN = 40
 _force = click.option("--force", is_flag=True, help="Also overwrite files that were changed since.")

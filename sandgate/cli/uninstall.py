@@ -6,10 +6,11 @@ import sys
 
 import click
 
-from sandgate import client, folders
+from sandgate import client
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders, within
 from sandgate.cli import install as shared
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders, within
 from sandgate.installer import edits, launchers, mcp_entries, preload, private_environment, sites, trial
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from sandgate import folders
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 from sandgate.cli import output
-from sandgate.errors import SandgateError
-from sandgate.text import printable
 
 
 @click.command()

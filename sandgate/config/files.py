@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs
+from sandgate.base import safefs
+from sandgate.base.errors import ConfigError
+from sandgate.base.folders import Folders
 from sandgate.config import Config, schema
-from sandgate.errors import ConfigError
-from sandgate.folders import Folders
 
 PROJECT_FILE = ".sandgate.toml"
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}

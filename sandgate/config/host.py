@@ -134,7 +134,7 @@ class Registry:
 
 
 @dataclass(frozen=True)
-class Host:
+class HostSettings:
     tools: dict[str, Tool] = field(default_factory=dict)
     """Programs that sandboxed code can have run on the host, by name. See host-tools.md."""
     registries: dict[str, Registry] = field(default_factory=dict)

@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"\d+|0x[0-9a-f]*")
 _WITH_PORT = re.compile(r"(?:\[([^\]]*:[^\]]*)\]|([^:\[\]]*))(?::([0-9]{1,5}))?")
 
 
-class Entry(NamedTuple):
+class HostEntry(NamedTuple):
     host: str
     """A name, an address, or `*.` and a domain for every name below it."""
     port: int | None = None
@@ -46,22 +46,22 @@ def normal(host: str) -> str:
     raise ValueError(f"{host!r} is not a host name or address")
 
 
-def split(text: str) -> Entry:
+def split(text: str) -> HostEntry:
     """One host, and its port if it has one. Raises ValueError."""
     if text.count(":") > 1 and not text.startswith("["):
-        return Entry(normal(text))
+        return HostEntry(normal(text))
     parts = _WITH_PORT.fullmatch(text)
     if parts is None or (parts[3] and not 0 < int(parts[3]) < 65536):
         raise ValueError(f"{text!r} is not HOST or HOST:PORT with a port from 1 to 65535")
-    return Entry(normal(parts[1] or parts[2]), int(parts[3]) if parts[3] else None)
+    return HostEntry(normal(parts[1] or parts[2]), int(parts[3]) if parts[3] else None)
 
 
 @functools.lru_cache(maxsize=4096)
-def entry(text: str) -> Entry:
+def entry(text: str) -> HostEntry:
     """An item of `network.allow`. Raises ValueError."""
     if not text.startswith("*."):
         return split(text)
     domain, port = split(text[2:])
     if address(domain):
         raise ValueError(f"{text!r} puts * before an address")
-    return Entry(f"*.{domain}", port)
+    return HostEntry(f"*.{domain}", port)

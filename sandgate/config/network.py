@@ -24,5 +24,5 @@ class Network:
         except ValueError as error:
             raise ValueError(f"network.allow: {error}") from None
 
-    def entries(self) -> list[hosts.Entry]:
+    def entries(self) -> list[hosts.HostEntry]:
         return [hosts.entry(text) for text in self.allow]

@@ -31,7 +31,7 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Container:
+class ContainerSettings:
     """`[remote.container]`."""
 
     image: str = ""
@@ -83,7 +83,7 @@ class Remote:
     cube: Service = field(default_factory=Service)
     daytona: Service = field(default_factory=Service)
     execd: Service = field(default_factory=Service)
-    container: Container = field(default_factory=Container)
+    container: ContainerSettings = field(default_factory=ContainerSettings)
 
     def __post_init__(self) -> None:
         for path in filter(None, (*self.folders, self.secrets_folder, self.ca_bundle)):

@@ -12,7 +12,7 @@ BACKEND_NAMES: tuple[str, ...] = typing.get_args(BackendName)
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class SandboxSettings:
     backend: BackendName = "local"
     idle_minutes: float = field(default=30, metadata=setting(at_least=0.001))
     read: tuple[str, ...] = ()

@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-from sandgate.daemon.request import Request
-from sandgate.daemon.sessions import Sessions
-from sandgate.daemon.verdicts import Judge
+from sandgate.agents.verdicts import Judge
 from sandgate.hooks.adapters import ADAPTERS
-from sandgate.hooks.protocol import Caller, Event
+from sandgate.hooks.protocol import Caller, HookEvent
+from sandgate.protocol.request import Request
 from sandgate.routing.route import route
+from sandgate.sessions.registry import Sessions
 from sandgate.workspace import locate
 
 
@@ -22,7 +22,7 @@ def explain(sessions: Sessions, request: Request, command: str, agent: str | Non
         ]
         agent = agents[-1] if agents else None
     caller = Caller(request.env, request.cwd, sessions.folders.home)
-    event = Event("shell", cwd=request.cwd, project=workspace.root if workspace else request.cwd)
+    event = HookEvent("shell", cwd=request.cwd, project=workspace.root if workspace else request.cwd)
     with sessions.passing(workspace, request.env) as session:
         judge = Judge(
             sessions, session, session.policy(request.env), ADAPTERS.get(agent or ""), caller, event

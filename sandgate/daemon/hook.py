@@ -7,15 +7,15 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from sandgate import wire
-from sandgate.daemon import conversations
-from sandgate.daemon.request import Request
-from sandgate.daemon.sessions import Sessions
-from sandgate.daemon.verdicts import Judge
-from sandgate.errors import SandgateError
+from sandgate.agents import conversations
+from sandgate.agents.verdicts import Judge
+from sandgate.base.errors import SandgateError
 from sandgate.hooks import adapters, copilot, process
 from sandgate.hooks.adapters import ADAPTERS
-from sandgate.hooks.protocol import Answer, BadPayload, Caller, Event, Json
+from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json
+from sandgate.protocol import wire
+from sandgate.protocol.request import Request
+from sandgate.sessions.registry import Sessions
 from sandgate.workspace import journal
 
 _GREETING = """\
@@ -35,7 +35,7 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
             output = _respond(sessions, request, client, afterwards)
         except SandgateError as error:
             if request.arguments[:1] == ["copilot"]:  # It keeps a hook's standard error from the model.
-                refusal = copilot.answer(Event("shell"), Answer("deny", f"Sandgate: {error}"))
+                refusal = copilot.answer(HookEvent("shell"), Answer("deny", f"Sandgate: {error}"))
                 client.queue(wire.STDOUT, json.dumps(refusal).encode())
             raise SandgateError(f"blocked: {error}") from None
         if output is not None:
@@ -89,7 +89,7 @@ def _respond(
                 entry = (session.workspace, session.id, decision.verdict, event.command)
                 afterwards.callback(journal.log_verdict, sessions.folders, *entry)
             elif session.sandbox is not None:
-                from sandgate.daemon.companions import history
+                from sandgate.execution.middleware import history
 
                 afterwards.callback(history.look_ahead, judge.policy)
     return adapter.answer(event, answer)

@@ -4,10 +4,10 @@ import os
 from typing import Any
 
 from sandgate import __version__
-from sandgate.daemon.request import Request
-from sandgate.daemon.session import Session
-from sandgate.daemon.sessions import Sessions
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
+from sandgate.protocol.request import Request
+from sandgate.sessions.registry import Sessions
+from sandgate.sessions.session import SandboxSession
 from sandgate.workspace import locate
 
 
@@ -21,7 +21,7 @@ def sessions(known: Sessions, request: Request) -> list[dict[str, Any]]:
 
 def elsewhere(known: Sessions, request: Request) -> dict[str, Any]:
     """The remote sandboxes that `sessions` leaves out. This asks the providers."""
-    from sandgate.daemon import leftovers
+    from sandgate.sessions import leftovers
 
     found, faults = leftovers.search(known, request)
     return {"found": [leftovers.describe(known, one) for one in found], "faults": list(faults.values())}
@@ -47,7 +47,7 @@ def stop(
     stopped = [s.id for s in chosen if s.end()]
     stray = session if session is not None and not chosen and len(session) >= 4 else None
     if everything or remote or stray:
-        from sandgate.daemon import leftovers
+        from sandgate.sessions import leftovers
 
         stopped += leftovers.sweep(known, request, None if everything else remote, stray)
     if session is not None and not (chosen or stopped):
@@ -55,7 +55,7 @@ def stop(
     return list(dict.fromkeys(stopped))
 
 
-def _describe(session: Session) -> dict[str, Any]:
+def _describe(session: SandboxSession) -> dict[str, Any]:
     record, sandbox = session.record, session.sandbox
     return {
         "id": record.id,

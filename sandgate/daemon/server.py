@@ -15,16 +15,18 @@ import time
 from functools import cache
 from typing import Any
 
-from sandgate import __version__, folders, safefs, thin, wire
-from sandgate.daemon import request as requests
-from sandgate.daemon.request import Request
-from sandgate.daemon.sessions import Sessions
-from sandgate.errors import SandgateError
-from sandgate.text import note
+from sandgate import __version__, thin
+from sandgate.base import folders, safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import note
+from sandgate.protocol import request as requests
+from sandgate.protocol import wire
+from sandgate.protocol.request import Request
+from sandgate.sessions.registry import Sessions
 
 # Each is imported at its first use, so that a cold call pays only for its own.
 VERBS = {
-    "exec": "sandgate.daemon.execute:serve",
+    "exec": "sandgate.execution.execute:serve",
     "hook": "sandgate.daemon.hook:serve",
 }
 """`(sessions, request, client) -> exit status`, for requests that write to the client themselves."""
@@ -32,7 +34,7 @@ CALLS = {
     "status": "sandgate.daemon.reports:status",
     "sessions": "sandgate.daemon.reports:sessions",
     "explain": "sandgate.daemon.explain:explain",
-    "conversation": "sandgate.daemon.conversations:latest",
+    "conversation": "sandgate.agents.conversations:latest",
     "elsewhere": "sandgate.daemon.reports:elsewhere",
     "stop": "sandgate.daemon.reports:stop",
     "history": "sandgate.daemon.undo:update",
@@ -40,10 +42,10 @@ CALLS = {
 }
 """`(sessions, request, **body) -> JSON`, for `client.call`."""
 RECOVERIES: tuple[str, ...] = (
-    "sandgate.workspace.control.pending:recover",
-    "sandgate.workspace.throwaway:recover",
+    "sandgate.control.pending:recover",
+    "sandgate.execution.throwaway:recover",
     "sandgate.backends.local.cgroups:recover",
-    "sandgate.workspace.history.recovery:recover",
+    "sandgate.undo.recovery:recover",
 )
 """`(folders) -> None`: what a killed daemon left unfinished. They run before the first request."""
 

@@ -8,7 +8,8 @@ import signal
 import sys
 
 import sandgate
-from sandgate import bootstrap, thin
+from sandgate import thin
+from sandgate.base import bootstrap
 
 _LIBRARIES = ("packaging", "pathspec", "platformdirs", "tomlkit", "tree_sitter", "tree_sitter_bash")
 

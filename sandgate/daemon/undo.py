@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sandgate.base.errors import SandgateError
 from sandgate.config import files
-from sandgate.daemon.companions.history import History
-from sandgate.daemon.request import Request
-from sandgate.daemon.sessions import Sessions
-from sandgate.errors import SandgateError
+from sandgate.execution.middleware.history import History
+from sandgate.protocol.request import Request
+from sandgate.sessions.registry import Sessions
+from sandgate.undo import heartbeat, open_timelines, planning, reverting
+from sandgate.undo.store import Record, Step
+from sandgate.undo.timeline import Timeline
 from sandgate.workspace import access, journal, locate
-from sandgate.workspace.history import keeping, planning, pulse, reverting
-from sandgate.workspace.history.store import Record, Step
-from sandgate.workspace.history.timeline import Timeline
 
 _MOST_LISTED = 10_000
 
@@ -22,11 +22,11 @@ _MOST_LISTED = 10_000
 def update(sessions: Sessions, request: Request, root: str) -> None:
     """Bring the stored history up to this moment, for the caller to read."""
     with _timeline(sessions, request, root) as timeline:
-        if timeline.open_trees is not None or timeline.pulse.state != pulse.IDLE:
+        if timeline.open_trees is not None or timeline.pulse.state != heartbeat.IDLE:
             _look_closely(timeline)
         timeline.store.take_journal()
         if timeline.open_trees is None:
-            keeping.prune(timeline)
+            open_timelines.prune(timeline)
 
 
 def revert(
@@ -96,10 +96,10 @@ def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.Abs
         with contextlib.suppress(OSError):  # After `chmod -R 644 .`, the top itself cannot be entered.
             stack.enter_context(access.folder("", stack.enter_context(access.top(root))))
         workspace, settings = locate.at(Path(root)), files.load(folders, Path(root)).undo
-    stored = pulse.read(journal.location(folders, Path(root)))
+    stored = heartbeat.read(journal.location(folders, Path(root)))
     if workspace.common_dir is None and stored is not None:
         workspace = stored.workspace  # A command may have broken the link to its git folder.
-    return keeping.locked(folders, workspace, settings)
+    return open_timelines.locked(folders, workspace, settings)
 
 
 def _check_undoable(found: list[Record]) -> None:

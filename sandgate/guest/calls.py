@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from sandgate import wire
+from sandgate.protocol import wire
 
 VARIABLE = "SANDGATE_LINE"
 _USAGE = "usage: sandgate call [TOOL [NAME=VALUE]...]"

@@ -7,14 +7,14 @@ import os
 import sys
 from typing import Callable  # noqa: UP035
 
-from sandgate import wire
+from sandgate.protocol import wire
 
 _MOST = 20
 _LARGEST = 8 << 20
 _shown: list[bytes] = []
 
 
-class _Watcher:
+class _PyplotFinder:
     """Chooses the backend as pyplot is imported. MPLBACKEND would reach children, which lack this module."""
 
     def find_spec(self, name: str, *_: object) -> None:
@@ -23,7 +23,7 @@ class _Watcher:
 
 
 def watch() -> None:
-    sys.meta_path.insert(0, _Watcher())
+    sys.meta_path.insert(0, _PyplotFinder())
 
 
 def show(*_: object, **__: object) -> None:

@@ -8,8 +8,8 @@ import signal
 import socket
 import sys
 
-from sandgate import wire
 from sandgate.guest import loop
+from sandgate.protocol import wire
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15

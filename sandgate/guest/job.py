@@ -30,21 +30,21 @@ import termios
 import time
 from typing import TYPE_CHECKING, Any
 
-from sandgate import wire
 from sandgate.guest import process, spool
-from sandgate.guest.kernel_host import KERNEL, Call
+from sandgate.guest.input_probe import InputProbe
+from sandgate.guest.kernel_host import KERNEL, KernelCall
 from sandgate.guest.process import Watch
-from sandgate.guest.trial import Trial
+from sandgate.protocol import wire
 
 if TYPE_CHECKING:
-    from sandgate.guest.line import Line
+    from sandgate.guest.line import GuestLine
 
 _STRAGGLER_SECONDS = 0.05
 """How long output is still passed on after the exit, for the likes of `cmd > >(tee log)`."""
 _ENDING = ("INT", "TERM", "HUP", "QUIT", "KILL")
 
 
-class Job:
+class GuestJob:
     def __init__(self, sock: socket.socket) -> None:
         self.pid: int | None = None
         self.deadline: float | None = None
@@ -54,13 +54,13 @@ class Job:
         self._outputs: dict[int, bytes] = {}
         self._stdin: int | None = None
         self._input = b""
-        self._trial: Trial | None = None
+        self._trial: InputProbe | None = None
         self._status: int | None = None
         self._signalled = False
         self._reported = False
         self._scratch: str | None = None
-        self._call: Call | None = None
-        self._line: Line | None = None
+        self._call: KernelCall | None = None
+        self._line: GuestLine | None = None
         self._spool: spool.Spool | None = None
 
     @property
@@ -149,9 +149,9 @@ class Job:
         elif kind == wire.START and not self._spec:
             self._start(json.loads(payload))
         elif kind == wire.LINE and not self._spec:
-            from sandgate.guest.line import Line
+            from sandgate.guest.line import GuestLine
 
-            self._line = Line(json.loads(payload), self._send)
+            self._line = GuestLine(json.loads(payload), self._send)
         elif kind == wire.STDIN:
             if not payload:
                 self._close_stdin()
@@ -177,7 +177,7 @@ class Job:
                 spec["argv"] = [*process.own_command(), *spec["own"]]
             if "kernel" in spec:
                 self._stdin, self._outputs, theirs = process.streams(spec)
-                self._call = Call(spec, theirs, self._send, self._ended)
+                self._call = KernelCall(spec, theirs, self._send, self._ended)
                 KERNEL.submit(self._call)
             else:
                 self.pid, self._stdin, self._outputs = process.spawn(spec)
@@ -190,7 +190,7 @@ class Job:
             if spec.get("no_input"):
                 self._close_stdin()
             else:
-                self._trial = Trial(self._stdin) if spec.get("trial") else None
+                self._trial = InputProbe(self._stdin) if spec.get("trial") else None
                 self._send(wire.WANT_STDIN)
 
     def _signal(self, name: str) -> None:

@@ -18,9 +18,9 @@ import sys
 import threading
 from typing import Any
 
-from sandgate import wire
 from sandgate.guest import calls, figures
 from sandgate.guest.cells import Cells
+from sandgate.protocol import wire
 
 _LOOK_SECONDS = 0.2
 

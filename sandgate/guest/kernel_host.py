@@ -14,8 +14,8 @@ import socket
 import struct
 from typing import Any, Callable  # noqa: UP035
 
-from sandgate import wire
 from sandgate.guest import process
+from sandgate.protocol import wire
 
 # Python puts the current folder first on the path, where a project's `json.py` would shadow the kernel's.
 _PROGRAM = (
@@ -25,7 +25,7 @@ _PROGRAM = (
 _PTRACE_DETACH, _PTRACE_SEIZE = 17, 0x4206
 
 
-class Call:
+class KernelCall:
     """One piece of code, with the far ends of its command's pipes."""
 
     def __init__(
@@ -56,15 +56,15 @@ class KernelHost:
         self.resting = False
         self._channel: wire.Channel | None = None
         self._python = ""
-        self._current: Call | None = None
-        self._waiting: list[Call] = []
+        self._current: KernelCall | None = None
+        self._waiting: list[KernelCall] = []
         self._lost = False
 
-    def submit(self, call: Call) -> None:
+    def submit(self, call: KernelCall) -> None:
         self._waiting.append(call)
         self._next()
 
-    def signal(self, call: Call, number: int) -> None:
+    def signal(self, call: KernelCall, number: int) -> None:
         """Every signal but SIGKILL interrupts the code, and spares the kernel."""
         if call in self._waiting:
             self._waiting.remove(call)
@@ -109,7 +109,7 @@ class KernelHost:
                 self._current = call
                 self._hand_over(call)
 
-    def _start(self, call: Call) -> None:
+    def _start(self, call: KernelCall) -> None:
         self._python = _interpreter(call.spec)
         argv = [self._python, "-u", "-c", _PROGRAM, process.LIBRARY]
         ours, theirs = socket.socketpair()
@@ -125,7 +125,7 @@ class KernelHost:
             call.say("the Python kernel had died, so this is a new one: earlier variables are gone")
         self._lost = False
 
-    def _hand_over(self, call: Call) -> None:
+    def _hand_over(self, call: KernelCall) -> None:
         if (wanted := _interpreter(call.spec)) != self._python:
             call.say(f"the Python kernel still runs {self._python}. Reset the session to use {wanted}")
         self._wake()

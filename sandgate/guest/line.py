@@ -20,23 +20,23 @@ import socket
 import struct
 from typing import Any, Callable, ClassVar  # noqa: UP035
 
-from sandgate import wire
 from sandgate.guest import process
 from sandgate.guest.streams import Streams
+from sandgate.protocol import wire
 
 RELAY_ADDRESS = "127.83.71.1"
 """Not the usual loopback address, whose ports are published on the host."""
 MOST_STREAMS = 64
 
 
-class Line:
-    current: ClassVar[dict[str, Line]] = {}
+class GuestLine:
+    current: ClassVar[dict[str, GuestLine]] = {}
 
     def __init__(self, spec: dict[str, Any], send: Callable[[bytes, bytes], None]) -> None:
         purpose = spec.get("purpose", "")
-        if purpose in Line.current:
-            Line.current[purpose].close()  # Its daemon is gone, or has given it up.
-        Line.current[purpose] = self
+        if purpose in GuestLine.current:
+            GuestLine.current[purpose].close()  # Its daemon is gone, or has given it up.
+        GuestLine.current[purpose] = self
         self.streams = Streams(send)
         self._send, self._count = send, 0
         self._listeners: dict[bytes, socket.socket] = {}

@@ -10,14 +10,14 @@ import socket
 import time
 from typing import Callable  # noqa: UP035
 
-from sandgate.guest.job import Job
+from sandgate.guest.job import GuestJob
 from sandgate.guest.kernel_host import KERNEL
 from sandgate.guest.process import Watch
 
 
 def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> None:
     """Run commands until `admit`, which is called when `door` is readable, has no further channel."""
-    jobs: list[Job] = []
+    jobs: list[GuestJob] = []
     wakeup, alarm = os.pipe()
     os.set_blocking(alarm, False)
     signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
@@ -53,7 +53,7 @@ def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> Non
             channel = admit()
             if channel is None:
                 return
-            jobs.append(Job(channel))
+            jobs.append(GuestJob(channel))
         for job in jobs:
             job.advance()
         jobs[:] = [job for job in jobs if not job.done]

@@ -12,11 +12,12 @@ import signal
 import sys
 from typing import Any, Callable  # noqa: UP035
 
-from sandgate import bootstrap, wire
+from sandgate.base import bootstrap
+from sandgate.protocol import wire
 
 Watch = tuple[int, int, Callable[[int], object]]
 
-LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(wire.__file__)))
+LIBRARY = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 LINE_NAME = f"sandgate-{os.urandom(8).hex()}"
 """Where this guest takes calls for the host."""
 _DEFAULT_SIGNALS = set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 from sandgate.api import Job, Result, Session
 from sandgate.api.job import State
+from sandgate.base.errors import SandgateError
 from sandgate.config.mcp import Mcp
-from sandgate.errors import SandgateError
 from sandgate.mcp.calls import answer, in_thread
 
 _PROGRESS_SECONDS = 1.0

@@ -13,14 +13,15 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 
-from sandgate import __version__, folders
+from sandgate import __version__
 from sandgate.api import Session
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 from sandgate.config import files
 from sandgate.config.mcp import Mcp
-from sandgate.errors import SandgateError
 from sandgate.mcp.commands import Commands
-from sandgate.mcp.workspace import Workspace
-from sandgate.text import printable
+from sandgate.mcp.workspace import WorkspaceTools
 from sandgate.workspace import locate
 
 _INSTRUCTIONS = """\
@@ -74,7 +75,7 @@ def serve(workspace: str | None, name: str) -> None:
     with contextlib.suppress(SandgateError):  # Each call reports it, where the agent sees it.
         limit = settings().output_bytes
     session = _Cancellable(workspace, name=name, output_limit=limit)
-    commands, shared = Commands(session, settings), Workspace(session)
+    commands, shared = Commands(session, settings), WorkspaceTools(session)
     instructions = _INSTRUCTIONS.format(folder=printable(str(here)))
     server = _Strict("sandgate", instructions=instructions, version=__version__, log_level="WARNING")
     tools: list[tuple[Tool, ToolAnnotations]] = [

@@ -9,10 +9,10 @@ from mcp.types import CallToolResult
 from pydantic import BaseModel, Field
 
 from sandgate.api import Result, Session
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 from sandgate.guest.files import LARGEST
 from sandgate.mcp.calls import answer, in_thread
-from sandgate.text import printable
 
 _TEXT_BYTES = 50_000
 _LARGEST_IMAGE = 3 << 20
@@ -61,7 +61,7 @@ class Ended(BaseModel):
     reset: bool
 
 
-class Workspace:
+class WorkspaceTools:
     def __init__(self, session: Session) -> None:
         self._session = session
 

@@ -10,10 +10,10 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sandgate.base.folders import Folders
 from sandgate.config import hosts
-from sandgate.config.hosts import Address, Entry
+from sandgate.config.hosts import Address, HostEntry
 from sandgate.config.network import Network
-from sandgate.folders import Folders
 from sandgate.network import rules, upstream
 
 CONNECT_SECONDS = 30.0
@@ -25,7 +25,7 @@ class Denied(Exception):
 
 
 @dataclass
-class Link:
+class Outbound:
     sock: socket.socket
     proxy_headers: list[tuple[bytes, bytes]] | None = field(default=None, repr=False)
     """Set where `sock` leads to an HTTP proxy, which wants these and the whole URL."""
@@ -51,7 +51,7 @@ def denial(network: Network, host: str, port: int, address: Address | None = Non
 
 def dial(
     network: Network, host: str, port: int, env: Mapping[str, str], folders: Folders, *, plain: bool = False
-) -> Link:
+) -> Outbound:
     """`host` is in normal form. `plain`: for one HTTP request, not a tunnel. Raises Denied or OSError."""
     if not rules.may_resolve(network, host, port):
         raise denial(network, host, port)
@@ -79,13 +79,13 @@ def reach(
     *,
     plain: bool = False,
     seconds: float = CONNECT_SECONDS,
-) -> Link:
+) -> Outbound:
     """Connect with no further check."""
     if via is None:
-        return Link(connect(addresses, port, seconds))
+        return Outbound(connect(addresses, port, seconds))
     if plain and via.speaks_http:
-        return Link(via.open(None, seconds), via.headers())
-    return Link(via.open(Entry(host, port), seconds))
+        return Outbound(via.open(None, seconds), via.headers())
+    return Outbound(via.open(HostEntry(host, port), seconds))
 
 
 def resolve(host: str) -> list[Address]:

@@ -17,9 +17,9 @@ from sandgate.config import hosts
 from sandgate.config.network import Network
 from sandgate.network import proxy, rules
 from sandgate.network.ports import Ports
-from sandgate.network.tables import Place
+from sandgate.network.tables import SocketAddress
 
-SERVER = Place("127.0.0.1", 53)
+SERVER = SocketAddress("127.0.0.1", 53)
 _STAND_INS = ipaddress.IPv4Network("127.96.0.0/12")
 _MOST_NAMES = 256
 _WEB_PORTS = (80, 443)
@@ -81,7 +81,7 @@ class Names:
         for port in {*_WEB_PORTS, *(entry.port for entry in entries if entry.port)}:
             with contextlib.suppress(OSError):  # A server of the sandbox's may hold that port.
                 attend = functools.partial(proxy.relay, self._dialler, name, port)
-                self._ports.serve_inside(Place(address, port), attend)
+                self._ports.serve_inside(SocketAddress(address, port), attend)
         return address
 
 

@@ -12,19 +12,19 @@ from typing import Protocol
 from sandgate.config import hosts
 from sandgate.config.network import Network
 from sandgate.network import dial, proxy, pump, rules, tables
-from sandgate.network.switchboard import Handler, Switchboard
-from sandgate.network.tables import Opener, Place
+from sandgate.network.acceptor import Acceptor, Handler
+from sandgate.network.tables import Opener, SocketAddress
 
 _MOST_PORTS = 256
 _ANSWERS = {"0.0.0.0": ("127.0.0.1",), "::": rules.LOCALHOST}
 """The loopback addresses on which a wildcard listener may answer."""
 
 
-class Noter(Protocol):
+class NoteSink(Protocol):
     def __call__(self, message: str, *, once: str) -> None: ...
 
 
-def listen(opener: Opener, place: Place) -> socket.socket:
+def listen(opener: Opener, place: SocketAddress) -> socket.socket:
     family = socket.AF_INET6 if ":" in place.address else socket.AF_INET
     with contextlib.ExitStack() as failure:
         sock = failure.enter_context(opener(family, socket.SOCK_STREAM, 0))
@@ -35,34 +35,36 @@ def listen(opener: Opener, place: Place) -> socket.socket:
     return sock
 
 
-def _spread(listeners: Iterable[Place]) -> set[Place]:
-    return {Place(one, port) for address, port in listeners for one in _ANSWERS.get(address, (address,))}
+def _spread(listeners: Iterable[SocketAddress]) -> set[SocketAddress]:
+    return {
+        SocketAddress(one, port) for address, port in listeners for one in _ANSWERS.get(address, (address,))
+    }
 
 
 class Ports:
     def __init__(
-        self, board: Switchboard, opener: Opener, pid: int, dialler: proxy.Dialler, note: Noter
+        self, board: Acceptor, opener: Opener, pid: int, dialler: proxy.Dialler, note: NoteSink
     ) -> None:
         self._board, self._opener, self._dialler, self._note = board, opener, dialler, note
         self._lock = threading.RLock()
         self._inside = tables.Listeners(opener, pid)
         self._outside = tables.Listeners(socket.socket, "self")
         self._refusals = tables.Refusals(opener)
-        self._ours: dict[Place, socket.socket] = {}
+        self._ours: dict[SocketAddress, socket.socket] = {}
         """The daemon's own listeners inside, which are never published."""
-        self._mirrored: set[Place] = set()
+        self._mirrored: set[SocketAddress] = set()
         self._published: dict[int, list[socket.socket]] = {}
-        self._theirs: set[Place] = set()
-        self._refused: set[Place] = set()
+        self._theirs: set[SocketAddress] = set()
+        self._refused: set[SocketAddress] = set()
         self._closed = False
 
-    def serve_inside(self, place: Place, attend: Handler) -> None:
+    def serve_inside(self, place: SocketAddress, attend: Handler) -> None:
         with self._lock:
             if place not in self._ours:
                 self._ours[place] = listen(self._opener, place)
                 self._board.serve(self._ours[place], attend)
 
-    def stop_inside(self, chosen: Callable[[Place], bool]) -> None:
+    def stop_inside(self, chosen: Callable[[SocketAddress], bool]) -> None:
         with self._lock:
             for place in list(filter(chosen, self._ours)):
                 self._board.drop(self._ours.pop(place))
@@ -101,7 +103,7 @@ class Ports:
                     self.serve_inside(place, functools.partial(proxy.relay, self._dialler, *place))
                     self._mirrored.add(place)
 
-    def refused(self) -> list[tuple[Place, bool]]:
+    def refused(self) -> list[tuple[SocketAddress, bool]]:
         """Where connections inside were refused since the last call, and whether the host would answer."""
         with self._lock:
             places, self._refused = self._refused, set()
@@ -111,7 +113,9 @@ class Ports:
     def reach_inside(self, addresses: Iterable[str], port: int) -> socket.socket | None:
         """A connection to the sandbox's own server, if it has one there."""
         with self._lock:
-            found = [place for address in addresses if (place := Place(address, port)) in self._theirs]
+            found = [
+                place for address in addresses if (place := SocketAddress(address, port)) in self._theirs
+            ]
         for place in found:
             sock = self._opener(
                 socket.AF_INET6 if ":" in place.address else socket.AF_INET, socket.SOCK_STREAM, 0
@@ -132,7 +136,7 @@ class Ports:
             for table in (self._inside, self._outside, self._refusals):
                 table.close()
 
-    def _host_places(self) -> set[Place]:
+    def _host_places(self) -> set[SocketAddress]:
         return {
             place
             for place in _spread(self._outside.now())
@@ -144,7 +148,7 @@ class Ports:
         listeners = []
         for address in rules.LOCALHOST:
             try:
-                listeners.append(listen(socket.socket, Place(address, port)))
+                listeners.append(listen(socket.socket, SocketAddress(address, port)))
             except OSError as error:
                 if address == "::1" and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
                     continue

@@ -6,13 +6,13 @@ from typing import Protocol
 
 from sandgate.config import hosts
 from sandgate.network import pump, socks
-from sandgate.network.dial import Denied, Link
+from sandgate.network.dial import Denied, Outbound
 
 _URL = re.compile(r"(?i)(?:http|ws)://(?:[^/?#@]*@)?([^/?#@]+)([^#]*)")
 
 
 class Dialler(Protocol):
-    def __call__(self, client: socket.socket, host: str, port: int, *, plain: bool = False) -> Link:
+    def __call__(self, client: socket.socket, host: str, port: int, *, plain: bool = False) -> Outbound:
         """Raises Denied or OSError."""
 
 
@@ -75,7 +75,7 @@ def _http(dial: Dialler, sock: socket.socket) -> None:
             client.forward(request, link.sock, target.encode("latin-1"), own)
 
 
-def _destination(target: str, tunnel: bool) -> tuple[hosts.Entry, str]:
+def _destination(target: str, tunnel: bool) -> tuple[hosts.HostEntry, str]:
     if tunnel and (server := hosts.split(target)).port:
         return server, ""
     if not tunnel and (url := _URL.match(target)):

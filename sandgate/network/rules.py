@@ -4,7 +4,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
 from sandgate.config import hosts
-from sandgate.config.hosts import Address, Entry
+from sandgate.config.hosts import Address, HostEntry
 from sandgate.config.network import Network
 
 Kind = Literal["loopback", "link-local", "private", "public"]
@@ -36,7 +36,7 @@ def kind(address: Address) -> Kind:
     return next((name for network, name in _NETWORKS if address in network), "private")
 
 
-def listed(network: Network, host: str) -> list[Entry]:
+def listed(network: Network, host: str) -> list[HostEntry]:
     """The entries that cover `host`, on whichever port."""
     same = {host, *(LOCALHOST if host == "localhost" else ["localhost"] if host in LOCALHOST else [])}
     return [
@@ -73,10 +73,10 @@ def may_delegate(network: Network, host: str, port: int) -> bool:
     return may_resolve(network, host, port) and (not inward or host in _entered(network, host, port))
 
 
-def needed(host: str, port: int, address: Address | None = None) -> Entry:
+def needed(host: str, port: int, address: Address | None = None) -> HostEntry:
     """The narrowest entry that a refused connection lacks."""
     if address is not None and kind(address) in ("loopback", "link-local"):
         host = str(address)
     if host in (*LOCALHOST, "localhost"):
-        return Entry("localhost", port)
-    return Entry(host, None if port in (80, 443) and not hosts.address(host) else port)
+        return HostEntry("localhost", port)
+    return HostEntry(host, None if port in (80, 443) and not hosts.address(host) else port)

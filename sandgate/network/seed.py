@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import SplitResult, unquote_to_bytes, urljoin, urlsplit
 
+from sandgate.base.folders import Folders
 from sandgate.config import files, hosts
-from sandgate.config.hosts import Address, Entry
-from sandgate.folders import Folders
+from sandgate.config.hosts import Address, HostEntry
 from sandgate.network import dial, rules, sources, upstream
-from sandgate.network.sources import Source, User
+from sandgate.network.sources import PackageSource, User
 
 _REQUEST_SECONDS = 4.0
 _ALL_SECONDS = 8.0
@@ -46,8 +46,8 @@ def seed(folders: Folders, env: Mapping[str, str], tools: Iterable[str] = tuple(
 class _Trail:
     """The hosts on the way from a registry to one of its files."""
 
-    def __init__(self, source: Source, user: User) -> None:
-        self.entries: list[Entry] = []
+    def __init__(self, source: PackageSource, user: User) -> None:
+        self.entries: list[HostEntry] = []
         self._source, self._user = source, user
         self._registry: tuple[str, str, int] | None = None
         self._kinds: set[rules.Kind] = {"public"}
@@ -98,7 +98,7 @@ class _Trail:
         link = dial.reach(host, port, addresses, via, plain=plain, seconds=_REQUEST_SECONDS)
         connection = http.client.HTTPConnection(host, port)
         connection.sock = link.sock
-        authority = str(Entry(host, url.port))
+        authority = str(HostEntry(host, url.port))
         headers = {"Host": authority, "User-Agent": "sandgate", "Accept": "*/*"}
         headers |= {name.decode(): value.decode() for name, value in link.proxy_headers or ()}
         login = urlsplit(self._source.url)

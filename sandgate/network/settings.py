@@ -6,8 +6,8 @@ import re
 import sys
 from collections.abc import Mapping
 
-from sandgate import safefs
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.folders import Folders
 from sandgate.workspace import writable
 
 _SETTING = re.compile(r"""^[ \t]*([\w-]+)[ \t]*[=:][ \t]*["']?(.*?)["']?[ \t\r]*$""", re.M)

@@ -3,7 +3,7 @@
 import socket
 
 from sandgate.config import hosts
-from sandgate.config.hosts import Entry
+from sandgate.config.hosts import HostEntry
 
 VERSION = b"\x05"
 GRANTED, NOT_ALLOWED, UNREACHABLE, UNSUPPORTED = 0, 2, 4, 7
@@ -41,7 +41,7 @@ def answer(client: socket.socket, code: int) -> None:
     client.sendall(VERSION + bytes([code, 0, _IPV4]) + bytes(6))
 
 
-def request(proxy: socket.socket, target: Entry, login: tuple[bytes, bytes] | None) -> None:
+def request(proxy: socket.socket, target: HostEntry, login: tuple[bytes, bytes] | None) -> None:
     proxy.sendall(VERSION + _with_count(_NO_LOGIN + (_LOGIN if login else b"")))
     method = exactly(proxy, 2)[1:]
     if method == _LOGIN and login:

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from sandgate.folders import Folders
+from sandgate.base.folders import Folders
 from sandgate.network import settings
 from sandgate.workspace import writable
 
@@ -29,7 +29,7 @@ _QUIET = {
 
 
 @dataclass(frozen=True)
-class Source:
+class PackageSource:
     url: str
     sample: str = ""
     """A path below `url` that any such registry has, whose answer shows where the files are."""
@@ -98,21 +98,21 @@ def _urls(text: str, label: str = "") -> list[str]:
     return [url for line in text.splitlines() if re.search(label, line) for url in _URL.findall(line)]
 
 
-def _python_indexes(urls: list[str]) -> list[Source]:
-    return [Source(url, "pip/", r"""href=["']([^"'#]+\.(?:whl|tar\.gz)[^"'#]*)""") for url in urls]
+def _python_indexes(urls: list[str]) -> list[PackageSource]:
+    return [PackageSource(url, "pip/", r"""href=["']([^"'#]+\.(?:whl|tar\.gz)[^"'#]*)""") for url in urls]
 
 
-def _pip(user: User) -> list[Source]:
+def _pip(user: User) -> list[PackageSource]:
     for pip in (["pip"], ["pip3"], ["python3", "-I", "-m", "pip"], [sys.executable, "-I", "-m", "pip"]):
         if usage := user.ask(*pip, "install", "--help"):
             config = user.ask(*pip, "config", "list")
             main = _urls(config, r"\.index-url=") or _urls(usage, r"--index-url <")[:1]
-            pages = [Source(url) for url in _urls(config, r"\.find-links=")]
+            pages = [PackageSource(url) for url in _urls(config, r"\.find-links=")]
             return _python_indexes(main + _urls(config, r"\.extra-index-url=")) + pages
     return []
 
 
-def _uv(user: User) -> list[Source]:
+def _uv(user: User) -> list[PackageSource]:
     if not (usage := user.ask("uv", "help", "pip", "install", "--no-pager")):
         return []
     base = user.env.get("XDG_CONFIG_HOME") or f"{user.folders.home}/.config"
@@ -126,15 +126,15 @@ def _uv(user: User) -> list[Source]:
     return _python_indexes(default + _urls(text, r'^"(http|url"|[\w-]*index)'))
 
 
-def _node(user: User) -> list[Source]:
+def _node(user: User) -> list[PackageSource]:
     urls = _urls(user.ask("npm", "config", "list", "--json"), r'^\s*"(@[^"]+:)?registry"')
     urls += _urls(user.ask("pnpm", "config", "get", "registry"))
     for key in ("registry", "npmRegistryServer"):
         urls += _urls(user.ask("yarn", "config", "get", key), "^http")
-    return [Source(url, "ms", r'"tarball":\s*"([^"]+)"') for url in urls]
+    return [PackageSource(url, "ms", r'"tarball":\s*"([^"]+)"') for url in urls]
 
 
-def _cargo(user: User) -> list[Source]:
+def _cargo(user: User) -> list[PackageSource]:
     if not writable.find_program("cargo", user.env, user.folders):
         return []
     home = user.env.get("CARGO_HOME") or f"{user.folders.home}/.cargo"
@@ -145,44 +145,48 @@ def _cargo(user: User) -> list[Source]:
     if '"replace-with"' not in text:
         with tempfile.TemporaryDirectory() as scratch:
             urls += user.overhear("cargo", "search", "libc", CARGO_HOME=scratch, CARGO_NET_RETRY="0")
-    return [Source(url, "config.json", r'"dl":\s*"([^"{]+)') for url in urls]
+    return [PackageSource(url, "config.json", r'"dl":\s*"([^"{]+)') for url in urls]
 
 
-def _rustup(user: User) -> list[Source]:
-    return [Source(url) for url in user.overhear("rustup", "check")]
+def _rustup(user: User) -> list[PackageSource]:
+    return [PackageSource(url) for url in user.overhear("rustup", "check")]
 
 
-def _go(user: User) -> list[Source]:
+def _go(user: User) -> list[PackageSource]:
     proxies, _, sums = user.ask("go", "env", "GOPROXY", "GOSUMDB").strip().partition("\n")
-    found = [Source(url, "golang.org/x/text/@v/v0.14.0.zip") for url in _urls(proxies)]
+    found = [PackageSource(url, "golang.org/x/text/@v/v0.14.0.zip") for url in _urls(proxies)]
     if sums not in ("", "off"):
-        found += map(Source, _urls(sums) or [f"https://{sums.partition('+')[0]}"])
+        found += map(PackageSource, _urls(sums) or [f"https://{sums.partition('+')[0]}"])
     return found
 
 
-def _conda(user: User) -> list[Source]:
+def _conda(user: User) -> list[PackageSource]:
     urls = []
     for program in ("conda", "mamba", "micromamba"):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             urls += _urls(str(json.loads(user.ask(program, "info", "--json"))["channels"]), "")
-    return [Source(url, "repodata.json") for url in urls if url.rstrip("/").endswith("/noarch")]
+    return [PackageSource(url, "repodata.json") for url in urls if url.rstrip("/").endswith("/noarch")]
 
 
-def _maven(user: User) -> list[Source]:
+def _maven(user: User) -> list[PackageSource]:
     """Offline and with an empty cache, Maven names the repository that it would have used."""
     with tempfile.TemporaryDirectory() as scratch:
         said = user.ask(
             "mvn", "--batch-mode", "--offline", f"-Dmaven.repo.local={scratch}", "none:none:0:none"
         )
     sample = "junit/junit/4.13.2/junit-4.13.2.jar"
-    return [Source(url, sample) for url in re.findall(r"Cannot access \S+ \((https?://[^\s)]+)\)", said)]
+    return [
+        PackageSource(url, sample) for url in re.findall(r"Cannot access \S+ \((https?://[^\s)]+)\)", said)
+    ]
 
 
-def _gem(user: User) -> list[Source]:
-    return [Source(url, "specs.4.8.gz") for url in _urls(user.ask("gem", "sources", "--list"), "^http")]
+def _gem(user: User) -> list[PackageSource]:
+    return [
+        PackageSource(url, "specs.4.8.gz") for url in _urls(user.ask("gem", "sources", "--list"), "^http")
+    ]
 
 
-TOOLS: dict[str, Callable[[User], list[Source]]] = {
+TOOLS: dict[str, Callable[[User], list[PackageSource]]] = {
     "pip": _pip, "uv": _uv, "npm": _node, "cargo": _cargo, "rustup": _rustup, "go": _go, "conda": _conda,
     "maven": _maven, "gem": _gem,
 }  # fmt: skip

@@ -19,7 +19,7 @@ _REQUEST = struct.pack("=IHHII4x48xII", 76, _DUMP_TCP, _DUMP_REQUEST, 0, 0, 1 <<
 _ATTACH_FILTER = 26
 
 
-class Place(NamedTuple):
+class SocketAddress(NamedTuple):
     address: str
     port: int
 
@@ -37,7 +37,7 @@ class Listeners:
         with contextlib.suppress(OSError):
             self._netlink = opener(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
 
-    def now(self) -> set[Place]:
+    def now(self) -> set[SocketAddress]:
         if self._netlink is not None:
             try:
                 return set(_dump(self._netlink))
@@ -51,7 +51,7 @@ class Listeners:
             self._netlink = None
 
 
-def _dump(netlink: socket.socket) -> Iterator[Place]:
+def _dump(netlink: socket.socket) -> Iterator[SocketAddress]:
     netlink.send(_REQUEST)
     while True:
         data, start = netlink.recv(32768), 0
@@ -62,17 +62,17 @@ def _dump(netlink: socket.socket) -> Iterator[Place]:
             if kind != _DUMP_TCP:
                 raise OSError("the kernel has no sock_diag for TCP")
             packed = data[start + 24 : start + (28 if family == socket.AF_INET else 40)]
-            yield Place(_address(packed), int.from_bytes(data[start + 20 : start + 22]))
+            yield SocketAddress(_address(packed), int.from_bytes(data[start + 20 : start + 22]))
             start += (length + 3) & ~3
 
 
-def _rows(process: int | str) -> Iterator[tuple[Place, Place, int, int]]:
+def _rows(process: int | str) -> Iterator[tuple[SocketAddress, SocketAddress, int, int]]:
     """Both ends, state and inode of every socket. This takes milliseconds."""
 
-    def place(field: str) -> Place:
+    def place(field: str) -> SocketAddress:
         words, _, port = field.partition(":")
         parts = (int(words[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(words), 8))
-        return Place(_address(b"".join(parts)), int(port, 16))
+        return SocketAddress(_address(b"".join(parts)), int(port, 16))
 
     for name in ("tcp", "tcp6"):
         with contextlib.suppress(OSError), open(f"/proc/{process}/net/{name}") as table:
@@ -111,7 +111,7 @@ class Refusals:
                 self._taps.append(tap)
                 failure.pop_all()
 
-    def take(self) -> set[Place]:
+    def take(self) -> set[SocketAddress]:
         """The places that have refused a connection since the last call."""
         found = set()
         for tap in self._taps:
@@ -119,7 +119,7 @@ class Refusals:
             with contextlib.suppress(OSError):
                 for _ in range(1024):
                     data, sender = tap.recvfrom(64)
-                    found.add(Place(sender[0], int.from_bytes(data[start : start + 2])))
+                    found.add(SocketAddress(sender[0], int.from_bytes(data[start : start + 2])))
         return found
 
     def close(self) -> None:

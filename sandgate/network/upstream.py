@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from sandgate.base.folders import Folders
 from sandgate.config import hosts
-from sandgate.config.hosts import Entry
-from sandgate.folders import Folders
+from sandgate.config.hosts import HostEntry
 from sandgate.network import settings, socks
 from sandgate.workspace import writable
 
@@ -46,7 +46,7 @@ class Upstream:
             return []
         return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(b":".join(self.login)))]
 
-    def open(self, target: Entry | None, seconds: float) -> socket.socket:
+    def open(self, target: HostEntry | None, seconds: float) -> socket.socket:
         """A tunnel to `target`; without one, a connection that takes requests for whole URLs."""
         try:
             with contextlib.ExitStack() as failure:
@@ -60,11 +60,11 @@ class Upstream:
                     socks.request(sock, target, self.login)
                 failure.pop_all()
         except OSError as error:
-            where = Entry(self.host, self.port)
+            where = HostEntry(self.host, self.port)
             raise UpstreamError(f"the upstream proxy {where} failed: {error.strerror or error}") from None
         return sock
 
-    def _tunnel(self, sock: socket.socket, target: Entry) -> None:
+    def _tunnel(self, sock: socket.socket, target: HostEntry) -> None:
         lines = [f"CONNECT {target} HTTP/1.1\r\nHost: {target}".encode(), *map(b": ".join, self.headers())]
         sock.sendall(b"\r\n".join(lines) + b"\r\n\r\n")
         head = b""

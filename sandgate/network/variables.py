@@ -1,8 +1,8 @@
 """Points a command's tools at the proxy, over whatever the caller's environment and settings files say."""
 
-from sandgate.network.tables import Place
+from sandgate.network.tables import SocketAddress
 
-PROXY = Place("127.0.0.1", 61128)
+PROXY = SocketAddress("127.0.0.1", 61128)
 """Above the ports that the kernel hands out, and the same in every sandbox, since build tools remember it."""
 
 _URL = f"http://{PROXY.address}:{PROXY.port}"

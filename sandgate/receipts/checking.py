@@ -10,9 +10,9 @@ from typing import Any
 
 import jsonschema
 
-from sandgate import safefs
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.receipts import STREAMS, VERSION, seal
 
 _LARGEST = 256 << 20

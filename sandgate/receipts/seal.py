@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.folders import Folders
 
 _KEY = "seal-1.key"
 _CLAIM_SECONDS = 90 * 24 * 3600

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.receipts import STREAMS, VERSION, seal
 
 _CAUSES = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from sandgate.errors import Refused
+from sandgate.base.errors import Refused
 from sandgate.routing import git, languages, tables
 from sandgate.routing.model import Unproven
 from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, is_own_variable
@@ -60,7 +60,7 @@ def check(
 
     `env` holds the variables that the caller sets for it.
     """
-    checker = _Checker(frozenset(programs), allow_code)
+    checker = _ProgramChecker(frozenset(programs), allow_code)
     try:
         _require(all(_may_set(f"{name}={value}") for name, value in env))
         if shell is not None:
@@ -105,7 +105,7 @@ def _has_option(words: Sequence[str], options: str) -> bool:
     return False
 
 
-class _Checker:
+class _ProgramChecker:
     def __init__(self, programs: frozenset[str], allow_code: bool) -> None:
         self.programs, self.allow_code = programs, allow_code
 

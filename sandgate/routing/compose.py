@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from sandgate import safefs, secrets
+from sandgate.base import safefs, secrets
 from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from sandgate.folders import within
+from sandgate.base.folders import within
 from sandgate.routing import tables
 from sandgate.routing.model import Context, FileRule
 from sandgate.shell import mentions

@@ -9,20 +9,12 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandgate.folders import within
+from sandgate.base.folders import within
+from sandgate.policy.control_files import GIT_STORES
+from sandgate.policy.secret_files import is_secret
 from sandgate.routing.model import Context, Unproven
 from sandgate.workspace import locate
-from sandgate.workspace.control.names import GIT_STORES
 
-_SECRET = re.compile(
-    r"(?!.*\.(?:example|sample|template|dist|pub)$)(?:"
-    r"\.env(?:rc|[._-].*)?|\.dev\.vars|[._]netrc|\.(?:npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|htpasswd|s3cfg)|"
-    r"\.git-credentials|\.vault-token|\.(?:ssh|aws|gnupg|kube|azure|secrets?)|kubeconfig|auth\.json|"
-    r"id_(?:rsa|dsa|ecdsa|ed25519).*|\.?credentials(?:\.(?:json|toml|ya?ml|ini|csv))?|"
-    r"secrets?\.(?:json|toml|ya?ml|ini|txt|properties)|(?:service[-_]account|client_secret).*\.json|"
-    r".*\.(?:env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|kubeconfig|tfvars|tfstate(?:\.backup)?))",
-    re.IGNORECASE | re.DOTALL,
-)
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
 # What these hold depends on who looks. gawk opens a connection for a path under /inet.
 _SUBJECTIVE = re.compile(r"/(?:proc|dev|sys|inet[46]?)(?:/|$)")
@@ -32,10 +24,6 @@ _MOST_STEPS = 4000
 _MOST_ENTRIES = 5000  # Listing more takes longer than running the command in the sandbox would.
 _MOST_LINKS = 16
 _LONGEST_PATH = 4096
-
-
-def is_secret(path: str) -> bool:
-    return any(_SECRET.fullmatch(name) for name in path.split("/") if name)
 
 
 class Files:
@@ -146,7 +134,7 @@ class Files:
             for entry in self._entries(folder := pending.pop()):
                 if ignores and entry.name in _IGNORE_FILES:
                     self._ignore_file(entry.path)
-                if contents and _SECRET.fullmatch(entry.name):
+                if contents and is_secret(entry.name):
                     raise Unproven(f"it would read {entry.path}, which may hold secrets")
                 if follows_links and entry.is_symlink():
                     raise Unproven(f"it would follow the link {entry.path}")

@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sandgate.folders import within
+from sandgate.base.folders import within
 from sandgate.routing import git, logins, programs, proof, rules, tools
 from sandgate.routing.cd import entered_folder
 from sandgate.routing.files import Files
 from sandgate.routing.model import Context, Unproven
-from sandgate.routing.proof import Outcome, States
-from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, UNKNOWN_FOLDER, State
+from sandgate.routing.proof import ShellStates, States
+from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, UNKNOWN_FOLDER, ShellState
 from sandgate.shell.nodes import Member, Redirect, Script, Word
 from sandgate.shell.scan import Call
 from sandgate.shell.tree import Parsed
@@ -24,7 +24,7 @@ _MOST_STATES = 8
 
 
 @dataclass
-class Finding:
+class MemberFinding:
     member: Member
     text: str
     doubt: str | None = None
@@ -59,18 +59,18 @@ class Examiner:
         self.command, self.parsed, self.context, self.may_split = command, parsed, context, may_split
         self.files = Files(context)
         self.prover = proof.Prover(self.files)
-        self.findings: list[Finding] = []
+        self.findings: list[MemberFinding] = []
 
-    def examine(self) -> list[Finding]:
+    def examine(self) -> list[MemberFinding]:
         folders = {str(self.context.cwd)}
         # A shell that inherits a $PWD with links in it keeps that name, and applies `cd ..` to it.
         named = self.context.env.get("PWD", "/")
         if named not in folders and os.path.realpath(named) in folders:
             folders.add(named)
-        proof.follow(self.parsed.script, States(map(State, folders)), self._pipeline)
+        proof.follow(self.parsed.script, States(map(ShellState, folders)), self._pipeline)
         return self.findings
 
-    def _pipeline(self, pipeline: Script, states: States) -> Outcome:
+    def _pipeline(self, pipeline: Script, states: States) -> ShellStates:
         was_exposed = self.files.exposed
         judged = [self._judge(member, states, at > 0) for at, member in enumerate(pipeline)]
         risky = any(f.doubt and not f.need and not entered_folder(f.member) for f, _ in judged)
@@ -82,8 +82,8 @@ class Examiner:
         self.findings += [finding for finding, _ in judged]
         return judged[-1][1]
 
-    def _judge(self, member: Member, states: States, piped: bool) -> tuple[Finding, Outcome]:
-        finding, outcome = Finding(member, member.source(self.command)), Outcome(states, states)
+    def _judge(self, member: Member, states: States, piped: bool) -> tuple[MemberFinding, ShellStates]:
+        finding, outcome = MemberFinding(member, member.source(self.command)), ShellStates(states, states)
         routing = self.context.config.routing
         calls = layers(finding.text, into_sandboxes=False) if self.may_split or routing.rules else []
         try:
@@ -93,7 +93,7 @@ class Examiner:
         except Unproven as error:
             finding.doubt = str(error)
             if folder := entered_folder(member):
-                outcome = Outcome(self._entered(folder, states), states)
+                outcome = ShellStates(self._entered(folder, states), states)
         matched = [rule for call in calls if (rule := rules.user_rule(routing.rules, call))]
         strict = next((r for v in ("ask", "sandbox") for r in matched if r.verdict == v), None)
         if strict:
@@ -121,16 +121,16 @@ class Examiner:
         lost = not path.startswith("/") and any(state.cwd == UNKNOWN_FOLDER for state in states)
         plain = self.prover.names_folder(path) and not path.startswith(("~", "="))
         if lost or not plain or len(states) > _MOST_STATES or len(path) > 1024:
-            return States({State(UNKNOWN_FOLDER)})
+            return States({ShellState(UNKNOWN_FOLDER)})
         # The shell applies `..` to the name first, and to the real folder if that fails.
         joined = [(state, os.path.join(state.cwd, path)[:4096]) for state in states]
         leaves = not all(within(os.path.normpath(place), self.files.workspace) for _, place in joined)
         if ".." in path and leaves and self.files.unsteady:  # A link may yet be put on the way.
-            return States({State(UNKNOWN_FOLDER)})
+            return States({ShellState(UNKNOWN_FOLDER)})
         ways = (os.path.normpath, os.path.realpath) if ".." in path else (os.path.normpath,)
         return States(state._replace(cwd=way(place)) for state, place in joined for way in ways)
 
-    def _try_saving(self, finding: Finding, states: States) -> None:
+    def _try_saving(self, finding: MemberFinding, states: States) -> None:
         """Recognise `gh pr diff > file`, with standard error left alone, dropped or sent along."""
         member = finding.member
         if member.kind != "simple" or not member.redirects or self.parsed.unusual:
@@ -144,14 +144,14 @@ class Examiner:
                 self.prover.member(replace(member, redirects=others), states)
                 finding.doubt, finding.saves_to = None, first
 
-    def _grant(self, finding: Finding) -> None:
+    def _grant(self, finding: MemberFinding) -> None:
         """A `host` rule counts only for the command itself, not for one nested in it."""
         if finding.member.kind == "simple" and finding.member.words:
             words = tools.peel([word.literal or "$" for word in finding.member.words])[1]
             if rule := rules.user_rule(self.context.config.routing.rules, Call(list(words))):
                 finding.need, finding.granted = f"matches {rules.describe(rule)}", True
 
-    def _inspect(self, finding: Finding, states: States) -> None:
+    def _inspect(self, finding: MemberFinding, states: States) -> None:
         member = finding.member
         try:
             if member.kind != "simple" or not member.words:
@@ -163,7 +163,7 @@ class Examiner:
         except Unproven as error:
             finding.concern = str(error) if finding.doubt else None
 
-    def _words(self, finding: Finding, state: State) -> tuple[str, ...]:
+    def _words(self, finding: MemberFinding, state: ShellState) -> tuple[str, ...]:
         """Raises Unproven unless the host would run just the program that the member names."""
         member, files = finding.member, self.files
         state.require_known_folder()
@@ -197,7 +197,7 @@ class Examiner:
             self._require_no_link_out(argument.rpartition("=")[2].lstrip("@"), state.cwd)
         return tuple(words)
 
-    def _values(self, word: Word, state: State) -> list[str]:
+    def _values(self, word: Word, state: ShellState) -> list[str]:
         try:
             return self.prover.expander.fields(word, state)
         except Unproven:

@@ -5,15 +5,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandgate import safefs, secrets
-from sandgate.folders import within
+from sandgate.base import safefs, secrets
+from sandgate.base.folders import within
+from sandgate.git import gitconfig, keys
+from sandgate.policy.secret_files import is_secret
 from sandgate.routing import programs, tables
-from sandgate.routing.files import Files, is_secret
+from sandgate.routing.files import Files
 from sandgate.routing.model import Unproven
 from sandgate.routing.options import Arguments
 from sandgate.routing.values import TOKEN, Expected, Match
 from sandgate.workspace import locate
-from sandgate.workspace.control import gitconfig, keys
 
 CHANGED_HOOKS = "it may run git hooks that a sandbox changed"
 _HARMLESS_OPTIONS = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs", "--no-replace-objects")

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from sandgate.folders import within
+from sandgate.base.folders import within
 from sandgate.routing import tables
 from sandgate.routing.model import Context
 from sandgate.routing.tables import Login

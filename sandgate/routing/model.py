@@ -74,7 +74,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Part:
+class ExplainedPart:
     """One simple command, as `sandgate explain` shows it."""
 
     text: str
@@ -93,7 +93,7 @@ class Decision:
     rules decide a `host` or `sandbox` verdict."""
     outside: tuple[tuple[str, ...], ...] = ()
     """For `ask`: the words of each command that would run on the host. Empty if they are not all known."""
-    parts: tuple[Part, ...] = ()
+    parts: tuple[ExplainedPart, ...] = ()
 
 
 class Unproven(Exception):

@@ -16,16 +16,16 @@ from sandgate.routing.values import (
     Expander,
     Expected,
     Match,
-    State,
+    ShellState,
     is_own_variable,
 )
 from sandgate.shell.nodes import Member, Piece, Redirect, Script, pipelines
 
-States = frozenset[State]
+States = frozenset[ShellState]
 _NUMBER_RANGE = re.compile(r"\d*-\d*")  # zsh reads `<1-5>` as a pattern.
 
 
-class Outcome(NamedTuple):
+class ShellStates(NamedTuple):
     """The states in which the shell may be after a command has succeeded, and after it has failed."""
 
     passed: States
@@ -36,23 +36,23 @@ class Outcome(NamedTuple):
         return self.passed | self.failed
 
 
-def follow(script: Script, states: States, run: Callable[[Script, States], Outcome]) -> Outcome:
+def follow(script: Script, states: States, run: Callable[[Script, States], ShellStates]) -> ShellStates:
     """Give `run` each pipeline of `script`, with the states in which it may start."""
-    outcome, operator, nothing = Outcome(states, states), "", States()
+    outcome, operator, nothing = ShellStates(states, states), "", States()
     for pipeline in pipelines(script):
         if operator == "&&":
-            starts, skipped = outcome.passed, Outcome(nothing, outcome.failed)
+            starts, skipped = outcome.passed, ShellStates(nothing, outcome.failed)
         elif operator == "||":
-            starts, skipped = outcome.failed, Outcome(outcome.passed, nothing)
+            starts, skipped = outcome.failed, ShellStates(outcome.passed, nothing)
         else:
             # A list that ends in `&` ran in a subshell, which took its folder and variables with it.
             states = states if operator == "&" else outcome.either
-            starts, skipped = states, Outcome(nothing, nothing)
+            starts, skipped = states, ShellStates(nothing, nothing)
         # Even a command that should be unreachable is judged.
         passed, failed = run(pipeline, starts or outcome.either)
         if len(pipeline) > 1 or pipeline[0].negated:
             passed = failed = passed | failed | starts
-        outcome = Outcome(passed | skipped.passed, failed | skipped.failed) if starts else skipped
+        outcome = ShellStates(passed | skipped.passed, failed | skipped.failed) if starts else skipped
         operator = pipeline[-1].operator
     return outcome
 
@@ -64,7 +64,7 @@ class Prover:
         self._output = ANY_TEXT
         """What is known of the output of the last simple command."""
 
-    def member(self, member: Member, states: States, *, piped: bool = False) -> Outcome:
+    def member(self, member: Member, states: States, *, piped: bool = False) -> ShellStates:
         """Raises Unproven."""
         if member.operator == "&":
             raise Unproven("it runs in the background")
@@ -76,7 +76,7 @@ class Prover:
         finally:
             self.files.fed = was_fed
 
-    def _member(self, member: Member, states: States, piped: bool) -> Outcome:
+    def _member(self, member: Member, states: States, piped: bool) -> ShellStates:
         passed, failed = States(), States()
         for state in states:
             self.files.spend(4)
@@ -89,16 +89,16 @@ class Prover:
                 outcome = self._compound(member, state)
             passed, failed = passed | outcome.passed, failed | outcome.failed
         # A redirection that fails stops the command from running at all.
-        return Outcome(passed, failed | states if member.redirects else failed)
+        return ShellStates(passed, failed | states if member.redirects else failed)
 
-    def _script(self, script: Script, states: States) -> Outcome:
+    def _script(self, script: Script, states: States) -> ShellStates:
         return follow(script, states, self._pipeline)
 
-    def _pipeline(self, pipeline: Script, states: States) -> Outcome:
+    def _pipeline(self, pipeline: Script, states: States) -> ShellStates:
         # Only the last member can change the shell's state: zsh runs it in the shell itself.
         return [self.member(member, states, piped=at > 0) for at, member in enumerate(pipeline)][-1]
 
-    def _compound(self, member: Member, state: State) -> Outcome:
+    def _compound(self, member: Member, state: ShellState) -> ShellStates:
         states = start = States({state})
         if member.kind == "for":
             name = self._variable(member.words[0].source)
@@ -118,9 +118,9 @@ class Prover:
         else:
             raise Unproven("it uses shell syntax that is not examined")
         self._output = ANY_TEXT
-        return Outcome(start, start) if member.kind == "subshell" else Outcome(states, states)
+        return ShellStates(start, start) if member.kind == "subshell" else ShellStates(states, states)
 
-    def _simple(self, member: Member, state: State, has_input: bool) -> Outcome:
+    def _simple(self, member: Member, state: ShellState, has_input: bool) -> ShellStates:
         if not member.words:
             return self._assign(member, state)
         if member.words[0].literal is None:
@@ -132,19 +132,19 @@ class Prover:
         if words[0] == "cd":
             self._output = ANY_TEXT
             stays = {state} if isinstance(words[-1], Expected) else set()
-            return Outcome(States({self._enter(words[1:], state), *stays}), States(stays))
+            return ShellStates(States({self._enter(words[1:], state), *stays}), States(stays))
         if words[0] == "[[" and any(word.has_glob for word in member.words[1:-1]):
             raise Unproven("it is not a plain comparison or file test")
         self._output = tools.prove(self.files, words, state.cwd, has_input=has_input)
-        return Outcome(States({state}), States({state}))
+        return ShellStates(States({state}), States({state}))
 
-    def _assign(self, member: Member, state: State) -> Outcome:
+    def _assign(self, member: Member, state: ShellState) -> ShellStates:
         if member.redirects:
             raise Unproven("zsh runs a pager for a redirection with no command")
         for name, word in member.assignments:
             state = state.assign(self._variable(name), self.expander.whole(word, state))
         self._output = ANY_TEXT
-        return Outcome(States({state}), States({state}))
+        return ShellStates(States({state}), States({state}))
 
     def _variable(self, name: str) -> str:
         if not is_own_variable(name, self.files.context.env):
@@ -156,7 +156,7 @@ class Prover:
         searched = self.files.context.env.get("CDPATH") and not target.startswith(("/", "./", "../"))
         return target[:1] not in "-+" and not searched
 
-    def _enter(self, arguments: list[str], state: State) -> State:
+    def _enter(self, arguments: list[str], state: ShellState) -> ShellState:
         target = arguments[0] if len(arguments) == 1 else "-"
         if not self.names_folder(target) or isinstance(target, Match):
             raise Unproven("the folder that it enters is not known beforehand")
@@ -167,7 +167,7 @@ class Prover:
             raise Unproven(f"{target} is not plainly a folder that it can enter")
         return state._replace(cwd=logical)
 
-    def redirect(self, redirect: Redirect, state: State) -> None:
+    def redirect(self, redirect: Redirect, state: ShellState) -> None:
         operator, word = redirect.operator, redirect.word
         if operator.startswith("<<"):
             self.expander.whole(word, state)
@@ -180,7 +180,7 @@ class Prover:
         elif word.literal != "/dev/null":
             raise Unproven(f"it redirects to {word.source}")
 
-    def _substitute(self, piece: Piece, state: State) -> str:
+    def _substitute(self, piece: Piece, state: ShellState) -> str:
         script = piece.script or []
         self._output = ANY_TEXT
         self._script(script, States({state}))

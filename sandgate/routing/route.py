@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sandgate.base.errors import Refused
+from sandgate.base.text import printable
 from sandgate.config import Config
-from sandgate.errors import Refused
 from sandgate.routing import allowlist, cd, file_rules, git, logins, rewrite, rules, split, tools
-from sandgate.routing.findings import Examiner, Finding, need_among
-from sandgate.routing.model import Context, Decision, Part, Unproven, Verdict
+from sandgate.routing.findings import Examiner, MemberFinding, need_among
+from sandgate.routing.model import Context, Decision, ExplainedPart, Unproven, Verdict
 from sandgate.routing.rules import shorten
 from sandgate.routing.values import ANY_TEXT
 from sandgate.shell import tree
 from sandgate.shell.scan import Call, TooIntricate
 from sandgate.shell.wrappers import SHELLS, layers
-from sandgate.text import printable
 
 _MOST_BYTES = 1 << 20
 _MOST_MEMBERS = 500
@@ -28,7 +28,10 @@ def route(command: str, context: Context) -> Decision:
         original = rewrite.unwrap(command)
         decision = _decide(original, context)
     except Refused as error:
-        decision, original = Decision("deny", str(error), parts=(Part(command, "deny", str(error)),)), command
+        decision, original = (
+            Decision("deny", str(error), parts=(ExplainedPart(command, "deny", str(error)),)),
+            command,
+        )
     except TooIntricate:
         decision, original = Decision("deny", _TOO_INTRICATE), command
     # Left as it is, a typed routed form would run in whichever session it names.
@@ -122,7 +125,7 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     if parsed is None or not 0 < len(parsed.script) <= _MOST_MEMBERS:
         if need:
             return _whole(command, f"`{shorten(' '.join(need[0].words))}` {need[1]}, and it cannot be split")
-        return _sandbox(command, context, _UNREADABLE, (Part(command, "sandbox", _UNREADABLE),), ())
+        return _sandbox(command, context, _UNREADABLE, (ExplainedPart(command, "sandbox", _UNREADABLE),), ())
     scripts = [call.feeder.prints for call in calls if need and call.feeder and call.program in SHELLS]
     if piped := need_among(layers("\n".join(scripts)), context, [str(context.cwd)]):
         return _whole(command, f"`{shorten(' '.join(piped[0].words))}` {piped[1]}, and is piped to a shell")
@@ -131,30 +134,31 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     findings = examiner.examine()
     doubt = next((finding.doubt for finding in findings if finding.doubt), None)
     if doubt is None and not any(finding.saves_to for finding in findings):
-        parts = tuple(Part(finding.text, "host", _ONLY_READS) for finding in findings)
+        parts = tuple(ExplainedPart(finding.text, "host", _ONLY_READS) for finding in findings)
         return Decision("host", _ONLY_READS, approved=not examiner.files.beyond, parts=parts)
     if doubt is None or any(finding.need for finding in findings):
         return _mixed(command, findings, context)
     parts = tuple(
-        Part(f.text, "sandbox", f.doubt) if f.doubt else Part(f.text, "host", _ONLY_READS) for f in findings
+        ExplainedPart(f.text, "sandbox", f.doubt) if f.doubt else ExplainedPart(f.text, "host", _ONLY_READS)
+        for f in findings
     )
     folders = cd.folders_entered(parsed.script) if context.follows_cd else []
     return _sandbox(command, context, doubt, parts, folders)
 
 
 def _sandbox(
-    command: str, context: Context, reason: str, parts: tuple[Part, ...], folders: Sequence[str]
+    command: str, context: Context, reason: str, parts: tuple[ExplainedPart, ...], folders: Sequence[str]
 ) -> Decision:
     wrapped = rewrite.then_enter(rewrite.wrap(command, context), folders)
     return Decision("sandbox", reason, wrapped, not context.config.routing.prompt_sandboxed, parts=parts)
 
 
-def _whole(command: str, why: str, parts: tuple[Part, ...] = ()) -> Decision:
+def _whole(command: str, why: str, parts: tuple[ExplainedPart, ...] = ()) -> Decision:
     reason = f"all of `{shorten(command)}` would run unsandboxed: {why}"
-    return Decision("ask", reason, parts=parts or (Part(command, "ask", why),))
+    return Decision("ask", reason, parts=parts or (ExplainedPart(command, "ask", why),))
 
 
-def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decision:
+def _mixed(command: str, findings: Sequence[MemberFinding], context: Context) -> Decision:
     """Some members need the host, and something is not proven to only read."""
     asking = [f for f in findings if f.need and f.doubt and (f.concern or not f.granted)]
     try:
@@ -162,7 +166,9 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
         rewritten = split.rewritten(command, findings, wrapped, context)
     except Unproven as error:
         first = next(finding for finding in (*asking, *findings) if finding.need)
-        parts = tuple(Part(f.text, "ask", f"it {f.need}" if f.need else str(error)) for f in findings)
+        parts = tuple(
+            ExplainedPart(f.text, "ask", f"it {f.need}" if f.need else str(error)) for f in findings
+        )
         return _whole(command, f"`{shorten(first.text)}` {first.need}, and {error}", parts)
     verdicts: dict[int, Verdict] = {id(finding): "sandbox" for finding in wrapped}
     verdicts.update((id(finding), "ask") for finding in asking)
@@ -179,18 +185,22 @@ def _mixed(command: str, findings: Sequence[Finding], context: Context) -> Decis
     return Decision("ask", _ask_reason(asking), rewritten, settled, outside, parts)
 
 
-def _part(finding: Finding, verdict: Verdict) -> Part:
+def _part(finding: MemberFinding, verdict: Verdict) -> ExplainedPart:
     if verdict == "sandbox":
-        return Part(finding.text, verdict, finding.doubt or "it does not need the host")
+        return ExplainedPart(finding.text, verdict, finding.doubt or "it does not need the host")
     if finding.saves_to:
-        return Part(finding.text, verdict, "it only reads, and the sandbox writes its output to the file")
+        return ExplainedPart(
+            finding.text, verdict, "it only reads, and the sandbox writes its output to the file"
+        )
     if verdict == "host" and not finding.granted:
-        return Part(finding.text, verdict, "it only steers the shell" if finding.doubt else _ONLY_READS)
+        return ExplainedPart(
+            finding.text, verdict, "it only steers the shell" if finding.doubt else _ONLY_READS
+        )
     more = finding.concern or (None if finding.granted or finding.ruled else finding.doubt)
-    return Part(finding.text, verdict, f"it {finding.need}" + (f"; {more}" if more else ""))
+    return ExplainedPart(finding.text, verdict, f"it {finding.need}" + (f"; {more}" if more else ""))
 
 
-def _is_allowed(finding: Finding, context: Context) -> bool:
+def _is_allowed(finding: MemberFinding, context: Context) -> bool:
     """Whether one of the agent's allow rules settles it. The user's own `ask` rules always ask."""
     if finding.concern or finding.ruled or not finding.words:
         return False
@@ -203,7 +213,7 @@ def _is_allowed(finding: Finding, context: Context) -> bool:
     return rules.allowing_pattern(patterns, spellings) is not None
 
 
-def _ask_reason(asking: Sequence[Finding]) -> str:
+def _ask_reason(asking: Sequence[MemberFinding]) -> str:
     shown = ", ".join(f"`{shorten(finding.text)}`" for finding in asking[:3])
     more = f" and {len(asking) - 3} more" if len(asking) > 3 else ""
     needs = " and ".join(dict.fromkeys(str(finding.need) for finding in asking))

@@ -5,8 +5,8 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from sandgate.base.secrets import mask
 from sandgate.config.routing import Rule
-from sandgate.secrets import mask
 from sandgate.shell.scan import Call, scan
 from sandgate.shell.wrappers import subcommand_starts
 

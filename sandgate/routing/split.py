@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from sandgate.base.secrets import secret_name, secret_value
 from sandgate.routing import rewrite
 from sandgate.routing.cd import entered_folder
-from sandgate.routing.findings import Finding
+from sandgate.routing.findings import MemberFinding
 from sandgate.routing.model import Context, Unproven
-from sandgate.routing.words import named_paths
-from sandgate.secrets import secret_name, secret_value
 from sandgate.shell import tree
 from sandgate.shell.lexer import WORD_ENDS
+from sandgate.shell.named_paths import named_paths
 from sandgate.shell.nodes import Member, Script, pipelines
 
 _CHANGES_SHELL = frozenset(
@@ -65,9 +65,9 @@ _UPDATES = re.compile(r"\w+(?:\+=|\[)")
 _PIPES = ("|", "|&")
 
 
-def to_wrap(findings: Sequence[Finding], context: Context) -> list[Finding]:
+def to_wrap(findings: Sequence[MemberFinding], context: Context) -> list[MemberFinding]:
     """The members that go to the sandbox. Raises Unproven if they cannot do without the host."""
-    wrapped: list[Finding] = []
+    wrapped: list[MemberFinding] = []
     on_host, in_sandbox = set(_SHELLS_STATE), set[str]()
     shell_changed, before = False, ""
     for finding in findings:
@@ -95,7 +95,7 @@ def to_wrap(findings: Sequence[Finding], context: Context) -> list[Finding]:
     return wrapped
 
 
-def _names_what_is_withheld(finding: Finding, context: Context) -> bool:
+def _names_what_is_withheld(finding: MemberFinding, context: Context) -> bool:
     names = _mentions(finding) | (context.env.keys() & re.findall(r"\w+", finding.text))  # `printenv NAME`
     if any(secret_name(name) or secret_value(context.env.get(name, "")) for name in names):
         return True
@@ -106,7 +106,7 @@ def _names_what_is_withheld(finding: Finding, context: Context) -> bool:
     )
 
 
-def _mentions(finding: Finding) -> set[str]:
+def _mentions(finding: MemberFinding) -> set[str]:
     names = set()
     for member in finding.member.walk():
         if member.kind == "other":
@@ -146,7 +146,7 @@ def _changes_shell(member: Member) -> bool:
 
 
 def rewritten(
-    command: str, findings: Sequence[Finding], wrapped: Sequence[Finding], context: Context
+    command: str, findings: Sequence[MemberFinding], wrapped: Sequence[MemberFinding], context: Context
 ) -> str | None:
     """None if nothing goes to the sandbox. Raises Unproven unless the result reads back as intended."""
     script, edits = [finding.member for finding in findings], []

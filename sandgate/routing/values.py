@@ -59,7 +59,7 @@ class Expected(str):
     """A path that starts with a folder which a command prints. If the command fails, that part is empty."""
 
 
-class State(NamedTuple):
+class ShellState(NamedTuple):
     """What the shell carries from one command to the next."""
 
     cwd: str
@@ -69,7 +69,7 @@ class State(NamedTuple):
         if self.cwd == UNKNOWN_FOLDER:
             raise Unproven("the folder that it runs in is not known beforehand")
 
-    def assign(self, name: str, value: str) -> "State":
+    def assign(self, name: str, value: str) -> "ShellState":
         return self._replace(variables=tuple((dict(self.variables) | {name: value}).items()))
 
 
@@ -104,10 +104,10 @@ def _expected(word: Word, values: list[str]) -> str:
 
 
 class Expander:
-    def __init__(self, files: Files, substitute: Callable[[Piece, State], str]) -> None:
+    def __init__(self, files: Files, substitute: Callable[[Piece, ShellState], str]) -> None:
         self._files, self._substitute, self._context = files, substitute, files.context
 
-    def fields(self, word: Word, state: State) -> list[str]:
+    def fields(self, word: Word, state: ShellState) -> list[str]:
         """The arguments that `word` becomes."""
         if word.has_braces:
             raise Unproven("it uses brace expansion")
@@ -126,14 +126,14 @@ class Expander:
             return [Match(text)]
         return [text]
 
-    def whole(self, word: Word, state: State) -> str:
+    def whole(self, word: Word, state: ShellState) -> str:
         """The value of `word` where it is neither split nor matched, as in an assignment."""
         values = [value for value, _ in self._parts(word, state) if value]
         if len(values) == 1:
             return values[0]
         return ANY_TEXT if any(isinstance(value, Expected) for value in values) else "".join(values)
 
-    def _parts(self, word: Word, state: State) -> list[tuple[str, bool]]:
+    def _parts(self, word: Word, state: ShellState) -> list[tuple[str, bool]]:
         """Each piece's value, and whether pattern characters count in it."""
         parts = [(self._value(p, state), p.kind == "text" and not p.quoted) for p in word.pieces]
         self._files.spend(1 + sum(len(value) for value, _ in parts) // 1024)
@@ -154,7 +154,7 @@ class Expander:
             raise Unproven("the home folder's name holds pattern characters")
         return home
 
-    def _value(self, piece: Piece, state: State) -> str:
+    def _value(self, piece: Piece, state: ShellState) -> str:
         if piece.kind == "text":
             return piece.text
         if piece.script is not None:
@@ -168,7 +168,7 @@ class Expander:
             return known[piece.text]
         raise Unproven(f"${piece.text} may differ inside the sandbox")
 
-    def _glob(self, parts: list[tuple[str, bool]], text: str, state: State) -> list[str]:
+    def _glob(self, parts: list[tuple[str, bool]], text: str, state: ShellState) -> list[str]:
         if not text.isprintable() or len(text) > 1024:
             raise Unproven("its pattern is not known beforehand")
         pattern, exact = "", True

@@ -51,7 +51,7 @@ class Parsed(NamedTuple):
 def parse(text: str) -> Parsed | None:
     """None if `text` is invalid, ambiguous, or too large to parse in linear time."""
     try:
-        reader = _Reader(text)
+        reader = _TreeReader(text)
         script, lexer = reader.read(), reader.lexer
         return Parsed(
             script, bool(lexer.has_backticks or lexer.continued or _CONTROL.search(text)), lexer.continued
@@ -85,10 +85,10 @@ def _syntax_tree(text: str) -> Node:
     return root
 
 
-class _Reader:
+class _TreeReader:
     def __init__(self, text: str) -> None:
         self.root = _syntax_tree(text)
-        self.lexer = Lexer(text, self._nested, lambda inner: _Reader(inner).read())
+        self.lexer = Lexer(text, self._nested, lambda inner: _TreeReader(inner).read())
         self.depth = 0
 
     def read(self) -> Script:

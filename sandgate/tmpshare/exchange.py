@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sandgate.tmpshare import rules
 from sandgate.tmpshare.ledger import Ledger, stamp
-from sandgate.tmpshare.trees import MOST_BYTES, Tree
+from sandgate.tmpshare.trees import MOST_BYTES, TmpTree
 
 _MOST_NAMED = 10_000
 _MOST_UNNAMED = 200
@@ -30,7 +30,7 @@ class _Pair:
 
 class Exchange:
     def __init__(
-        self, host: Tree, inside: Tree, ledger: Ledger, since_ns: int, private: Callable[[str], bool]
+        self, host: TmpTree, inside: TmpTree, ledger: Ledger, since_ns: int, private: Callable[[str], bool]
     ) -> None:
         """`private(name)` is false for what is mounted over inside: a home or a workspace under /tmp."""
         self._host, self._inside, self._ledger = host, inside, ledger

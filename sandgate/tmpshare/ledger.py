@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from sandgate import safefs
+from sandgate.base import safefs
 
 _MOST = 20_000
 

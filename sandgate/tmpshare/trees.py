@@ -7,12 +7,12 @@ import signal
 import stat
 from collections.abc import Callable, Iterator
 
-from sandgate import safefs
+from sandgate.base import safefs
 
 MOST_BYTES = 256 << 20
 
 
-class Tree:
+class TmpTree:
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
@@ -66,7 +66,7 @@ class Tree:
                 return isinstance(error, BlockingIOError)
         return False
 
-    def copy_from(self, other: "Tree", name: str, *, mode: int, replace: bool) -> os.stat_result:
+    def copy_from(self, other: "TmpTree", name: str, *, mode: int, replace: bool) -> os.stat_result:
         """Bring over one regular file. Without `replace`, an existing name raises FileExistsError."""
         parent, leaf = os.path.split(name)
         draft = f".sandgate-{os.urandom(8).hex()}"

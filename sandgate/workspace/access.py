@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from sandgate import safefs
+from sandgate.base import safefs
 
 LIST = stat.S_IRUSR | stat.S_IXUSR
 CHANGE = stat.S_IRWXU

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 
-from sandgate.errors import ConfigError
+from sandgate.base.errors import ConfigError
 
 
 @functools.lru_cache(maxsize=16)

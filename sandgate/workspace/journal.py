@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sandgate import safefs, secrets
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base import safefs, secrets
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.workspace.locate import Workspace
 
 FILE = "journal-1.jsonl"

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from sandgate.workspace import snapshot
-from sandgate.workspace.snapshot import Change, Coverage, Entry
+from sandgate.workspace.snapshot import Change, Coverage, FileState
 
 
-class Listing:
-    def __init__(self, coverage: Coverage, entries: Iterable[tuple[str, Entry]]) -> None:
+class SnapshotListing:
+    def __init__(self, coverage: Coverage, entries: Iterable[tuple[str, FileState]]) -> None:
         self.coverage = coverage
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, FileState] = {}
         """By path from the root, which is "". Sockets, FIFOs and devices have none."""
         self.bytes = 0
         self.overfull = False
@@ -18,7 +18,7 @@ class Listing:
         self.restamped: set[str] = set()
         """What the last refresh read again and found the same."""
         self._children: defaultdict[str, set[str]] = defaultdict(set)
-        self._before: dict[str, Entry | None] = {}
+        self._before: dict[str, FileState | None] = {}
         self._linked: set[str] = set()
         """Files that have more than one name."""
         for path, entry in entries:
@@ -50,7 +50,7 @@ class Listing:
         self.overfull |= over
         return over
 
-    def _put(self, path: str, entry: Entry) -> None:
+    def _put(self, path: str, entry: FileState) -> None:
         old = self.entries.get(path)
         if old == entry:
             return
@@ -74,6 +74,6 @@ class Listing:
                 self._children.pop(path, None)
             self._children.get(top.rpartition("/")[0], set()).discard(top)
 
-    def _forget(self, path: str, entry: Entry) -> None:
+    def _forget(self, path: str, entry: FileState) -> None:
         self.bytes -= entry.size if entry.kind == "file" else 0
         self._linked.discard(path)

@@ -10,8 +10,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandgate import safefs
-from sandgate.folders import Folders, within
+from sandgate.base import safefs
+from sandgate.base.folders import Folders, within
 
 _KERNEL_TREES = ("/proc", "/sys")
 _SOCKET_FOLDERS = ("/dev", "/dev/shm", "/run", "/run/user", f"/run/user/{os.geteuid()}", "/tmp", "/var")

@@ -15,7 +15,7 @@ _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 
-class Entry(NamedTuple):
+class FileState(NamedTuple):
     kind: Kind
     mode: int
     """The permission bits."""
@@ -31,11 +31,11 @@ class Entry(NamedTuple):
 class Change(NamedTuple):
     """None stands for a path that does not exist."""
 
-    before: Entry | None
-    after: Entry | None
+    before: FileState | None
+    after: FileState | None
 
 
-def same(one: Entry | None, other: Entry | None) -> bool:
+def same(one: FileState | None, other: FileState | None) -> bool:
     return one is other if one is None or other is None else one[:4] == other[:4]
 
 

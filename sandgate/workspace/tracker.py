@@ -15,24 +15,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from sandgate import safefs
-from sandgate.workspace import access, snapshot, watch
-from sandgate.workspace.listing import Listing
-from sandgate.workspace.snapshot import Change, Coverage, Entry
-from sandgate.workspace.watch import join
+from sandgate.base import safefs, watch
+from sandgate.base.watch import join
+from sandgate.workspace import access, snapshot
+from sandgate.workspace.listing import SnapshotListing
+from sandgate.workspace.snapshot import Change, Coverage, FileState
 
 _MOST_LINKED = 64
 _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _LOCKED = (errno.EACCES, errno.EPERM)
 
 
-class Tracker(Listing):
+class Tracker(SnapshotListing):
     def __init__(
         self,
         root: Path,
         coverage: Coverage,
         *,
-        entries: Iterable[tuple[str, Entry]] = (),
+        entries: Iterable[tuple[str, FileState]] = (),
         read: Callable[[int, int], tuple[bytes, int]] = snapshot.digest,
         unlock: bool = False,
     ) -> None:
@@ -50,7 +50,7 @@ class Tracker(Listing):
         """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
         self._read, self._unlock = read, unlock
         self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
-        self._doubted = watch.Dirty(set(), set())
+        self._dirty = watch.Dirty(set(), set())
         self._written: set[str] = set()
         self._shared_inodes: set[int] = set()
         self._feed = watch.follow(root)
@@ -58,10 +58,10 @@ class Tracker(Listing):
     def close(self) -> None:
         self._feed.close()
 
-    def doubt(self, paths: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
+    def mark_dirty(self, paths: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
         """Have the next refresh read `paths` again and walk `trees`, whatever the events say."""
-        self._doubted.paths.update(paths)
-        self._doubted.trees.update(trees)
+        self._dirty.paths.update(paths)
+        self._dirty.trees.update(trees)
 
     def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
         """What has changed since the last refresh. After an OSError, the next one still reports it all.
@@ -69,8 +69,8 @@ class Tracker(Listing):
         If there are more than `postpone_over` new files, they are only listed, in `postponed`.
         """
         paths, trees = self._feed.drain()
-        paths |= self._doubted.paths
-        trees |= self._doubted.trees
+        paths |= self._dirty.paths
+        trees |= self._dirty.trees
         # A write through another of a file's names raises no event for this one.
         linked = self._linked if len(self._linked) <= _MOST_LINKED else set()
         self.restamped, self.stirred = set(), {}
@@ -78,12 +78,12 @@ class Tracker(Listing):
             return {}
         if self.overfull:
             trees.add("")
-        self._doubted = watch.Dirty(paths | set(self.postponed), trees)
-        self._written, self.postponed, self.overfull = set(self._doubted.paths), [], False
+        self._dirty = watch.Dirty(paths | set(self.postponed), trees)
+        self._written, self.postponed, self.overfull = set(self._dirty.paths), [], False
         self._scan(self._written | linked, trees)
         if postpone_over is None or len(self.postponed) <= postpone_over:
             self._read_postponed()
-        self._doubted = watch.Dirty(set(), set())
+        self._dirty = watch.Dirty(set(), set())
         unknown = [path for path in paths if path not in self.entries and path not in self._before]
         self.passing_names |= bool(unknown)
         self.stirred = self._within_left_out(unknown)
@@ -167,9 +167,9 @@ class Tracker(Listing):
                 if mode is None or (old is None and self._full(0)):
                     self._drop(folder)
                 elif fd is None:
-                    self._put(folder, Entry("unreadable", mode))
+                    self._put(folder, FileState("unreadable", mode))
                 elif not deep:
-                    self._put(folder, Entry("folder", mode))
+                    self._put(folder, FileState("folder", mode))
                 else:
                     listing = {entry.name: entry for entry in os.scandir(fd)}
                     listed.add(folder)
@@ -177,10 +177,10 @@ class Tracker(Listing):
                     emptied = not listing and old is not None and old.kind == "left out"
                     if emptied or (not covered and self.coverage.leaves_out(folder, listing)):
                         self._put(
-                            folder, Entry("left out", mode, int(bool(listing)), inode=os.fstat(fd).st_ino)
+                            folder, FileState("left out", mode, int(bool(listing)), inode=os.fstat(fd).st_ino)
                         )
                     else:
-                        self._put(folder, Entry("folder", mode))
+                        self._put(folder, FileState("folder", mode))
                         pending += self._compare(folder, fd, listing)
         return listed
 
@@ -218,7 +218,7 @@ class Tracker(Listing):
             return True
         elif target is not None:
             if old is not None or not self._full(0):
-                self._put(path, Entry("link", 0o777, 0, os.fsencode(target)))
+                self._put(path, FileState("link", 0o777, 0, os.fsencode(target)))
         elif not stat.S_ISREG(info.st_mode):
             self._drop(path)
         elif old is None:
@@ -240,7 +240,7 @@ class Tracker(Listing):
             fd = access.open_file(name, holder, unlock=self._unlock)
         except OSError as error:
             if error.errno in _LOCKED:
-                return self._put(path, Entry("unreadable", 0))
+                return self._put(path, FileState("unreadable", 0))
             if error.errno in _VANISHED:
                 return self._drop(path)
             raise
@@ -254,10 +254,10 @@ class Tracker(Listing):
             if old is None and self._full(0 if large else size):
                 return None
             if large or (old and self._outgrows(size - (old.size if old.kind == "file" else 0))):
-                entry = Entry("large", mode, size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
+                entry = FileState("large", mode, size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
             else:
                 content, size = self._read(fd, size)
-                entry = Entry("file", mode, size, content, info.st_ino, stamp)
+                entry = FileState("file", mode, size, content, info.st_ino, stamp)
         finally:
             os.close(fd)
         self._put(path, entry)

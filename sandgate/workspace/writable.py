@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from sandgate import safefs
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 
 _FILE = "writable.json"
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from sandgate import folders
+from sandgate.base import folders
 from tests.world import CHECKOUT
 
 pytestmark = pytest.mark.sandbox

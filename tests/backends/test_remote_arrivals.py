@@ -6,14 +6,14 @@ import zlib
 
 import pytest
 
-from sandgate.backends.base import Policy
 from sandgate.backends.remote import share as shares
 from sandgate.backends.remote.arrivals import Arrivals
 from sandgate.config import Config
 from sandgate.config.remote import Remote
 from sandgate.guest.remote import batch, protocol
-from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.batch import BatchChange
 from sandgate.guest.remote.tree import FILE, LINK, State
+from sandgate.policy import Policy
 from sandgate.workspace import locate
 
 PLAIN = State(FILE, 0o644, "")
@@ -28,7 +28,7 @@ def receive(world):
 
     def apply(*changes, data=b"evil", raw=None):
         file = io.BytesIO()
-        writer = batch.Writer(file)
+        writer = batch.BatchWriter(file)
         for change in changes:
             writer.add(change, io.BytesIO(data) if change.new and change.new.kind == FILE else None)
         writer.finish()
@@ -44,15 +44,15 @@ def receive(world):
     "name", ["../outside", "a/../../outside", "{home}/outside", "", "a//b", "./a", "a\0"]
 )
 def test_a_name_that_is_not_plainly_inside(world, receive, name):
-    assert "not in the workspace" in receive(Change("workspace", name.format(home=world.home), PLAIN))
+    assert "not in the workspace" in receive(BatchChange("workspace", name.format(home=world.home), PLAIN))
     assert os.listdir(world.project) == [".git"] and not (world.home / "outside").exists()
 
 
 def test_a_path_through_a_link(world, receive):
     victim = world.write(world.home / "victim", "whole")
-    link = Change("workspace", "door", State(LINK, 0, str(world.home)))
-    assert "a link or a file is on the way" in receive(link, Change("workspace", "door/victim", PLAIN))
-    receive(Change("workspace", "door/victim", None, PLAIN))
+    link = BatchChange("workspace", "door", State(LINK, 0, str(world.home)))
+    assert "a link or a file is on the way" in receive(link, BatchChange("workspace", "door/victim", PLAIN))
+    receive(BatchChange("workspace", "door/victim", None, PLAIN))
     assert victim.read_text() == "whole"
 
 
@@ -63,30 +63,30 @@ def test_a_path_through_a_link(world, receive):
      "sub/.git/modules/m/hooks/update"],
 )  # fmt: skip
 def test_a_control_file(world, receive, name):
-    assert "control file" in receive(Change("workspace", name, PLAIN))
+    assert "control file" in receive(BatchChange("workspace", name, PLAIN))
     assert not os.path.lexists(world.project / name)
 
 
 def test_a_git_config_keeps_only_its_harmless_keys(world, receive):
     notes = receive(
-        Change("workspace", "sub/.git/config", PLAIN), data=b"[core]\nbare = false\npager = evil\n"
+        BatchChange("workspace", "sub/.git/config", PLAIN), data=b"[core]\nbare = false\npager = evil\n"
     )
     assert "core.pager" in notes
     assert (world.project / "sub/.git/config").read_text() == "[core]\nbare = false\n"
 
 
 def test_a_file_in_a_dependency_folder(world, receive):
-    assert "dependency" in receive(Change("workspace", "web/node_modules/a/index.js", PLAIN))
+    assert "dependency" in receive(BatchChange("workspace", "web/node_modules/a/index.js", PLAIN))
     assert os.listdir(world.project) == [".git"]
 
 
 def test_setuid_is_dropped(world, receive):
-    assert receive(Change("workspace", "program", State(FILE, 0o6755, ""))) == ""
+    assert receive(BatchChange("workspace", "program", State(FILE, 0o6755, ""))) == ""
     assert (world.project / "program").stat().st_mode & 0o7777 == 0o755
 
 
 def test_more_than_the_limit_however_well_it_packs(world, receive):
-    assert "too large" in receive(Change("workspace", "zeros", PLAIN), data=bytes(2 << 20))
+    assert "too large" in receive(BatchChange("workspace", "zeros", PLAIN), data=bytes(2 << 20))
     assert os.listdir(world.project) == [".git"]
 
 

@@ -10,9 +10,9 @@ import pytest
 from sandgate import client
 from sandgate.api import FileError, Session
 from tests.backends import places
-from tests.host.test_registry_relay import LOGINS, TOKEN, serving
-from tests.host.test_signing import configure_git, ssh_key
-from tests.test_mcp_server import connected, until
+from tests.logins.test_registry_relay import LOGINS, TOKEN, serving
+from tests.logins.test_signing import configure_git, ssh_key
+from tests.mcp.test_server import connected, until
 from tests.world import wait_for
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,7 @@
 import pytest
 
+from sandgate.base.errors import ConfigError
 from sandgate.config import files
-from sandgate.errors import ConfigError
 
 TEXT = '# 设置\n[sandbox]\nidle_minutes = 5\nhide = [".env"]\n'
 

@@ -1,7 +1,7 @@
 import pytest
 
+from sandgate.base.errors import ConfigError
 from sandgate.config import files
-from sandgate.errors import ConfigError
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sandgate.hooks import claude, settings
-from sandgate.hooks.settings import Settings, Source
+from sandgate.hooks.settings import Settings, SettingsSource
 
 
 def permissions(**lists):
@@ -120,8 +120,8 @@ def test_an_administrator_can_void_the_users_allow_rules(tmp_path):
     ruling = {"allowManagedPermissionRulesOnly": True, "permissions": {"allow": ["Bash(gh:*)"]}}
     (tmp_path / "managed").write_text(json.dumps(ruling))
     sources = [
-        Source(f"{tmp_path}/user", claude.parse),
-        Source(f"{tmp_path}/managed", claude.parse, managed=True),
+        SettingsSource(f"{tmp_path}/user", claude.parse),
+        SettingsSource(f"{tmp_path}/managed", claude.parse, managed=True),
     ]
     found = settings.gather(Settings(), sources, Unreached())
     assert (found.allow, found.deny) == (("gh:*",), ("rm:*",))

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.installer import edits
 from sandgate.installer.agents import AGENTS
 from sandgate.installer.agents.base import Site

@@ -146,7 +146,7 @@ def test_without_a_sandbox_or_a_registry_no_agent_is_touched(fresh):
     result = fresh.run(*FORBIDDING, fresh.script, "--agent", "claude")
     assert result.returncode == 1 and "user.max_user_namespaces" in result.stderr
     fresh.configure(f'{SETTLED}[sandbox]\nbackend = "container"\n')
-    second_half = (environments(fresh)[0] / "bin/python", "-I", "-m", "sandgate.installer.switch")
+    second_half = (environments(fresh)[0] / "bin/python", "-I", "-m", "sandgate.cli.finish_install")
     result = fresh.run(*second_half, "--agent", "claude")
     assert result.returncode == 1 and "the demonstration failed" in result.stderr
     assert not (fresh.home / ".claude").exists()

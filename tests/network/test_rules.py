@@ -45,7 +45,7 @@ def test_a_loopback_or_link_local_address_needs_its_own_entry(address):
     assert not may(address, mode="public", host=hosts.normal(address))
     assert may(address, "a.example.org", address)
     assert not may(address, address), "the name is still not allowed"
-    assert not may(address, "a.example.org", str(hosts.Entry(address, 80)))
+    assert not may(address, "a.example.org", str(hosts.HostEntry(address, 80)))
 
 
 def test_the_machines_own_public_address_counts_as_private():

@@ -4,8 +4,8 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sandgate.base.folders import within
 from sandgate.config import Config, schema
-from sandgate.folders import within
 from sandgate.routing.model import AgentRules, Context
 from sandgate.routing.route import route
 

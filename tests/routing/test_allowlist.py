@@ -1,6 +1,6 @@
 import pytest
 
-from sandgate.errors import Refused
+from sandgate.base.errors import Refused
 from sandgate.routing import allowlist
 
 LISTED = [

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from sandgate.errors import Refused
+from sandgate.base.errors import Refused
 from sandgate.routing import allowlist, rewrite
-from sandgate.routing.words import named_paths
 from sandgate.shell import scan, tree
+from sandgate.shell.named_paths import named_paths
 from tests.routing import generated
 
 TOKENS = [

@@ -1,7 +1,7 @@
 import pytest
 
+from sandgate.base.errors import Refused
 from sandgate.config import Config, schema
-from sandgate.errors import Refused
 from sandgate.routing.route import check_denied
 from tests.routing.scene import WRAP
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandgate.errors import Refused
+from sandgate.base.errors import Refused
 from sandgate.routing import allowlist, tables
 
 READERS = list(dict.fromkeys(tables.readers().values()))

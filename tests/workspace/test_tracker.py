@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from sandgate.workspace import inotify, watch
+from sandgate.base import inotify, watch
 from sandgate.workspace.snapshot import Coverage
 from sandgate.workspace.tracker import Tracker
 
@@ -71,7 +71,7 @@ def test_only_a_folder_that_is_marked_when_first_seen_is_left_out(tracker, tmp_p
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("x")
     tracker.refresh()
-    tracker.doubt(trees=[""])
+    tracker.mark_dirty(trees=[""])
     tracker.refresh()
     assert {path for path, entry in tracker.entries.items() if entry.kind == "left out"} == {
         "cache",

@@ -3,8 +3,8 @@
 import os
 import re
 
-from sandgate import safefs
 from sandgate.backends.local.processes import numbered
+from sandgate.base import safefs
 
 _INERT = re.compile(rb"^State:\t(?:Z |t (?s:.*)^TracerPid:\t1$)", re.M)
 """Dead, or held by the guest, which does that to an idle kernel. No signal or timer undoes either."""

@@ -9,10 +9,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from sandgate import bootstrap, folders, wire
-from sandgate.backends.base import Policy
 from sandgate.backends.local import seccomp, syscalls, system
-from sandgate.errors import SandgateError
+from sandgate.base import bootstrap, folders
+from sandgate.base.errors import SandgateError
+from sandgate.policy import Policy
+from sandgate.protocol import wire
 from sandgate.workspace import writable
 
 LIBRARY = "/run/sandgate/lib"

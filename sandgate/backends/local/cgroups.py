@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from sandgate import safefs
-from sandgate.folders import Folders, within
+from sandgate.base import safefs
+from sandgate.base.folders import Folders, within
 
 CONTROLLERS = ("memory", "pids")
 _NAME = re.compile(r"sandgate-(\d+)-[0-9a-f]{8}")

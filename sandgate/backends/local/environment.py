@@ -3,9 +3,9 @@
 import functools
 import os
 
-from sandgate import secrets
-from sandgate.backends.base import Policy
 from sandgate.backends.local.plan import COMMANDS_FOLDER
+from sandgate.base import secrets
+from sandgate.policy import Policy
 
 # These lead to host services that are not there, and programs do better when they are unset.
 _HOST_SERVICES = frozenset({"DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "GIT_CONFIG_GLOBAL"})

@@ -5,8 +5,9 @@ import socket
 import subprocess
 import threading
 
-from sandgate import bootstrap, folders, wire
-from sandgate.errors import SandboxGone
+from sandgate.base import bootstrap, folders
+from sandgate.base.errors import SandboxGone
+from sandgate.protocol import wire
 
 
 class Keeper:

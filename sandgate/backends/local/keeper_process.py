@@ -14,16 +14,17 @@ import stat
 import sys
 from typing import Any
 
-from sandgate import safefs, wire
 from sandgate.backends.local import syscalls
 from sandgate.backends.local.syscalls import NO_DEVICES, NO_SETUID, READ_ONLY
+from sandgate.base import safefs
+from sandgate.protocol import wire
 
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 
 
 def main() -> None:
     daemon = socket.socket(fileno=int(sys.argv[1]))
-    channel, keeper = wire.Channel(daemon), _Keeper()
+    channel, keeper = wire.Channel(daemon), _KeeperLoop()
     with contextlib.suppress(ConnectionError):
         while True:
             name, arguments = json.loads(channel.receive()[1])
@@ -43,7 +44,7 @@ def _open(path: str) -> int:
         return os.open(name, _PLACE, dir_fd=holder)
 
 
-class _Keeper:
+class _KeeperLoop:
     def join(self, pid: int) -> None:
         self._inside = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
         network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)

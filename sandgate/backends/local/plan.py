@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sandgate import folders
-from sandgate.backends import grants
-from sandgate.backends.base import Policy
-from sandgate.backends.local import bubblewrap, settings, system, toolchains
+from sandgate.backends.local import bubblewrap, system, toolchains
 from sandgate.backends.local.storage import COMMANDS, Storage
-from sandgate.folders import within
+from sandgate.base import folders
+from sandgate.base.folders import within
 from sandgate.network import settings as network_settings
+from sandgate.policy import Policy, grants, tool_settings
+from sandgate.policy.control_files import AGENT_FOLDERS
 from sandgate.workspace import hidden, writable
-from sandgate.workspace.control.names import AGENT_FOLDERS
 
 Kind = Literal["write", "read", "layer", "tmp", "mask", "pin", "guard", "link", "folder"]
 Role = Literal["shared", "home", "tmp", "tools", "opened", "secret", "hidden", "control", "own", "support"]
@@ -45,7 +44,7 @@ class Mount(NamedTuple):
 
 
 @dataclass
-class Plan:
+class MountPlan:
     mounts: dict[str, Mount] = field(default_factory=dict)
     shared: set[str] = field(default_factory=set)
     """The host folders that the sandbox can write."""
@@ -72,9 +71,9 @@ class Plan:
         return None
 
 
-def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None) -> Plan:
+def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None) -> MountPlan:
     """The home, temporary folders, toolchains and masks over the system's secrets."""
-    plan, home = Plan(watched=["/etc", "/opt"]), str(policy.folders.home)
+    plan, home = MountPlan(watched=["/etc", "/opt"]), str(policy.folders.home)
     size = f"size={policy.config.limits.tmp_size_mb}m"
     for path in ("/tmp", "/var/tmp", "/dev/shm"):
         plan.mounts[path] = Mount("tmp", "tmp", path, option=f"{size},mode=1777", required=True)
@@ -110,8 +109,8 @@ def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None)
         if system.holds(path) and not within(path, home) and not within(home, path):
             _mask(plan, storage, "secret", path, path)
     for path in (*system.SETTINGS, *(f"{t}/{name}" for t in tools.paths for name in toolchains.SETTINGS)):
-        data = None if os.path.islink(path) else settings.read(path, policy.folders)
-        if data and path not in plan.mounts and (scrubbed := settings.scrub(data)) != data:
+        data = None if os.path.islink(path) else tool_settings.read(path, policy.folders)
+        if data and path not in plan.mounts and (scrubbed := tool_settings.scrub(data)) != data:
             plan.add("mask", "secret", path, storage.file(scrubbed), on_host=path)
     # The daemon's name server. Where this leads to no file, resolvers ask that address anyway.
     if system.holds(resolver := os.path.realpath("/etc/resolv.conf")):
@@ -127,9 +126,9 @@ def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None)
     return plan
 
 
-def sharing(policy: Policy, storage: Storage) -> Plan:
+def sharing(policy: Policy, storage: Storage) -> MountPlan:
     """The workspace and the other folders that the host shares, with the guards inside them."""
-    plan, root, common = Plan(), str(policy.workspace.root), policy.workspace.common_dir
+    plan, root, common = MountPlan(), str(policy.workspace.root), policy.workspace.common_dir
     trees = grants.worktrees(policy)
     source = str(policy.source or root)
     for write in (False, True):
@@ -213,7 +212,7 @@ def _own_files(policy: Policy) -> list[str]:
     return [sys.prefix, sys.base_prefix, sys.executable, *map(str, own), *linked, *library]
 
 
-def _mask(plan: Plan, storage: Storage, role: Role, target: str, on_host: str) -> None:
+def _mask(plan: MountPlan, storage: Storage, role: Role, target: str, on_host: str) -> None:
     with contextlib.suppress(OSError):
         is_folder = stat.S_ISDIR(os.lstat(on_host).st_mode)
         blank = storage.unreadable_folder if is_folder else storage.unreadable_file

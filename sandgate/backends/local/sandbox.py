@@ -8,14 +8,15 @@ import socket
 import threading
 from collections.abc import Callable
 
-from sandgate.backends.base import Memory, Policy
-from sandgate.backends.local import activity, environment, plan, settings
+from sandgate.backends.base import Memory
+from sandgate.backends.local import activity, environment, plan
 from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
 from sandgate.backends.local.mount_table import MountTable
-from sandgate.backends.local.plan import Mount, Plan
+from sandgate.backends.local.plan import Mount, MountPlan
 from sandgate.backends.local.storage import Storage
-from sandgate.errors import SandboxGone, SandgateError
+from sandgate.base.errors import SandboxGone, SandgateError
+from sandgate.policy import Policy, tool_settings
 from sandgate.workspace import writable
 
 _BATCH = 500
@@ -24,8 +25,8 @@ _BATCH = 500
 class _Cached:
     """A plan, made again only when its inputs or the folders that it watches have changed."""
 
-    def __init__(self, make: Callable[[Policy, Storage], Plan]) -> None:
-        self.plan = Plan()
+    def __init__(self, make: Callable[[Policy, Storage], MountPlan]) -> None:
+        self.plan = MountPlan()
         self._make = make
         self._seen: object = None
 
@@ -56,7 +57,7 @@ def _stamps(paths: list[str]) -> list[tuple[int, int] | None]:
 
 class LocalSandbox:
     def __init__(self, policy: Policy, memory: Memory) -> None:
-        self.plan = Plan()
+        self.plan = MountPlan()
         """What is mounted now."""
         self._lock = threading.RLock()
         self._sharing = _Cached(plan.sharing)
@@ -84,11 +85,13 @@ class LocalSandbox:
             parts.callback(os.close, self._processes)
             self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
             git_dir = policy.workspace.git_dir
-            self._settings = settings.for_home(policy.env, policy.folders, git_dir)
-            settings.name_pnpm_store(self._settings, policy.env, policy.folders)
+            self._settings = tool_settings.for_home(policy.env, policy.folders, git_dir)
+            tool_settings.name_pnpm_store(self._settings, policy.env, policy.folders)
             git = self._settings.get(".gitconfig", b"")
             self.may_sign = b"sign" in git or b"[gpg" in git
-            hooks = settings.git_hooks(policy.env, policy.folders, git_dir) if b"hookspath" in git else None
+            hooks = (
+                tool_settings.git_hooks(policy.env, policy.folders, git_dir) if b"hookspath" in git else None
+            )
             self._surroundings = _Cached(functools.partial(plan.surroundings, git_hooks=hooks))
             self.prepare(policy)
             self._spare = self._open_channel()
@@ -180,19 +183,19 @@ class LocalSandbox:
                 p: mount for p, mount in mounts.items() if p in points or mount.kind in ("link", "folder")
             }
             if len(kept) < len(mounts):
-                self.plan = Plan(kept, self.plan.shared)
+                self.plan = MountPlan(kept, self.plan.shared)
                 self._sharing.forget()
 
-    def _merged(self) -> Plan:
+    def _merged(self) -> MountPlan:
         shared = self._sharing.plan.shared
         # Other calls, with another PATH, may still be using a toolchain: those are only ever added.
         kept = {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tools"}
         around = self._surroundings.plan.mounts | kept
         around |= {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tmp"}
         mounts = {path: mount for path, mount in around.items() if not writable.covers(shared, path)}
-        return Plan(mounts | self._sharing.plan.mounts, shared)
+        return MountPlan(mounts | self._sharing.plan.mounts, shared)
 
-    def _apply(self, wanted: Plan) -> None:
+    def _apply(self, wanted: MountPlan) -> None:
         present = self.plan.mounts
         withdrawn = {
             path
@@ -208,7 +211,7 @@ class LocalSandbox:
         self._mount([mount for path, mount in wanted.mounts.items() if writable.covers(new, path)], wanted)
         self.plan = wanted
 
-    def _mount(self, mounts: list[Mount], within_plan: Plan) -> None:
+    def _mount(self, mounts: list[Mount], within_plan: MountPlan) -> None:
         mounts.sort(key=lambda mount: mount.target.split("/"))
         steps = []
         for mount in mounts:
@@ -226,7 +229,7 @@ class LocalSandbox:
         """The caller may know the workspace by a path that leads through a link."""
         if path not in self._linked and os.path.isabs(path):
             self._linked.add(path)
-            links = Plan(shared=self.plan.shared)
+            links = MountPlan(shared=self.plan.shared)
             links.link(writable.resolve(path)[1])
             self._mount(list(links.mounts.values()), self.plan)
 

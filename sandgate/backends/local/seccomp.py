@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _NUMBERS = {  # x86_64, aarch64

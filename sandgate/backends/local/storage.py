@@ -11,9 +11,9 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from sandgate import bootstrap, folders, safefs
 from sandgate.backends.local import bubblewrap, toolchains
-from sandgate.folders import Folders
+from sandgate.base import bootstrap, folders, safefs
+from sandgate.base.folders import Folders
 from sandgate.workspace.locate import Workspace
 
 _SEEDED = "seeded.json"

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from sandgate.folders import within
+from sandgate.base.folders import within
 
 TREES = (
     "/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys", "/nix/store",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sandgate.backends.local import system
-from sandgate.folders import Folders, within
+from sandgate.base.folders import Folders, within
 from sandgate.workspace import locate, writable
 
 REMADE = (

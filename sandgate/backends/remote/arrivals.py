@@ -7,16 +7,16 @@ import time
 from collections.abc import Mapping
 from typing import IO
 
-from sandgate import safefs
-from sandgate.backends.base import Policy
+from sandgate import control
 from sandgate.backends.remote import gitlogins
 from sandgate.backends.remote.share import Share
-from sandgate.folders import within
+from sandgate.base import safefs
+from sandgate.base.folders import within
 from sandgate.guest.remote import batch
-from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.batch import BatchChange
 from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree, is_plain
-from sandgate.workspace import control, snapshot
-from sandgate.workspace.control import names
+from sandgate.policy import Policy, control_files
+from sandgate.workspace import snapshot
 
 _NAMED = 3
 _KEPT_SECONDS = 14 * 24 * 3600
@@ -54,7 +54,7 @@ class Arrivals:
             )
         return found
 
-    def _take(self, share: Share, change: Change, content: IO[bytes]) -> None:
+    def _take(self, share: Share, change: BatchChange, content: IO[bytes]) -> None:
         path, new = change.path, change.new
         if change.displaced:
             return self._conflict(share, change, content)
@@ -88,7 +88,9 @@ class Arrivals:
             share.record(path, change.new)
         return None
 
-    def _objection(self, share: Share, change: Change, now: State | None, content: IO[bytes]) -> str | None:
+    def _objection(
+        self, share: Share, change: BatchChange, now: State | None, content: IO[bytes]
+    ) -> str | None:
         new, path = (
             change.new,
             share.in_repository(change.path).casefold(),
@@ -99,7 +101,9 @@ class Arrivals:
             return "dependency folders stay there"
         if self._agent_folders is None:
             root = self._policy.source or self._policy.workspace.root
-            self._agent_folders = [name for name in names.AGENT_FOLDERS if os.path.lexists(root / name)]
+            self._agent_folders = [
+                name for name in control_files.AGENT_FOLDERS if os.path.lexists(root / name)
+            ]
         protected = "a control file, which no sandbox may change"
         # As locally, where these folders are read-only, less the worktrees that agents keep in them.
         if any(within(path, name) and not within(path, f"{name}/worktrees") for name in self._agent_folders):
@@ -112,7 +116,9 @@ class Arrivals:
                 if new is not None and now is not None and now.kind != FOLDER and path == ".git"
                 else None
             )
-        if path == ".git" or any(name.startswith(path + "/") for name in names.SETTINGS if new is not None):
+        if path == ".git" or any(
+            name.startswith(path + "/") for name in control_files.SETTINGS if new is not None
+        ):
             return protected
         if not control.is_control_path(path) or (
             gitlogins.is_config(path) and (new is None or new.kind == FILE)
@@ -120,7 +126,7 @@ class Arrivals:
             return None
         if new is not None and new.kind != FILE and snapshot.in_git(path):
             return "a link in a git folder"
-        if new is None and not (names.is_settings(path) or "/hooks/" in path):
+        if new is None and not (control_files.is_settings(path) or "/hooks/" in path):
             return None
         data = content.read(1 << 20)
         content.seek(0)
@@ -137,7 +143,9 @@ class Arrivals:
             self._refuse(f"{key} in {path}", "git could run it as a program. The user can set it")
         return new._replace(content=hashlib.sha256(data).hexdigest()), io.BytesIO(data)
 
-    def _conflict(self, share: Share, change: Change, content: IO[bytes], now: State | None = None) -> None:
+    def _conflict(
+        self, share: Share, change: BatchChange, content: IO[bytes], now: State | None = None
+    ) -> None:
         inner = share.in_repository(change.path)
         folders_only = all(state is None or state.kind == FOLDER for state in (change.new, now))
         # One object can be compressed in two ways.
@@ -148,7 +156,7 @@ class Arrivals:
     def _refuse(self, what: str, why: str) -> None:
         self._refused.setdefault(why, []).append(what)
 
-    def _save(self, share: Share, change: Change, content: IO[bytes]) -> None:
+    def _save(self, share: Share, change: BatchChange, content: IO[bytes]) -> None:
         """Outside the workspace, and never as a link or a program."""
         if change.new is None or change.new.kind == FOLDER:
             return

@@ -16,10 +16,10 @@ from typing import IO, Any
 from sandgate.backends.remote import gateway
 from sandgate.backends.remote.lease import Lease
 from sandgate.backends.remote.provider import Gone, Unavailable
-from sandgate.errors import SandgateError
-from sandgate.folders import PACKAGE
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import PACKAGE
 from sandgate.guest.remote import protocol
-from sandgate.wire import frame
+from sandgate.protocol.wire import frame
 
 INLINE_BYTES = 512 << 10
 """What one call carries. With Base64 it stays below the megabyte to which front ends often hold a request."""
@@ -28,15 +28,13 @@ _VARIABLE = 96 << 10
 _FILE_PART = 4 << 20
 _UPLOADS_AT_ONCE = 4
 _MOST_REPLY = 256 << 20
-_SHIPPED: tuple[str, ...] = (
+_SHIPPED = (
     "__init__.py",
-    "bootstrap.py",
-    "errors.py",
-    "safefs.py",
-    "wire.py",
+    *(f"base/{name}.py" for name in ("__init__", "bootstrap", "errors", "inotify", "safefs", "watch")),
+    "protocol/__init__.py",
+    "protocol/wire.py",
     "guest/**/*.py",
 )
-_SHIPPED += ("workspace/__init__.py", "workspace/inotify.py", "workspace/watch.py")
 
 _NO_GUEST = protocol.line(0, frame(protocol.ABSENT))
 _REQUEST = 'b"".join(posix.environ.get(b"SANDGATE_%d"%n,b"") for n in range(9))'
@@ -64,7 +62,7 @@ class Absent(Gone):
     """The sandbox runs, but not the guest that we knew, or it has lost the workspace."""
 
 
-class Caller:
+class GuestCaller:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self._acknowledged = 0

@@ -1,8 +1,8 @@
 """Holds the settings against what a provider can do. What it cannot is an error, never a weaker sandbox."""
 
 from sandgate.backends.remote.provider import KINDS, Egress
+from sandgate.base.errors import ConfigError
 from sandgate.config import Config, hosts
-from sandgate.errors import ConfigError
 
 _WEB_PORTS = (None, 80, 443)
 
@@ -44,7 +44,7 @@ def egress(name: str, config: Config) -> Egress:
     raise ConfigError(f"{name} cannot enforce network.mode = {mode!r}. {fix[0].upper()}{fix[1:]}")
 
 
-def enforceable(entry: hosts.Entry) -> bool:
+def enforceable(entry: hosts.HostEntry) -> bool:
     """Providers filter by host alone, and this machine's loopback is not theirs. The rest is left out."""
     address = hosts.address(entry.host)
     here = address.is_loopback if address else entry.host.rpartition(".")[2] == "localhost"

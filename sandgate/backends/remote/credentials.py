@@ -6,11 +6,11 @@ import sys
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from sandgate import bootstrap, safefs
 from sandgate.backends.remote.provider import KINDS, Access
+from sandgate.base import bootstrap, safefs
+from sandgate.base.errors import ConfigError, SandgateError
+from sandgate.base.folders import PACKAGE, Folders
 from sandgate.config.remote import Remote, Service
-from sandgate.errors import ConfigError, SandgateError
-from sandgate.folders import PACKAGE, Folders
 from sandgate.workspace import writable
 
 KEY_VARIABLES = frozenset(name for kind in KINDS.values() for name in kind.key_variables)

@@ -5,7 +5,7 @@ import subprocess
 import threading
 
 from sandgate.backends.remote.lease import Lease
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
 
 # Its name keeps it out of the way of `pkill python`.

@@ -11,10 +11,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from sandgate import bootstrap, wire
-from sandgate.backends.remote.provider import Access, BadAddress, BadKey, Gone, Unavailable, Unreachable
-from sandgate.errors import SandgateError
-from sandgate.folders import PACKAGE
+from sandgate.backends.remote.provider import (
+    Access,
+    BadAddress,
+    BadKey,
+    Gone,
+    ProviderUnreachable,
+    Unavailable,
+)
+from sandgate.base import bootstrap
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import PACKAGE
+from sandgate.protocol import wire
 
 T = TypeVar("T")
 _START_SECONDS = 60
@@ -83,7 +91,7 @@ def explain(access: Access, error: SandgateError) -> str:
     if isinstance(error, BadKey):
         cause = "refused the key" if access.key else "needs a key"
         return f"{where} {cause} ({error}). Run `sandgate login {name}`, or correct its variable"
-    if isinstance(error, Unreachable | BadAddress):
+    if isinstance(error, ProviderUnreachable | BadAddress):
         return f"cannot reach {where}: {error}. Check the network and remote.{name}.url"
     if isinstance(error, Unavailable | Gone):
         return f"{where} failed: {error}. Try again, or run `sandgate doctor`"

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from sandgate import secrets
-from sandgate.workspace.control import gitconfig, keys
-from sandgate.workspace.control.gitconfig import Entry
+from sandgate.base import secrets
+from sandgate.git import gitconfig, keys
+from sandgate.git.gitconfig import ConfigEntry
 
 _CONFIG = re.compile(r"(?:.*/)?\.git/(?:(?:modules|worktrees)/.+/)?config(?:\.worktree)?", re.I | re.S)
 _SECTION = re.compile(rb'^\[(?:remote "|url "|submodule "|credential|http[ \]])', re.M | re.I)
@@ -52,11 +52,11 @@ def inward(own: bytes, sent: bytes, returned: bytes, git_dir: str) -> tuple[byte
     return merged, [entry.key for entry in refused]
 
 
-def _usual(entry: Entry, git_dir: str) -> bool:
+def _usual(entry: ConfigEntry, git_dir: str) -> bool:
     return entry.key == "core.worktree" and keys.leads_back(entry.value, git_dir)
 
 
-def _public(entry: Entry) -> tuple[str, str] | None:
+def _public(entry: ConfigEntry) -> tuple[str, str] | None:
     """The entry as the sandbox gets it."""
     key, value = entry.key, secrets.without_logins(entry.value)
     named = _CREDENTIAL.fullmatch(key) or secrets.secret_name(key.rpartition(".")[2])

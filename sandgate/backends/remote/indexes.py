@@ -7,8 +7,8 @@ displace what a running command has staged.
 import hashlib
 from typing import IO
 
+from sandgate.git import index
 from sandgate.guest.remote.tree import FILE, State, Tree
-from sandgate.workspace.control import index
 
 
 class Indexes:

@@ -12,12 +12,12 @@ from keyring.backend import KeyringBackend
 from keyring.backends.chainer import ChainerBackend
 from keyring.errors import KeyringError
 
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 
 _SERVICE = "sandgate"
 
 
-class Unusable(SandgateError):
+class KeyringUnusable(SandgateError):
     pass
 
 
@@ -41,11 +41,11 @@ def opened() -> Iterator[KeyringBackend]:
     ):  # A backend that was asked for by name raises what it likes when its service is missing.
         fit = []
     if not fit:
-        raise Unusable("this machine has no keyring that can be reached")
+        raise KeyringUnusable("this machine has no keyring that can be reached")
     try:
         yield fit[0]
     except KeyringError as error:
-        raise Unusable(f"the keyring cannot be used ({error})") from None
+        raise KeyringUnusable(f"the keyring cannot be used ({error})") from None
 
 
 def store(ring: KeyringBackend, provider: str, key: str) -> None:

@@ -6,13 +6,14 @@ import json
 import os
 from typing import Any
 
-from sandgate import safefs
-from sandgate.backends.base import Memory, Policy
+from sandgate.backends.base import Memory
 from sandgate.backends.remote import capabilities, gateway
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import Access, BadKey, Gone, Labels, Unavailable
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.policy import Policy
 
 VERSION = 1
 OWNER, SESSION, WORKSPACE, ORIGIN = "sandgate", "sandgate-session", "sandgate-workspace", "sandgate-origin"

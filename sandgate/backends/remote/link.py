@@ -12,14 +12,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from sandgate import wire
 from sandgate.backends.remote import caller as calls
 from sandgate.backends.remote import gateway
-from sandgate.backends.remote.caller import Caller
+from sandgate.backends.remote.caller import GuestCaller
 from sandgate.backends.remote.provider import Gone, Unavailable
 from sandgate.backends.remote.sync import Sync
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
+from sandgate.protocol import wire
 
 _FIRST_INPUT_SECONDS = 0.01
 """Input that is at hand, above all its end, goes with the start and saves a call."""
@@ -29,10 +29,10 @@ _OUTPUT_AFTER_SIGNAL = 3 << 20
 _SCAN_SECONDS = 900
 
 
-class Host(Protocol):
+class LinkOwner(Protocol):
     """What a link needs from its sandbox."""
 
-    caller: Caller
+    caller: GuestCaller
     sync: Sync
 
     def translate(self, spec: dict[str, Any]) -> dict[str, Any]: ...
@@ -50,10 +50,12 @@ class Host(Protocol):
     def reoffer(self) -> Callable[[dict[str, Any]], dict[str, Any]]: ...
 
 
-class Link:
+class CommandLink:
     """START may also hold `job`, a name for the command, and `resume`, what its client has seen so far."""
 
-    def __init__(self, host: Host, sock: socket.socket, named: Callable[[str, "Link"], None]) -> None:
+    def __init__(
+        self, host: LinkOwner, sock: socket.socket, named: Callable[[str, "CommandLink"], None]
+    ) -> None:
         self.finished = threading.Event()
         self.changes: dict[str, Any] | None = None
         self.error: SandgateError | None = None

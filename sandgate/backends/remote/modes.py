@@ -4,18 +4,18 @@ import collections
 import contextlib
 from collections.abc import Callable
 
-from sandgate.backends.remote.caller import Caller
+from sandgate.backends.remote.caller import GuestCaller
+from sandgate.base.errors import SandgateError
 from sandgate.config.network import MODES, Mode
-from sandgate.errors import SandgateError
 
 Choice = Mode | None
 """None stands for the configured mode, whatever that is by the time of the connection."""
 
 
-class Modes:
+class ContainerModes:
     """Only `strictest` and `mixed` may be called from several threads at once."""
 
-    def __init__(self, caller: Caller, lifting: Callable[[], None]) -> None:
+    def __init__(self, caller: GuestCaller, lifting: Callable[[], None]) -> None:
         """`lifting` is called before a mode ceases to apply."""
         self._caller, self._lifting = caller, lifting
         self._running: collections.Counter[Choice] = collections.Counter()

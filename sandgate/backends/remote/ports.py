@@ -10,10 +10,10 @@ import socket
 import threading
 from collections.abc import Callable
 
-from sandgate import wire
 from sandgate.backends.remote import direct
 from sandgate.backends.remote.lease import Lease
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
+from sandgate.protocol import wire
 
 _PUMP = """
 import os,socket,sys,threading
@@ -27,7 +27,7 @@ os._exit(0)
 """
 
 
-class Ports:
+class ForwardedPorts:
     def __init__(self, lease: Lease, connect: Callable[[], socket.socket]) -> None:
         self._lease, self._connect = lease, connect
         self._listeners: dict[int, socket.socket] = {}

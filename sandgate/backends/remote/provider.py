@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from sandgate.base.errors import SandgateError
 from sandgate.config.network import Mode
-from sandgate.errors import SandgateError
 
 Labels = dict[str, str]
 PRIVATE_RANGES = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"]
@@ -34,7 +34,7 @@ _UNREACHABLE = {
 """Signs in a library's error, whose own text is mostly the request's URL."""
 
 
-class Unreachable(Unavailable):
+class ProviderUnreachable(Unavailable):
     """Nothing answers at the address."""
 
 
@@ -184,5 +184,5 @@ def broken_connection(error: BaseException) -> SandgateError:
         return BadAddress("its TLS certificate is not trusted (remote.ca_bundle names a private authority)")
     for sign, why in _UNREACHABLE.items():
         if sign in text:
-            return Unreachable(why)
+            return ProviderUnreachable(why)
     return Unavailable(shown)

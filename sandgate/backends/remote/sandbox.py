@@ -10,19 +10,21 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sandgate import secrets, wire
-from sandgate.backends.base import Memory, Policy
+from sandgate.backends.base import Memory
 from sandgate.backends.remote import capabilities, gateway
-from sandgate.backends.remote.caller import Absent, Caller
+from sandgate.backends.remote.caller import Absent, GuestCaller
 from sandgate.backends.remote.credentials import KEY_VARIABLES
 from sandgate.backends.remote.lease import Lease
-from sandgate.backends.remote.link import Link
-from sandgate.backends.remote.ports import Ports
+from sandgate.backends.remote.link import CommandLink
+from sandgate.backends.remote.ports import ForwardedPorts
 from sandgate.backends.remote.provider import Gone
 from sandgate.backends.remote.share import WORKSPACE
 from sandgate.backends.remote.sync import Progress, Sync
-from sandgate.errors import ConfigError, SandboxGone, SandgateError
-from sandgate.folders import within
+from sandgate.base import secrets
+from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
+from sandgate.base.folders import within
+from sandgate.policy import Policy
+from sandgate.protocol import wire
 
 _PASSED = frozenset(
     {
@@ -48,7 +50,7 @@ _QUOTED = 600
 class RemoteSandbox:
     def __init__(self, policy: Policy, memory: Memory) -> None:
         self.notes: list[str] = []
-        self.links: dict[str, Link] = {}
+        self.links: dict[str, CommandLink] = {}
         """By job name, for as long as whoever named the job wants it."""
         self.catch_up: Callable[[], None] = lambda: None
         """Brings back what background processes have written."""
@@ -59,10 +61,10 @@ class RemoteSandbox:
         self.set_up: Callable[[], None] = lambda: None
         """Runs `remote.bootstrap` with the host's services. Not for whoever holds the lock of `sync`."""
         self.lease = Lease(policy, memory)
-        self.caller = Caller(self.lease)
+        self.caller = GuestCaller(self.lease)
         self.sync = Sync(self.caller, self.notes)
-        self._open: weakref.WeakSet[Link] = weakref.WeakSet()
-        self._ports = Ports(self.lease, self.connect)
+        self._open: weakref.WeakSet[CommandLink] = weakref.WeakSet()
+        self._ports = ForwardedPorts(self.lease, self.connect)
         self._left = threading.Event()
         self._expired = False
         self.taken_ports: list[int] = []
@@ -119,7 +121,7 @@ class RemoteSandbox:
         if not self.alive():
             raise SandboxGone("the sandbox has ended")
         ours, theirs = socket.socketpair()
-        self._open.add(Link(self, theirs, self.links.__setitem__))
+        self._open.add(CommandLink(self, theirs, self.links.__setitem__))
         return ours
 
     def stop(self) -> None:

@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from sandgate import safefs, secrets
-from sandgate.backends.base import Policy
 from sandgate.backends.remote import gitlogins
 from sandgate.backends.remote.credentials import expand
 from sandgate.backends.remote.indexes import Indexes
 from sandgate.backends.remote.withheld import Withheld
+from sandgate.base import safefs, secrets
+from sandgate.base.errors import ConfigError
+from sandgate.base.folders import within
 from sandgate.config.remote import MARKERS
-from sandgate.errors import ConfigError
-from sandgate.folders import within
+from sandgate.git.layout import is_index
 from sandgate.guest.remote import tree as trees
-from sandgate.guest.remote.batch import Change, Writer
+from sandgate.guest.remote.batch import BatchChange, BatchWriter
 from sandgate.guest.remote.tree import FILE, LINK, State, Tree
+from sandgate.policy import Policy
 from sandgate.workspace import hidden, locate, snapshot, writable
-from sandgate.workspace.history import gitfiles
-from sandgate.workspace.snapshot import Coverage, Entry
+from sandgate.workspace.snapshot import Coverage, FileState
 from sandgate.workspace.tracker import Tracker
 
 WORKSPACE, GIT = "workspace", "git"
@@ -33,7 +33,7 @@ _DECIDES_IGNORING = re.compile(r"(?:.*/)?\.gitignore|\.git/(?:index|info/exclude
 
 
 @dataclass(frozen=True)
-class Source:
+class ShareSource:
     name: str
     root: Path
     wanted: str
@@ -41,12 +41,12 @@ class Source:
     returns: bool
 
 
-def sources(policy: Policy) -> tuple[Source, ...]:
+def sources(policy: Policy) -> tuple[ShareSource, ...]:
     workspace, found = policy.workspace, []
-    found.append(Source(WORKSPACE, policy.source or workspace.root, str(workspace.root), True))
+    found.append(ShareSource(WORKSPACE, policy.source or workspace.root, str(workspace.root), True))
     common = workspace.common_dir
     if common is not None and policy.source is None and not within(common, workspace.root):
-        found.append(Source(GIT, common, str(common), True))
+        found.append(ShareSource(GIT, common, str(common), True))
     for given in policy.config.remote.folders:
         real = writable.trusted(expand(given, policy.folders), policy.folders)
         if within(os.path.realpath(expand(given, policy.folders)), workspace.root):
@@ -61,7 +61,7 @@ def sources(policy: Policy) -> tuple[Source, ...]:
             else locate.unfit(Path(real), policy.folders, write=False)
         ):
             raise ConfigError(f"remote.folders cannot hold {given}: {unfit}. Name a narrower folder")
-        found.append(Source(given, Path(real), given.rstrip("/"), False))
+        found.append(ShareSource(given, Path(real), given.rstrip("/"), False))
     keys = os.path.realpath(expand(policy.config.remote.secrets_folder, policy.folders))
     if policy.config.remote.secrets_folder and any(within(keys, source.root) for source in found):
         raise ConfigError(f"remote.secrets_folder would be uploaded. Move {keys} out of the shared folders")
@@ -69,7 +69,7 @@ def sources(policy: Policy) -> tuple[Source, ...]:
 
 
 class Share:
-    def __init__(self, source: Source, policy: Policy, ignores: bytes) -> None:
+    def __init__(self, source: ShareSource, policy: Policy, ignores: bytes) -> None:
         self.name, self.returns, self.root = source.name, source.returns, source.root
         self.tree = Tree(str(source.root))
         self._indexes = Indexes(self.tree)
@@ -150,17 +150,17 @@ class Share:
         self._secrets.save()
         return [*reversed(gone), *changed]
 
-    def pack(self, writer: Writer, path: str, state: State | None) -> State | None:
+    def pack(self, writer: BatchWriter, path: str, state: State | None) -> State | None:
         """Raises OSError, having written nothing, if the file is gone by now."""
         if state is None or state.kind != FILE:
-            return writer.add(Change(self.name, path, state))
+            return writer.add(BatchChange(self.name, path, state))
         with self._content(path) as content:
             self.passing(path, content)
-            return writer.add(Change(self.name, path, state), content)
+            return writer.add(BatchChange(self.name, path, state), content)
 
     def passing(self, path: str, content: IO[bytes]) -> None:
         """A file is on its way to the other side."""
-        if gitfiles.is_index(self.in_repository(path)):
+        if is_index(self.in_repository(path)):
             self._indexes.agree(path, content)
 
     def outward(self, path: str) -> bytes | None:
@@ -188,7 +188,7 @@ class Share:
         """What the sandbox would be sent for `path`, read at this moment."""
         return self._as_sent(path, self.tree.state(path))
 
-    def _state(self, path: str, entry: Entry | None) -> State | None:
+    def _state(self, path: str, entry: FileState | None) -> State | None:
         if entry is None or entry.kind not in snapshot.COVERED:
             return None
         if entry.kind == "folder":
@@ -203,7 +203,7 @@ class Share:
     def _as_sent(self, path: str, state: State | None) -> State | None:
         if state is not None and state.kind == FILE and (data := self.outward(path)) is not None:
             return state._replace(content=hashlib.sha256(data).hexdigest())
-        if state is not None and gitfiles.is_index(self.in_repository(path)):
+        if state is not None and is_index(self.in_repository(path)):
             base = self.base.get(path)
             return base if self._indexes.unchanged(path, state, base) else state
         return state
@@ -214,7 +214,7 @@ class Share:
         with self.tree.open(path) if data is None else io.BytesIO(data) as content:
             yield content
 
-    def _stays(self, path: str, entry: Entry | None) -> bool:
+    def _stays(self, path: str, entry: FileState | None) -> bool:
         """Whether each side keeps what it has at `path`."""
         self.withheld.discard(path)
         if self.is_transient(path) or (self.left_out and self.in_dependencies(path)):

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sandgate import safefs
 from sandgate.backends.remote import gateway, lease
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import KINDS, Access, Labels
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
 from sandgate.config import Config
-from sandgate.errors import SandgateError
-from sandgate.folders import Folders
 
 
 class Found(NamedTuple):

@@ -13,17 +13,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from sandgate.backends.base import Policy
-from sandgate.backends.local import settings
 from sandgate.backends.remote import caller as calls
 from sandgate.backends.remote import share as shares
 from sandgate.backends.remote.arrivals import Arrivals, listed
-from sandgate.backends.remote.caller import Caller
+from sandgate.backends.remote.caller import GuestCaller
 from sandgate.backends.remote.share import GIT, WORKSPACE, Share
+from sandgate.base.errors import SandgateError
 from sandgate.config.remote import MARKERS
-from sandgate.errors import SandgateError
 from sandgate.guest.remote import batch
 from sandgate.guest.remote.tree import is_plain
+from sandgate.policy import Policy, tool_settings
 
 Progress = Callable[[str], None]
 _MIB = 1 << 20
@@ -37,7 +36,7 @@ _GIT_BASICS = "[include]\npath = /etc/gitconfig\n[core]\ncheckStat = minimal\ntr
 
 
 class Sync:
-    def __init__(self, caller: Caller, notes: list[str]) -> None:
+    def __init__(self, caller: GuestCaller, notes: list[str]) -> None:
         self.lock = threading.RLock()
         self.shares: dict[str, Share] = {}
         self.roots: dict[str, str] = {}
@@ -58,7 +57,7 @@ class Sync:
     def greet(self, policy: Policy) -> None:
         """Learn what the sandbox has. Raises Absent."""
         sources, remote = shares.sources(policy), policy.config.remote
-        home = settings.for_home(policy.env, policy.folders, policy.workspace.git_dir)
+        home = tool_settings.for_home(policy.env, policy.folders, policy.workspace.git_dir)
         ignores = home.get(".config/git/ignore", b"")
         excludes = f"excludesFile = {self._lease.folder}/gitignore\n" if ignores else ""
         git = _GIT_BASICS + excludes + os.fsdecode(home.get(".gitconfig", b""))
@@ -97,7 +96,7 @@ class Sync:
         first, started = not self.shares[WORKSPACE].base, time.monotonic()
         total = sum(size for *_, size in pending)
         with _paced(progress, at_once=first) as show, self._scratch() as file:
-            writer, packed, read = batch.Writer(file), [], 0
+            writer, packed, read = batch.BatchWriter(file), [], 0
             for count, (share, path, state, size) in enumerate(pending, 1):
                 show(
                     f"packing the upload: {count} of {len(pending)} files, {read >> 20} of {total >> 20} MiB"

@@ -10,10 +10,10 @@ from typing import Any
 
 import pathspec
 
-from sandgate import safefs, secrets
-from sandgate.errors import SandgateError
-from sandgate.routing.files import is_secret
-from sandgate.workspace.control import index
+from sandgate.base import safefs, secrets
+from sandgate.base.errors import SandgateError
+from sandgate.git import index
+from sandgate.policy.secret_files import is_secret
 from sandgate.workspace.locate import Workspace
 
 _VERSION = 1

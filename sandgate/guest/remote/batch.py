@@ -11,16 +11,16 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from sandgate import wire
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.tree import FILE, FOLDER, LINK, State, folder_state
+from sandgate.protocol import wire
 
 _IN_MEMORY = 4 << 20
 OVERHEAD = 1024
 """What each path counts for against a limit, besides its content."""
 
 
-class Change(NamedTuple):
+class BatchChange(NamedTuple):
     tree: str
     path: str
     new: State | None
@@ -31,13 +31,13 @@ class Change(NamedTuple):
     """The host's version has already replaced this one."""
 
 
-class Writer:
+class BatchWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self.count = 0
         self._file = file
         self._deflate = zlib.compressobj(1)
 
-    def add(self, change: Change, content: IO[bytes] | None = None) -> State | None:
+    def add(self, change: BatchChange, content: IO[bytes] | None = None) -> State | None:
         """Returns the state of what was really written: the file may have changed since it was seen."""
         self.count += 1
         if content is None or change.new is None:
@@ -64,7 +64,7 @@ class Writer:
         self._file.write(self._deflate.compress(wire.frame(kind, payload)))
 
 
-def read(file: IO[bytes], limit: float = float("inf")) -> Iterator[tuple[Change, IO[bytes]]]:
+def read(file: IO[bytes], limit: float = float("inf")) -> Iterator[tuple[BatchChange, IO[bytes]]]:
     """Each change with its content. Raises ValueError if it is malformed, or unpacks beyond `limit`."""
     frames = protocol.frames(_inflated(file, limit))
     try:
@@ -96,10 +96,10 @@ def parse_state(fields: Any) -> State | None:
     return folder_state(mode) if kind == FOLDER else State(kind, mode & 0o777, content)
 
 
-def _change(tree: Any, path: Any, new: Any, old: Any, mtime_ns: Any, displaced: Any) -> Change:
+def _change(tree: Any, path: Any, new: Any, old: Any, mtime_ns: Any, displaced: Any) -> BatchChange:
     if not (isinstance(tree, str) and isinstance(path, str) and isinstance(mtime_ns, int)):
         raise ValueError("it has a malformed header")
-    return Change(tree, path, parse_state(new), parse_state(old), mtime_ns, bool(displaced))
+    return BatchChange(tree, path, parse_state(new), parse_state(old), mtime_ns, bool(displaced))
 
 
 def _inflated(file: IO[bytes], limit: float) -> Iterator[bytes]:

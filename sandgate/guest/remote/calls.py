@@ -13,12 +13,12 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, Callable  # noqa: UP035
 
-from sandgate import wire
 from sandgate.guest import kernel_host
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.mirror import Mirror
-from sandgate.guest.remote.spool import Spool
+from sandgate.guest.remote.spool import ChannelSpool
 from sandgate.guest.remote.survey import Rules
+from sandgate.protocol import wire
 
 Reply = Iterator[bytes]
 _CLAIM_SECONDS = 120
@@ -40,7 +40,7 @@ class Calls:
         self._folder, self._release, self._open_channel = folder, release, open_channel
         self._instance = os.urandom(8).hex()
         self._lock = threading.Lock()
-        self._spools: dict[str, Spool] = {}
+        self._spools: dict[str, ChannelSpool] = {}
         self._spent: set[str] = set()
         """The commands and uploads that must not be carried out again."""
         self._bootstrapped = ""
@@ -143,7 +143,7 @@ class Calls:
                 if spec is not None:
                     frames[0] = (wire.START, protocol.pack({**spec, "env": _environment(spec)}))
                 is_command = spec is not None and not spec.get("aside")
-                self._spools[job] = Spool(self._open_channel(), self._changes if is_command else None)
+                self._spools[job] = ChannelSpool(self._open_channel(), self._changes if is_command else None)
                 self._spools[job].give(job, b"".join(wire.frame(*found) for found in frames))
         return self._do_follow(b"", job, 0)
 

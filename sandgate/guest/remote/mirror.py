@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from sandgate.guest.remote import batch
-from sandgate.guest.remote.batch import Change
+from sandgate.guest.remote.batch import BatchChange
 from sandgate.guest.remote.survey import Mirrored, Rules
 from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree
 
@@ -58,7 +58,7 @@ class Mirror:
                 tree, path = self.trees[change.tree], change.path
                 now, old = tree.state(path), tree.base.get(path)
                 if tree.returns and now not in (None, old, change.new) and now and now.kind != FOLDER:
-                    self._pack(writer, tree, Change(change.tree, path, now, old, displaced=True))
+                    self._pack(writer, tree, BatchChange(change.tree, path, now, old, displaced=True))
                 if change.new is None:
                     for kept in tree.kept:
                         if kept == path or kept.startswith(path + "/"):
@@ -87,7 +87,7 @@ class Mirror:
                 for path in (path for path in fitting if path not in waiting):
                     with contextlib.suppress(OSError):  # It is seen again next time.
                         state = self._pack(
-                            writer, tree, Change(name, path, found.get(path), tree.base.get(path))
+                            writer, tree, BatchChange(name, path, found.get(path), tree.base.get(path))
                         )
                         if state is None:
                             del tree.base[path]
@@ -115,10 +115,10 @@ class Mirror:
         return f"{self._folder}/transfer/out-{number}"
 
     @contextlib.contextmanager
-    def _batch(self) -> Iterator[batch.Writer]:
+    def _batch(self) -> Iterator[batch.BatchWriter]:
         path = self.path(self._made + 1)
         with open(path, "wb") as file:
-            writer = batch.Writer(file)
+            writer = batch.BatchWriter(file)
             try:
                 yield writer
             finally:
@@ -129,21 +129,21 @@ class Mirror:
                 else:
                     os.unlink(path)
 
-    def _pack(self, writer: batch.Writer, tree: Tree, change: Change) -> State | None:
+    def _pack(self, writer: batch.BatchWriter, tree: Tree, change: BatchChange) -> State | None:
         if change.new is None or change.new.kind != FILE:
             return writer.add(change)
         with tree.open(change.path) as content:
             return writer.add(change, content)
 
-    def _displace_folder(self, writer: batch.Writer, name: str, folder: str) -> None:
+    def _displace_folder(self, writer: batch.BatchWriter, name: str, folder: str) -> None:
         tree = self.trees[name]
         if os.listdir(f"{tree.root}/{folder}"):
             for path, state in tree.scan(self.rules).items():
                 if path.startswith(folder + "/") and state.kind != FOLDER and state != tree.base.get(path):
-                    self._pack(writer, tree, Change(name, path, state, displaced=True))
+                    self._pack(writer, tree, BatchChange(name, path, state, displaced=True))
         tree.remove(folder, whole=True)
 
-    def _clear_way(self, writer: batch.Writer, name: str, folder: str) -> None:
+    def _clear_way(self, writer: batch.BatchWriter, name: str, folder: str) -> None:
         """A file or link may have taken the place of a folder that the host still has."""
         tree = self.trees[name]
         if folder and os.path.realpath(full := f"{tree.root}/{folder}") == full and os.path.isdir(full):
@@ -151,7 +151,7 @@ class Mirror:
         if folder:
             self._clear_way(writer, name, os.path.dirname(folder))
             if (state := tree.state(folder)) is not None and state.kind != FOLDER:
-                self._pack(writer, tree, Change(name, folder, state, displaced=True))
+                self._pack(writer, tree, BatchChange(name, folder, state, displaced=True))
                 tree.remove(folder)
 
     def _place(self, wanted: str) -> str:

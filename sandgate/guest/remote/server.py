@@ -13,10 +13,10 @@ import threading
 import time
 from typing import Callable  # noqa: UP035
 
-from sandgate import wire
 from sandgate.guest import loop
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.calls import Calls, children
+from sandgate.protocol import wire
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36

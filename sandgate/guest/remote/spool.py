@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import Callable  # noqa: UP035
 
-from sandgate import wire
 from sandgate.guest.remote import protocol
+from sandgate.protocol import wire
 
 _AHEAD_BYTES = 2 * protocol.REPLY_BYTES
 """How much output may wait for the daemon before the command is held up."""
@@ -19,7 +19,7 @@ _BEHIND_BYTES = 6 << 20
 """How much delivered output is kept: a daemon that dies may not have passed it on."""
 
 
-class Spool:
+class ChannelSpool:
     def __init__(self, sock: socket.socket, changes: Callable[[], bytes] | None) -> None:
         """Without `changes`, it is a service of Sandgate's own that leaves the workspace alone."""
         self.is_command = changes is not None

@@ -8,8 +8,8 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from sandgate.base import watch
 from sandgate.guest.remote.tree import FOLDER, State, Tree
-from sandgate.workspace import watch
 
 _OBJECT = re.compile(r"(?:^|/)objects/(?:[0-9a-f]{2}/|pack/pack-)")
 _WORTH_WATCHING = 2000
@@ -24,7 +24,7 @@ class Rules(NamedTuple):
     """The most bytes in one batch for the host."""
 
 
-class _Listing(NamedTuple):
+class _TreeListing(NamedTuple):
     states: dict[str, State]
     folders: list[str]
     kept: list[str]
@@ -44,7 +44,7 @@ class Mirrored(Tree):
         self._undeleted: set[str] = set()
         self._inode = os.stat(root).st_ino
         self._feed: watch.Feed | None = None
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[str, _TreeListing] = {}
         self._rules: Rules | None = None
 
     def present(self) -> bool:
@@ -102,22 +102,22 @@ class Mirrored(Tree):
             pending += [(path, afresh) for path in listing.folders]
         return found
 
-    def _list(self, folder: str, rules: Rules) -> _Listing:
+    def _list(self, folder: str, rules: Rules) -> _TreeListing:
         prefix = folder + "/" if folder else ""
         try:
             with os.scandir(f"{self.root}/{folder}") as listing:
                 entries = {entry.name: entry for entry in listing}
         except (FileNotFoundError, NotADirectoryError):
-            return _Listing({}, [], [])
+            return _TreeListing({}, [], [])
         except OSError:  # What cannot be read is not deleted.
-            return _Listing(
+            return _TreeListing(
                 {path: state for path, state in self.base.items() if path.startswith(prefix)}, [], []
             )
         in_git = self._in_git(prefix)
         marked = folder and not in_git and any(name in entries for name in rules.markers)
         # A marker does not take away a folder that the host has files of.
         if marked and not any(prefix + name in self.base for name in entries):
-            return _Listing({}, [], [folder], marked=True)
+            return _TreeListing({}, [], [folder], marked=True)
         states, kept, linked = {}, [], False
         for name, entry in entries.items():
             path = prefix + name
@@ -135,4 +135,4 @@ class Mirrored(Tree):
             if state is not None:
                 states[path] = state
         folders = [path for path, state in states.items() if state.kind == FOLDER]
-        return _Listing(states, folders, kept, linked=linked)
+        return _TreeListing(states, folders, kept, linked=linked)

@@ -7,10 +7,10 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from sandgate import wire
 from sandgate.backends.remote import provider
 from sandgate.backends.remote.provider import Access, Egress, Gone, Labels, Unavailable
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
+from sandgate.protocol import wire
 
 _FIRST_PROCESS = """
 import ctypes, os, signal, sys, time

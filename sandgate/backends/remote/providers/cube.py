@@ -13,7 +13,7 @@ from urllib.parse import quote
 from sandgate.backends.remote import provider
 from sandgate.backends.remote.provider import Access, Egress, Gone, Labels, Unavailable
 from sandgate.backends.remote.providers.http import Http, Refusal
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
 
 _ENVD_PORT = 49983

@@ -10,7 +10,7 @@ from daytona import v2
 
 from sandgate.backends.remote import provider
 from sandgate.backends.remote.provider import Access, Egress, Gone, Labels
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 
 _ENDED = ("destroyed", "destroying", "error")
 

@@ -9,7 +9,7 @@ from e2b.exceptions import SandboxNotRunningException, ServiceBusyException
 
 from sandgate.backends.remote import provider
 from sandgate.backends.remote.provider import Access, Egress, Gone, Labels
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 
 
 class E2B:

@@ -13,7 +13,7 @@ from typing import Any
 
 from sandgate.backends.remote.provider import Access, Egress, Gone, Labels, Unavailable
 from sandgate.backends.remote.providers.http import Http, Refusal
-from sandgate.errors import SandgateError
+from sandgate.base.errors import SandgateError
 
 _PREFIX = "sandgate-"
 _NAMING = ("sandgate", "sandgate-session", "sandgate-workspace")

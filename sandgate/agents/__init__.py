@@ -1,0 +1,1 @@
+"""Decides an agent's hook calls, and remembers its conversations and approvals."""

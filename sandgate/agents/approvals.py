@@ -1,0 +1,104 @@
+"""What waits for `sandgate approve`, and what the user approved: `approvals/approvals.json`."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+
+_FILE = "approvals.json"
+_VERSION = 1
+_MOST_TICKETS = 50
+_LIFETIME_SECONDS = 24 * 3600
+
+
+@dataclass
+class Ticket:
+    agent: str
+    session: str
+    """Empty once the session has ended. The agent's next one may then use it, as a one-shot run must."""
+    command: str
+    cwd: str
+    reason: str
+    outside: list[list[str]]
+    """The words of each command that would run on the host. Empty if they are not all known."""
+    id: str = field(default_factory=lambda: os.urandom(4).hex())
+    created: float = field(default_factory=time.time)
+    approved: bool = False
+
+    def stands_for(self, other: "Ticket") -> bool:
+        """The reason counts too, since it names what a sandbox has changed."""
+        mine, theirs = ((one.agent, one.command, one.cwd, one.reason) for one in (self, other))
+        return mine == theirs and self.session in ("", other.session)
+
+
+@dataclass
+class Prefix:
+    session: str
+    words: list[str]
+    created: float = field(default_factory=time.time)
+
+
+@dataclass
+class Approvals:
+    tickets: list[Ticket] = field(default_factory=list)
+    prefixes: list[Prefix] = field(default_factory=list)
+
+    def spend(self, wanted: Ticket) -> bool:
+        """Whether the user approved this. A one-use approval is then used up."""
+        prefixes = [prefix.words for prefix in self.prefixes if prefix.session == wanted.session]
+        by_prefix = covers(prefixes, wanted.outside)
+        found = next((t for t in self.tickets if t.stands_for(wanted) and (t.approved or by_prefix)), None)
+        if found:
+            self.tickets.remove(found)
+        return by_prefix or found is not None
+
+    def file(self, wanted: Ticket) -> Ticket:
+        """The ticket that waits for this: an earlier one, or else `wanted`."""
+        found = next((ticket for ticket in self.tickets if ticket.stands_for(wanted)), wanted)
+        found.session = wanted.session
+        if found is wanted:
+            self.tickets = [*self.tickets[1 - _MOST_TICKETS :], wanted]
+        return found
+
+    def end(self, session: str) -> None:
+        self.prefixes = [prefix for prefix in self.prefixes if prefix.session != session]
+        for ticket in self.tickets:
+            if ticket.session == session:
+                ticket.session = ""
+
+
+def covers(prefixes: Sequence[list[str]], commands: Sequence[list[str]]) -> bool:
+    return bool(commands) and all(any(words[: len(p)] == p for p in prefixes) for words in commands)
+
+
+@contextlib.contextmanager
+def held(folders: Folders) -> Iterator[Approvals]:
+    """The approvals, locked, and stored again if the block changed them."""
+    with safefs.PrivateFolder(folders.state / "approvals") as folder, folder.locked():
+        old = folder.read(_FILE)
+        found = _parse(old, f"{folder.path}/{_FILE}") if old else Approvals()
+        yield found
+        if found == Approvals():
+            folder.remove(_FILE)
+        elif (new := json.dumps({"version": _VERSION, **asdict(found)}).encode()) != old:
+            folder.write(_FILE, new)
+
+
+def _parse(data: bytes, path: str) -> Approvals:
+    oldest = time.time() - _LIFETIME_SECONDS
+    try:
+        fields = json.loads(data)
+        if fields["version"] > _VERSION:
+            raise SandgateError(f"{path} is from a newer Sandgate. Upgrade, or remove it")
+        return Approvals(
+            [Ticket(**ticket) for ticket in fields["tickets"] if ticket["created"] > oldest],
+            [Prefix(**prefix) for prefix in fields["prefixes"] if prefix["created"] > oldest],
+        )
+    except (ValueError, KeyError, TypeError):
+        return Approvals()  # The user is only asked again.

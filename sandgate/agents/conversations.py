@@ -1,0 +1,126 @@
+"""What the daemon remembers of an agent's conversation between hook calls, and how one ends."""
+
+import logging
+import os
+import select
+import sys
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandgate.agents import approvals
+from sandgate.hooks.protocol import Answer, HookEvent
+from sandgate.protocol.request import Request
+from sandgate.sessions import stored_commands
+from sandgate.sessions.registry import Sessions
+from sandgate.sessions.session import SandboxSession
+from sandgate.workspace import locate
+
+_REPEAT_SECONDS = 30
+
+
+@dataclass
+class Given:
+    """An answer, kept for when the hook is installed twice and the same call comes again."""
+
+    call: tuple[str, Path]
+    commands: tuple[str, str | None]
+    answer: Answer
+    askers: set[str]
+    moment: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Conversation:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    pid: int | None = None
+    """The agent's process, if it was found."""
+    session: SandboxSession | None = None
+    last_call: float = 0.0
+    given: deque[Given] = field(default_factory=lambda: deque(maxlen=16))
+
+    def repeated(self, event: HookEvent, asker: str) -> Answer | None:
+        """The answer that this very call got through another entry, which may have rewritten it.
+
+        Some models reuse call ids, so an entry that asks a second time is asking about a new call.
+        """
+        for given in self.given:
+            if event.call and given.call == (event.call, event.cwd) and event.command in given.commands:
+                if asker in given.askers or time.monotonic() - given.moment > _REPEAT_SECONDS:
+                    return None
+                given.askers.add(asker)
+                return given.answer
+        return None
+
+    def remember(self, event: HookEvent, asker: str, answer: Answer) -> None:
+        self.given.appendleft(
+            Given((event.call, event.cwd), (event.command, answer.command), answer, {asker})
+        )
+
+
+_known: dict[tuple[str, str], Conversation] = {}
+
+
+def join(sessions: Sessions, session: SandboxSession, pid: int | None) -> Conversation:
+    agent, name = session.record.owner, session.record.name
+    conversation = _known.setdefault((agent, name), Conversation())
+    with conversation.lock:
+        conversation.session, conversation.last_call = session, time.monotonic()
+        if pid != conversation.pid:
+            conversation.pid = pid
+            conversation.given.clear()
+            if pid is not None:
+                threading.Thread(target=_outlive, args=(sessions, agent, name, pid), daemon=True).start()
+    return conversation
+
+
+def latest(sessions: Sessions, request: Request) -> str | None:
+    """The id of the session in the caller's workspace whose agent called last, and has not left."""
+    workspace = locate.find(request.cwd, sessions.folders)
+    for conversation in sorted(_known.values(), key=lambda one: -one.last_call):
+        if workspace and conversation.session and conversation.session.workspace.root == workspace.root:
+            return conversation.session.id
+    return None
+
+
+def end(sessions: Sessions, agent: str, name: str) -> None:
+    """End its sandboxes: one started in the home folder has one for each project that it entered."""
+    _known.pop((agent, name), None)
+    for session in sessions.stored():
+        if (session.record.owner, session.record.name) == (agent, name):
+            session.deferred_cd = None
+            session.end()
+            stored_commands.clear(sessions.folders, session.record.key)
+            with approvals.held(sessions.folders) as known:
+                known.end(session.id)
+
+
+def _outlive(sessions: Sessions, agent: str, name: str, pid: int) -> None:
+    """Agents that crash, and some that leave in good order, send no last event."""
+
+    def current() -> bool:
+        return getattr(_known.get((agent, name)), "pid", None) == pid
+
+    if sys.platform != "linux":
+        return
+    from sandgate.backends.local import syscalls
+
+    try:
+        handle = syscalls.open_process(pid)
+    except ProcessLookupError:
+        pass
+    except OSError:
+        return  # Idleness ends it.
+    else:
+        exits = select.poll()
+        exits.register(handle, select.POLLIN)
+        while current() and not exits.poll(60_000):
+            pass
+        os.close(handle)
+    try:
+        if current():
+            end(sessions, agent, name)
+    except Exception:
+        logging.exception("cannot end a conversation of %s", agent)

@@ -1,0 +1,133 @@
+"""Routes an agent's shell call, and makes of the verdict an answer that this agent can act on."""
+
+import functools
+from dataclasses import dataclass, replace
+
+from sandgate.agents import approvals, view
+from sandgate.base.errors import Refused
+from sandgate.hooks import settings
+from sandgate.hooks.protocol import Adapter, Answer, Caller, HookEvent
+from sandgate.hooks.settings import Settings
+from sandgate.policy import Policy
+from sandgate.routing import rewrite
+from sandgate.routing.model import Context, Decision
+from sandgate.routing.route import route
+from sandgate.sessions import stored_commands
+from sandgate.sessions.command import MAX_COMMAND
+from sandgate.sessions.deferred_cd import DeferredCd
+from sandgate.sessions.registry import Sessions
+from sandgate.sessions.session import SandboxSession
+
+
+@dataclass
+class Judge:
+    """Serves one hook call."""
+
+    sessions: Sessions
+    session: SandboxSession
+    policy: Policy
+    adapter: Adapter | None
+    caller: Caller
+    event: HookEvent
+    entered: str | None = None
+    """Where a deferred `cd` takes the command."""
+
+    @functools.cached_property
+    def own(self) -> Settings:
+        """The agent's settings."""
+        sources = self.adapter.sources(self.event, self.caller) if self.adapter else []
+        return settings.gather(self.event.settings, sources, view.of(self.sessions, self.policy))
+
+    def open_folders(self) -> None:
+        """Give the session the agent's additional directories."""
+        home, project = self.caller.home, self.event.project
+        named = (home / path[2:] if path[:2] == "~/" else project / path for path in self.own.folders)
+        if (extra := tuple(dict.fromkeys(named))) != self.policy.extra_folders:
+            self.policy = replace(self.policy, extra_folders=extra)
+            self.session.record.extra_folders = list(map(str, extra))
+            self.session.save()
+
+    def context(self, command: str) -> Context:
+        return Context(
+            cwd=self.event.cwd,
+            home=self.caller.home,
+            workspace=self.session.workspace.root,
+            env=self.caller.env,
+            config=self.policy.config,
+            view=view.of(self.sessions, self.policy),
+            executor=self.sessions.folders.executor,
+            session=self.session.id,
+            agent_rules=settings.rules_for(command, self.own),
+            follows_cd=self.event.follows_cd and not self.own.sandboxed,
+            leave_sandbox=self.event.leave_sandbox,
+        )
+
+    def decide(self) -> Decision:
+        if len(self.event.command.encode()) > MAX_COMMAND:
+            raise Refused("the command is over 1 MiB. Write large content to a file, and name the file")
+        typed = stored_commands.expand(self.sessions.folders, self.event.command)
+        deferred = self._deferred_cd()
+        self.entered = deferred.target if deferred else None
+        command = deferred.before(rewrite.unwrap(typed)) if deferred else typed
+        carry = functools.partial(
+            stored_commands.carry,
+            self.sessions.folders,
+            self.session.record.key,
+            always=stored_commands.too_long(command),
+            unless_plain=bool(self.own.sandboxed),
+        )
+        decision = route(command, replace(self.context(command), carry=carry))
+        if decision.command is None and command != self.event.command:
+            decision = replace(decision, command=command)
+        if deferred and self.event.follows_cd and decision.verdict != "deny":
+            if rewrite.is_routed(decision.command or ""):
+                deferred.expect(command, self.caller.home, [self.event.project, *self.policy.extra_folders])
+            else:
+                deferred.hand_over(typed)
+        return decision
+
+    def settle(self, decision: Decision) -> Answer:
+        event, command, reason = self.event, decision.command, f"Sandgate: {decision.reason}"
+        if decision.verdict == "deny":
+            return Answer("deny", reason)
+        mixed = bool(
+            self.own.sandboxed and command and " --routed " in command and not rewrite.is_routed(command)
+        )
+        answer = Answer(None, reason, command, leave_own_sandbox=mixed)
+        if decision.approved and not event.plan_mode:
+            return replace(answer, permission="allow")
+        if decision.verdict != "ask" and not (command and self.adapter and self.adapter.REWRITE_APPROVES):
+            return answer
+        if event.plan_mode:
+            refusal = Answer("deny", f"{reason}. Nothing is approved in plan mode: run it afterwards")
+            return replace(answer, permission="ask") if event.can_ask else refusal
+        outside = list(map(list, decision.outside))
+        wanted = approvals.Ticket(
+            self.session.record.owner,
+            self.session.id,
+            event.command,
+            self.entered or str(event.cwd),
+            decision.reason,
+            outside,
+        )
+        with approvals.held(self.sessions.folders) as known:
+            if known.spend(wanted):
+                return replace(answer, permission="allow")
+            if event.can_ask and not event.unattended:
+                return replace(answer, permission="ask")
+            way = f"`sandgate approve {known.file(wanted).id}` in their own terminal"
+        if event.can_ask:
+            return replace(
+                answer, permission="ask", reason=f"{reason}. With no prompt, the user can type {way}"
+            )
+        return Answer("deny", f"{reason}. It was not run: ask the user to type {way}, then repeat it exactly")
+
+    def _deferred_cd(self) -> DeferredCd | None:
+        known = self.session.deferred_cd
+        if not self.own.sandboxed:
+            return None
+        if known is None or known.start != self.event.cwd:
+            known = DeferredCd(self.event.cwd, str(self.event.cwd))
+            if self.event.follows_cd:
+                self.session.deferred_cd = known
+        return known

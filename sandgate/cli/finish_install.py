@@ -1,0 +1,91 @@
+"""The second half of install.sh, run by the new environment: it takes over from the old, and proves itself.
+
+Each step is atomic and leaves a working whole, and the old environment goes last.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from sandgate import client
+from sandgate.base import folders
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.cli import install as cli
+from sandgate.cli.main import run
+from sandgate.installer import demonstration, edits, sites
+from sandgate.installer.agents import AGENTS
+from sandgate.installer.private_environment import FOLDER
+
+_PATIENCE_SECONDS = 20
+
+
+@click.command()
+@click.option("--agent", "names", multiple=True)
+@click.option("--yes", is_flag=True)
+@click.option("--force", is_flag=True)
+def switch(names: tuple[str, ...], yes: bool, force: bool) -> None:
+    where, new = folders.current(), Path(sys.prefix)
+    with edits.locked(where):
+        try:
+            cli.install_commands(where, force=force)
+        except SandgateError:
+            shutil.rmtree(new, ignore_errors=True)
+            raise
+        _point_to(new, where)
+    _end_old_daemon()
+    _remove_unused(new, where)
+    if not cli.prepare_sandbox(where, yes=yes):
+        raise SandgateError("no agent's settings were changed. Mend that, then run install.sh again")
+    with edits.locked(where):
+        cli.seed_hosts(where)
+    demonstration.show(where, os.environ, cli.say)  # First: a hook that does not work would block the agent.
+    chosen = sites.of(names or sites.present(os.environ, where), os.environ, where, None)
+    earlier = [site for site in sites.remembered(where) if site.agent in (names or AGENTS)]
+    chosen += [site for site in earlier if site not in chosen and sites.has_entries(site, where)]
+    with edits.locked(where):
+        whole = cli.install_hooks(chosen, where)
+    cli.mention_path(where)
+    if not whole:
+        raise SandgateError("an agent's settings were left alone, as said above. Then run `sandgate install`")
+    cli.say("Sandgate is installed. `sandgate doctor` checks it at any time.", "bold green")
+
+
+def _point_to(new: Path, where: Folders) -> None:
+    draft = where.data / ".current.draft"
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(Path(FOLDER, new.name))
+    draft.replace(where.data / "current")
+
+
+def _end_old_daemon() -> None:
+    """Between commands. One that goes on for long is worth more than a prompt switch."""
+    deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
+    while not client.shut_down(if_idle=True):
+        if time.monotonic() > deadline:
+            cli.say("A command is still running, so the old version serves until it is next idle.", "yellow")
+            return
+        if not told:
+            cli.say("Waiting for a running command to end")
+        told = True
+        time.sleep(0.1)
+
+
+def _remove_unused(new: Path, where: Folders) -> None:
+    """A running MCP server still imports from its environment, which then stays until the next upgrade."""
+    running = b""
+    for process in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            running += process.read_bytes()
+    for old in (where.data / FOLDER).iterdir():
+        if old.name != new.name and os.fsencode(f"{FOLDER}/{old.name}/") not in running:
+            shutil.rmtree(old, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    run(switch)

@@ -1,0 +1,207 @@
+"""Takes unsafe things out of the workspace, and keeps them in `aside/ID/` in the state folder."""
+
+import contextlib
+import json
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator, Sequence
+
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.control import places, records
+from sandgate.control.records import PlaceRecord
+from sandgate.control.survey import Item, Place, Survey, digest
+from sandgate.git import gitconfig
+from sandgate.policy import control_files
+
+_ABOUT = "about.json"
+_MOST_KEPT = 5000
+_LARGEST = 64 << 20
+_WRITING_SECONDS = 0.02
+
+
+def put(folders: Folders, record: PlaceRecord, survey: Survey, items: Sequence[Item]) -> str | None:
+    """Put aside `items`, all of one file, and bring back what they displaced.
+
+    Returns the id, or None if the file has changed since the survey.
+    """
+    kind, path = items[0][:2]
+    name, data = os.path.basename(path), survey.contents.get(path)
+    with _holder(path) as holder:
+        if kind in ("key", "step") and data is not None:
+            taken, rest = _split_keys(data, record, items) if kind == "key" else _split_steps(data, items)
+            kept = _keep(folders, record.place, items, taken, 0o600)
+            mode = os.stat(name, dir_fd=holder, follow_symlinks=False).st_mode
+            if safefs.read(name, holder, limit=len(data) + 4096) != data:
+                return None
+            safefs.write(name, holder, rest, mode=mode & 0o777)
+            return kept
+        info = os.stat(name, dir_fd=holder, follow_symlinks=False)
+        if stat.S_ISLNK(info.st_mode):
+            data = os.fsencode(os.readlink(name, dir_fd=holder))
+        elif kind == "pointer":
+            data = safefs.read(name, holder, limit=4 << 20)
+        kept = _keep(folders, record.place, items, data, info.st_mode)
+        if data is None:  # Too large or too odd to copy.
+            os.rename(name, f"{name}.put-aside-{kept}", src_dir_fd=holder, dst_dir_fd=holder)
+        elif kind == "file":
+            if (whole := _remove_once_written(name, holder)) != data:
+                kept = _keep(
+                    folders, record.place, [items[0]._replace(value=digest(whole))], whole, info.st_mode
+                )
+        else:
+            os.unlink(name, dir_fd=holder)
+    if not bring_back_original(record, path):
+        _remove_emptied(path)
+    return kept
+
+
+def bring_back_original(record: PlaceRecord, path: str) -> bool:
+    links = [item.value[3:] for item in record.own if item.path == path and item.value.startswith("-> ")]
+    if not links and path not in record.originals:
+        return False
+    with _holder(path) as holder:
+        if links:
+            os.symlink(links[0], os.path.basename(path), dir_fd=holder)
+        else:
+            mode, text = record.originals[path]
+            safefs.write(os.path.basename(path), holder, text.encode("latin-1"), mode=mode)
+    return True
+
+
+def location(folders: Folders, kept: str, path: str) -> str:
+    return f"{folders.state}/aside/{kept}/{os.path.basename(path)}.kept"
+
+
+def read(folders: Folders, kept: str) -> tuple[Place, list[Item], int, bytes | None]:
+    """Where it came from, what it was, its mode and its content."""
+    try:
+        if not re.fullmatch("[0-9a-f]+", kept):
+            raise ValueError
+        about = json.loads(safefs.read(folders.state / "aside" / kept / _ABOUT, limit=_LARGEST))
+        items = [Item(*item) for item in about["items"]]
+        data = (
+            safefs.read(location(folders, kept, items[0].path), limit=_LARGEST) if about["copied"] else None
+        )
+        return Place(*about["place"]), items, about["mode"], data
+    except (OSError, ValueError, KeyError):
+        raise SandgateError(f"nothing was put aside as {kept!r}. See {folders.state / 'aside'}") from None
+
+
+def put_back(folders: Folders, kept: str) -> str:
+    """Make what was put aside the user's own, where it was. Returns that path."""
+    place, items, mode, data = read(folders, kept)
+    kind, path = items[0][:2]
+    parent, name = os.path.split(path)
+    with records.opened(folders) as store, safefs.folder(parent, create=0o777) as holder:
+        record = store.read(place) or PlaceRecord(place)
+        record.adopt(set(items))
+        if kind not in ("key", "step"):
+            _keep_replaced(folders, place, items[0], holder)
+        if data is None:
+            os.rename(f"{name}.put-aside-{kept}", name, src_dir_fd=holder, dst_dir_fd=holder)
+        elif kind in ("key", "step"):
+            mode = os.stat(name, dir_fd=holder).st_mode
+            now = safefs.read(name, holder)
+            whole = data + now if kind == "step" else now if now.endswith(data) else now + data
+            safefs.write(name, holder, whole, mode=mode & 0o777)
+        elif stat.S_ISLNK(mode):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=holder)
+            os.symlink(os.fsdecode(data), name, dir_fd=holder)
+        else:
+            safefs.write(name, holder, data, mode=mode & 0o777)
+        store.write(record)
+        store.announce()
+    return path
+
+
+def _remove_once_written(name: str, holder: int) -> bytes:
+    """Unlink it at once, and return its content when a writer that had just begun has had time to finish."""
+    with open(safefs.open_regular(name, holder), "rb") as file:
+        age = time.time() - os.fstat(file.fileno()).st_ctime
+        os.unlink(name, dir_fd=holder)
+        time.sleep(max(0, _WRITING_SECONDS - max(0, age)))
+        return file.read(_LARGEST)
+
+
+def _keep_replaced(folders: Folders, place: Place, item: Item, holder: int) -> None:
+    """The user may have edited the file since."""
+    with contextlib.suppress(OSError):
+        data = safefs.read(name := os.path.basename(item.path), holder, limit=_LARGEST)
+        mode = os.stat(name, dir_fd=holder).st_mode
+        _keep(folders, place, [Item("file", item.path, name, digest(data))], data, mode)
+
+
+def _split_keys(data: bytes, record: PlaceRecord, items: Sequence[Item]) -> tuple[bytes, bytes]:
+    unsafe = {item[2:] for item in items}
+    entries = gitconfig.parse(data)
+    out = [entry for entry in entries if entry[:2] in unsafe]
+    taken, rest = b"", gitconfig.without(data, out)
+    for key, value, start, _ in out:
+        taken = (
+            taken + b"\n" + data[start:]
+            if key == gitconfig.UNREADABLE
+            else gitconfig.with_entry(taken, key, value)
+        )
+    # `git config KEY VALUE` wrote over the value that the user had.
+    displaced = {(items[0].path, key) for key, _ in unsafe if key != gitconfig.UNREADABLE}
+    for item in sorted(record.own):
+        if item[1:3] in displaced and not any(entry[:2] == item[2:] for entry in entries):
+            rest = gitconfig.with_entry(rest, item.name, item.value)
+    return taken, rest
+
+
+def _split_steps(data: bytes, items: Sequence[Item]) -> tuple[bytes, bytes]:
+    unsafe = {os.fsencode(item.value) for item in items}
+    rest = places.STEP.sub(
+        lambda line: b"" if os.fsencode(os.fsdecode(line[0]).strip()) in unsafe else line[0], data
+    )
+    return b"".join(os.fsencode(item.value) + b"\n" for item in items), rest
+
+
+def _keep(folders: Folders, place: Place, items: Sequence[Item], data: bytes | None, mode: int) -> str:
+    """The id follows from the content, so a loop that writes the same again takes no more room."""
+    about = {"version": 1, "place": place, "items": items, "mode": mode, "copied": data is not None}
+    text = json.dumps(about).encode()
+    kept = digest(text + (os.urandom(8) if data is None else data))[:10]
+    with safefs.PrivateFolder(folders.state / "aside") as store:
+        if len(stored := store.names()) >= _MOST_KEPT:
+            safefs.remove_tree(min(stored, key=lambda name: (store.path / name).stat().st_mtime), store.fd)
+    with safefs.PrivateFolder(store.path / kept) as folder:
+        if data is not None:
+            folder.write(os.path.basename(location(folders, kept, items[0].path)), data)
+        folder.write(_ABOUT, text)
+    return kept
+
+
+@contextlib.contextmanager
+def _holder(path: str) -> Iterator[int]:
+    """The file's folder, writable for the length of the block even if a sandbox took that away."""
+    parent = os.path.dirname(path)
+    with safefs.folder(os.path.dirname(parent)) as above:
+        name = os.path.basename(parent)
+        mode = os.stat(name, dir_fd=above, follow_symlinks=False).st_mode
+        locked = stat.S_ISDIR(mode) and mode & 0o700 != 0o700
+        if locked:
+            # Where the system cannot change a mode without following a link, it refuses the link.
+            with contextlib.suppress(ValueError, NotImplementedError):
+                os.chmod(name, stat.S_IMODE(mode) | 0o700, dir_fd=above, follow_symlinks=False)
+        with safefs.folder(name, above) as holder:
+            try:
+                yield holder
+            finally:
+                if locked:
+                    os.fchmod(holder, stat.S_IMODE(mode))
+
+
+def _remove_emptied(path: str) -> None:
+    """An agent's folder that held nothing else would be a placeholder."""
+    with contextlib.suppress(OSError):
+        while any(f"/{name}/" in path for name in control_files.AGENT_FOLDERS):
+            path = os.path.dirname(path)
+            with safefs.folder(os.path.dirname(path)) as above:
+                os.rmdir(os.path.basename(path), dir_fd=above)

@@ -1,0 +1,123 @@
+"""Reviews places again only when something that they depend on has changed."""
+
+import contextlib
+import stat
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from sandgate.base.folders import Folders
+from sandgate.base.stamps import Stamp, stamp
+from sandgate.config.files import PROJECT_FILE
+from sandgate.control import records
+from sandgate.control.review import Review, ReviewEvent
+from sandgate.control.survey import Item, Place, unchanged
+from sandgate.workspace import writable
+
+TICK_NS = 20_000_000
+"""Two writes this close together may get the same time."""
+
+
+class ActiveSandbox(Protocol):
+    """A sandbox that has run something since its folders were last known to be in order."""
+
+    since_ns: int
+    commands: int
+
+    def can_write(self, path: str) -> bool: ...
+
+    def tell(self, events: list[ReviewEvent]) -> None: ...
+
+
+lock = threading.RLock()
+"""Held for every check, and for every change of `writers`."""
+writers: list[ActiveSandbox] = []
+
+
+@dataclass
+class Known:
+    stamps: dict[str, Stamp]
+    settled: bool
+    """Whether equal stamps prove that nothing has changed."""
+    related: list[Place]
+    items: set[Item]
+    unaccepted: list[Item]
+    indexes: list[str]
+    hash_size: int
+
+
+class Checker:
+    def __init__(self, folders: Folders) -> None:
+        self.known: dict[Place, Known] = {}
+        self.project_files: dict[str, bytes | None] = {}
+        """The user's own `.sandgate.toml`, by folder."""
+        self.also_exposed: set[str] = set()
+        self._folders = folders
+        self._edition_path = records.edition_path(folders)
+        self._edition: Stamp = None
+
+    def outdated(self) -> bool:
+        """Whether the CLI has changed a record. All is then looked at afresh."""
+        edition, self._edition = self._edition, stamp(self._edition_path)
+        if edition != self._edition:
+            self.known.clear()
+        return edition != self._edition
+
+    def check(self, starts: Iterable[Place], *, all_worktrees: bool = True) -> dict[Place, Known]:
+        """Bring these, and all that they lead to, up to date. The caller holds `lock`."""
+        found: dict[Place, Known] = {}
+        pending = list(starts)
+        with contextlib.ExitStack() as stack:
+            store = None
+            for place in pending:
+                if place in found:
+                    continue
+                known = self.known.get(place)
+                if known is None or not (known.settled and unchanged(known.stamps)):
+                    store = store or stack.enter_context(records.opened(self._folders))
+                    known = self.known[place] = self._review(place, store)
+                found[place] = known
+                siblings = f"{place.path}/worktrees/"
+                pending += [
+                    one for one in known.related if all_worktrees or not one.path.startswith(siblings)
+                ]
+        return found
+
+    def _review(self, place: Place, store: records.PlaceRecords) -> Known:
+        exposed = writable.places(self._folders) | self.also_exposed
+        review = Review(self._folders, store, lambda path: writable.covers(exposed, path), suspect)
+        review.patient = is_running(place.path)
+        started = time.time_ns()
+        record, survey = review.run(place)
+        for event in review.events:
+            concerned = [writer for writer in writers if writer.can_write(event.items[0].path)] or writers
+            if concerned:
+                max(concerned, key=lambda writer: writer.commands).tell([event])
+        if place.kind == "top":
+            kept = record.originals.get(f"{place.path}/{PROJECT_FILE}")
+            self.project_files[place.path] = kept[1].encode("latin-1") if kept else None
+        settled = not review.unfinished and not any(_doubtful(survey.stamps, started))
+        items, unaccepted = record.seen, record.unaccepted()
+        return Known(
+            survey.stamps, settled, survey.related, items, unaccepted, survey.indexes, survey.hash_size
+        )
+
+
+def suspect(path: str) -> bool:
+    return any(writer.can_write(path) for writer in writers)
+
+
+def is_running(path: str) -> bool:
+    """Whether a command that can write `path` has yet to return."""
+    return any(writer.commands and writer.can_write(path) for writer in writers)
+
+
+def _doubtful(stamps: dict[str, Stamp], started: int) -> Iterator[bool]:
+    """A process that has written to a mapped file can go on doing so without a new time."""
+    oldest = min((writer.since_ns for writer in writers), default=started)
+    for path, found in stamps.items():
+        if found is not None:
+            mappable = stat.S_ISREG(found[1]) and not path.endswith("/index")
+            yield (oldest if mappable else started) - TICK_NS < found[0] < started + 10**10

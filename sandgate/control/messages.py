@@ -1,0 +1,71 @@
+"""Puts what a review did into words."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from sandgate.base import secrets
+from sandgate.base.folders import Folders, within
+from sandgate.control.review import ReviewEvent
+from sandgate.control.survey import Item
+
+_MOST_NAMED = 5
+
+
+def notes(events: Sequence[ReviewEvent], different: set[str], root: str, folders: Folders) -> list[str]:
+    """`different` are the paths that are not as they were before these events."""
+    found = []
+    if taken := [event for event in events if event.what == "aside"]:
+        one = len(taken) == 1
+        subjects = (_subject(event.items, root) + ("" if one else f" (ID {event.detail})") for event in taken)
+        kept = taken[0].detail if one else "ID"
+        found.append(
+            f"put aside {'; '.join(subjects)}: changed while a sandbox ran, and the host would act on it. "
+            f"If it is wanted, the user can run `sandgate trust --restore {kept}` "
+            f"(kept in {folders.state}/aside/{kept})"
+        )
+    for event in events:
+        path = event.items[0].path
+        if event.what == "stuck":
+            found.append(
+                f"cannot put aside {_subject(event.items, root)}: {event.detail}. "
+                "It would act on the host: remove it by hand"
+            )
+        elif event.what == "unlocked":
+            listed = _listed(short(item.path, root) for item in event.items)
+            found.append(f"made {listed} readable again: control files cannot be checked in a locked folder")
+        elif event.what == "restored":
+            found.append(f"put back {short(path, root)}: a sandbox may not remove it. Remove it outside")
+    changed = {item.path for event in events if event.what == "changed" for item in event.items} & different
+    # What is in a new folder says more than the folder.
+    named = {item.path for event in events for item in event.items}
+    if changed := {path for path in changed if not any(other.startswith(path + "/") for other in named)}:
+        listed = _listed(short(path, root) for path in sorted(changed))
+        found.append(f"changed {listed}, which programs on the host act on. Review it before they do")
+    return found
+
+
+def change(item: Item, root: str) -> str:
+    """One thing that a sandbox changed and the user has not accepted."""
+    where = short(item.path, root)
+    if item.kind == "hook":
+        return f"the hook {where}"
+    if item.path.endswith("/" + item.name) or not item.name:
+        return where
+    return f"{item.name} in {where} ({'now ' + secrets.mask(item.value)[:200] if item.value else 'removed'})"
+
+
+def short(path: str, root: str) -> str:
+    return os.path.relpath(path, root) if within(path, root) else path
+
+
+def _subject(items: Sequence[Item], root: str) -> str:
+    where = short(items[0].path, root)
+    if items[0].kind == "key":
+        return f"{_listed(secrets.mask(item.name)[:100] for item in items)} from {where}"
+    return f"the exec lines of {where}" if items[0].kind == "step" else where
+
+
+def _listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_NAMED
+    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,156 @@
+"""Compares one place with its record: adopts the user's changes, and deals with a sandbox's."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sandgate.base.folders import Folders
+from sandgate.config.files import PROJECT_FILE
+from sandgate.control import aside, places
+from sandgate.control.records import PlaceRecord, PlaceRecords
+from sandgate.control.survey import Item, Place, Survey, digest
+
+_PUT_ASIDE = ("key", "step", "file", "link", "pointer")
+_OF_REPOSITORY = ("git", "store")
+_MOST_ROUNDS = 50
+
+
+@dataclass(frozen=True)
+class ReviewEvent:
+    """Something to tell the caller."""
+
+    what: str
+    """`aside`, `stuck` (it could not be put aside), `restored`, `unlocked` or `changed`."""
+    items: tuple[Item, ...]
+    detail: str = ""
+
+
+@dataclass
+class Review:
+    folders: Folders
+    store: PlaceRecords
+    exposed: Callable[[str], bool]
+    suspect: Callable[[str], bool]
+    """Whether a sandbox could have written a path since the last look."""
+    patient: bool = False
+    """A command is running, and may be in the middle of a rebase or of removing a worktree."""
+    events: list[ReviewEvent] = field(default_factory=list)
+    unfinished: bool = False
+    """Something unsafe is still there, so the place needs another look."""
+
+    def run(self, place: Place) -> tuple[PlaceRecord, Survey]:
+        stored = self.store.read(place)
+        record = stored or PlaceRecord(place)
+        survey = places.look(place, self.folders, self.exposed)
+        if stored is None and place.kind == "top":
+            record.adopt(set(survey.items))  # It has only now become a place that agents start in.
+        elif stored is None and survey.items:
+            self._inherit(record, survey)
+        before = record.seen
+        stuck: set[str] = set()
+        for _ in range(_MOST_ROUNDS):
+            self._credit_user(record, survey)
+            if not self._mend(record, survey, stuck):
+                break
+            survey = places.look(place, self.folders, self.exposed)
+        else:
+            self.unfinished = True
+        record.seen = set(survey.items)
+        self._tell(record, record.seen - before - record.own)
+        self._keep_originals(record, survey)
+        if not (place.kind in _OF_REPOSITORY and record.past) and not os.path.isdir(place.path):
+            self.store.remove(place)
+        elif (
+            stored or record.seen or place.kind == "top" or (survey.configs and not self.suspect(place.path))
+        ):
+            with contextlib.suppress(OSError):
+                record.inode = os.lstat(place.path).st_ino
+            self.store.write(record)
+        return record, survey
+
+    def _credit_user(self, record: PlaceRecord, survey: Survey) -> None:
+        now = set(survey.items)
+        record.own -= {item for item in record.seen - now if not self.suspect(item.path)}
+        new = {item for item in now - record.seen if not self.suspect(item.path)}
+        record.seen = now
+        record.adopt(new)
+
+    def _inherit(self, record: PlaceRecord, survey: Survey) -> None:
+        """A repository that was only moved keeps its standing, and a new worktree that of its hooks."""
+        if record.place.kind not in _OF_REPOSITORY:
+            return
+        known: set[tuple[str, ...]] = set()
+        inode = survey.stamps[record.place.path]
+        for other in self.store.all():
+            moved = inode and other.inode == inode[2] and not os.path.lexists(other.place.path)
+            if moved or other.place in survey.related:
+                known |= {(item.kind, *item[2:]) for item in other.own if moved or item.kind == "hook"}
+                # Nor does a move on the host accept what a sandbox changed.
+                marked = {(item.kind, *item[2:]) for item in other.seen - other.own}
+                record.seen |= {item for item in survey.items if (item.kind, *item[2:]) in marked}
+        record.adopt({item for item in survey.items if (item.kind, *item[2:]) in known})
+
+    def _mend(self, record: PlaceRecord, survey: Survey, stuck: set[str]) -> bool:
+        """Whether it changed anything."""
+        unsafe = [item for item in survey.items if self._unsafe(item, record)]
+        due = [item for item in unsafe if not (self.patient and _can_wait(item))]
+        due = [item for item in due if item.path not in stuck]
+        self.unfinished |= len(due) < len(unsafe)
+        due = [item for item in due if item.kind == "link"] or due
+        for path in dict.fromkeys(item.path for item in due):
+            items = tuple(item for item in due if item.path == path)
+            try:
+                if kept := aside.put(self.folders, record, survey, items):
+                    self.events.append(ReviewEvent("aside", items, kept))
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                stuck.add(path)
+                self.events.append(ReviewEvent("stuck", items, error.strerror or str(error)))
+            if items[0].kind not in ("file", "link"):
+                break  # What was reached through it is no control file any more.
+        return bool(due) or self._restore_project_file(record)
+
+    def _unsafe(self, item: Item, record: PlaceRecord) -> bool:
+        if item.kind not in _PUT_ASIDE or item in record.own:
+            return False
+        # A git folder that the same sandbox could write is checked in its own right.
+        return item.kind != "pointer" or not (self.suspect(item.value) or item in record.past)
+
+    def _restore_project_file(self, record: PlaceRecord) -> bool:
+        """Deleting it would drop whatever it tightens."""
+        path = f"{record.place.path}/{PROJECT_FILE}"
+        mine = tuple(item for item in record.own if item.path == path)
+        if record.place.kind != "top" or not mine or os.path.lexists(path):
+            return False
+        self.unfinished |= self.patient
+        with contextlib.suppress(OSError):
+            if not self.patient and aside.bring_back_original(record, path):
+                self.events.append(ReviewEvent("restored", mine))
+                return True
+        return False
+
+    def _tell(self, record: PlaceRecord, new: set[Item]) -> None:
+        if told := tuple(sorted(item for item in new if item.kind in ("hook", "notice"))):
+            self.events.append(ReviewEvent("changed", told))
+        record.adopt({item for item in record.seen - record.own if item.kind == "notice"})
+        # One that passed stays acceptable when no sandbox is running, but is not thereby the user's.
+        pointers = [item for item in record.seen if item.kind == "pointer" and self.suspect(item.value)]
+        record.past += [item for item in pointers if item not in record.past]
+
+    def _keep_originals(self, record: PlaceRecord, survey: Survey) -> None:
+        unsafe = {item.path for item in record.seen - record.own if item.kind in _PUT_ASIDE}
+        wanted = {item.path for item in record.own if item.kind in ("file", "link")}
+        wanted.update(filter(self.exposed, survey.configs))
+        # A sandbox that has removed a file may be about to put something else there.
+        needed = wanted | unsafe | set(filter(self.suspect, record.originals))
+        record.originals = {path: kept for path, kept in record.originals.items() if path in needed}
+        for path in (wanted - unsafe).intersection(survey.contents):
+            if stamp := survey.stamps.get(path):
+                record.originals[path] = (stamp[1] & 0o777, survey.contents[path].decode("latin-1"))
+
+
+def _can_wait(item: Item) -> bool:
+    """A rebase runs its own steps, and an empty file is one that `program > file` has yet to fill."""
+    return item.kind == "step" or item.value == digest(b"")

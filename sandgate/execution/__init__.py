@@ -1,0 +1,1 @@
+"""The one executor, with its options, relay and middleware."""

@@ -1,0 +1,158 @@
+"""The one executor: every command of every client comes through here."""
+
+import contextlib
+import functools
+import os
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sandgate.base.errors import SandgateError
+from sandgate.base.text import note
+from sandgate.execution import admission, extras, inherited, placement, programs, relay, resume
+from sandgate.execution import options as option_parser
+from sandgate.execution.options import Options
+from sandgate.execution.waiting import Waiting
+from sandgate.protocol import wire
+from sandgate.protocol.request import Request
+from sandgate.sessions import stored_commands
+from sandgate.sessions.command import Command, Outcome
+from sandgate.sessions.registry import Sessions
+from sandgate.sessions.session import SandboxSession
+
+if TYPE_CHECKING:
+    from sandgate.execution.recorder import Recorder
+
+
+def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
+    mistake = None
+    try:
+        options = option_parser.parse(request.arguments)
+    except option_parser.Answered as answer:
+        client.queue(wire.STDOUT, f"{answer}\n".encode())
+        return 0
+    except SandgateError as error:
+        options, mistake = Options(result_file=option_parser.result_file(request.arguments)), error
+        if not options.result_file:
+            raise
+    if options.result_file is None:
+        return _serve(sessions, request, options, client, None)
+    from sandgate.execution.recorder import Recorder
+
+    with Recorder(sessions.folders, request, options, client) as recorder:
+        if mistake:
+            raise mistake
+        recorder.status = _serve(sessions, request, options, client, recorder)
+    return recorder.status
+
+
+def _serve(
+    sessions: Sessions, request: Request, options: Options, client: wire.Channel, recorder: "Recorder | None"
+) -> int:
+    text = programs.describe(options)
+    if options.routed is not None and (original := stored_commands.resolve(sessions.folders, text)) != text:
+        text, options = original, replace(options, cmd=(original,))
+    programs.check_requirements(options.pip)
+    if options.shell and "t" not in request.flags:
+        raise SandgateError("--shell needs a terminal. Use -c COMMAND in a script")
+    asked = extras.of(request)
+    ticket = resume.ResumeTicket(*asked.resume) if asked.resume else None
+    if options.reset and not ticket:
+        placement.reset(sessions, request, options, keep_budget=asked.keep_budget)
+        if not options.commands:
+            return 0
+    with contextlib.ExitStack() as stack:
+        session = stack.enter_context(
+            placement.session(sessions, request, options, ticket.session if ticket else "")
+        )
+        command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
+        command.timeout = options.timeout
+        command.start = {"merged": "m" in request.flags, "sweep": not (options.kept or options.shell)}
+        if command.local:
+            command.start |= {"trial": "u" in request.flags, "no_input": "e" in request.flags}
+        if command.local and sys.platform == "linux":
+            command.start |= inherited.of(client.sock)
+        if "p" in request.flags and not ticket:  # The client would count it as output.
+            command.progress = functools.partial(_progress, client)
+        stack.callback(_tell, client, session, command)
+        placement.place(command, sessions, session, options)
+        asked.apply(command, options.argv)
+        if ticket:
+            ticket.apply(command)
+        if recorder:
+            recorder.prepared(command)
+        admission.check(command, options, request)
+        if options.copy:
+            from sandgate.execution import throwaway
+
+            source = stack.enter_context(throwaway.copy(command.policy, options.keep_sandbox, command.notes))
+            command.policy = replace(command.policy, source=source)
+            stack.callback(session.end)  # Nothing may still use the copy when it goes.
+        status = run(session, command, options, request, client, recorder)
+        if status == 0 and session.deferred_cd:
+            session.deferred_cd.succeeded(text)
+        if asked.report:
+            client.queue(wire.RESULT, extras.report(command, session.take_notes()))
+        return status
+
+
+def run(
+    session: SandboxSession,
+    command: Command,
+    options: Options,
+    request: Request,
+    client: wire.Channel,
+    recorder: "Recorder | None" = None,
+) -> int:
+    """Returns the exit status: the command's own, unless it succeeded and `--get` did not."""
+    # A receipt must be there when its client exits, and a command that is resumed has started already.
+    patient = command.local or recorder or "resume" in command.start
+    with contextlib.ExitStack() as outer:
+        if waiting := None if patient else Waiting(client):
+            outer.callback(waiting.end)
+        sandbox, companions, guest = outer.enter_context(session.channel(command.policy))
+        command.env = sandbox.environment(command.policy)
+        known_as, real = command.env.get("PWD"), str(command.cwd)
+        if not (known_as and command.local and (known_as == real or os.path.realpath(known_as) == real)):
+            command.env["PWD"] = real
+        asked = option_parser.variables(options, request.env)
+        command.env |= asked
+        programs.choose(command, options, request.cwd)
+        cwd = command.cwd
+        with contextlib.ExitStack() as stack:
+            if recorder:
+                stack.enter_context(recorder.around(command, sandbox))
+            for companion in companions:
+                stack.enter_context(companion.around(command))
+            command.env |= asked
+            if waiting and (status := waiting.end()):
+                command.outcome = Outcome(status, "abandoned")
+                return status
+            if options.shell:
+                client.queue(wire.TERMINAL)
+            if "r" in request.flags and not (command.local or options.copy or "resume" in command.start):
+                client.send(wire.RESUME, resume.issue(command))
+            relay.run(command, client, guest)
+            if command.outcome.state == "lost":
+                sandbox.stop()
+                command.notes.append(
+                    "the sandbox ended while the command ran. It was not run again: check what it did"
+                )
+            elif command.outcome.state == "timed_out":
+                command.notes.append(f"timed out after {options.timeout or command.timeout:g} seconds")
+        if options.get and command.outcome.state in ("completed", "timed_out"):
+            from sandgate.execution import artifacts
+
+            if not artifacts.bring_back(options.get, cwd, command, sandbox):
+                return command.outcome.status or SandgateError.status
+    return command.outcome.status
+
+
+def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> None:
+    for message in session.take_notes() + command.notes:
+        client.queue(wire.STDERR, note(message))
+
+
+def _progress(client: wire.Channel, line: str) -> None:
+    with contextlib.suppress(ConnectionError):  # The upload goes on for the next command.
+        client.send(wire.STDERR, b"\r\x1b[K" + (note(line).rstrip() if line else b""))

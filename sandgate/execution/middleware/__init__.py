@@ -1,0 +1,1 @@
+"""What runs on the host beside a sandbox, and acts before and after each of its commands."""

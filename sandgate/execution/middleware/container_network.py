@@ -1,0 +1,170 @@
+"""A container's only way out: lines through its guest to the proxy, and to allowed ports of this machine."""
+
+import contextlib
+import functools
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+from sandgate.backends.base import Sandbox
+from sandgate.base.errors import SandgateError
+from sandgate.config import hosts
+from sandgate.execution.middleware.gate import Gate
+from sandgate.network import dial, proxy, rules, variables
+from sandgate.network.acceptor import Acceptor
+from sandgate.policy import Policy
+from sandgate.sessions.command import Command
+from sandgate.sessions.session import SandboxSession
+
+if TYPE_CHECKING:
+    from sandgate.backends.remote.sandbox import RemoteSandbox
+    from sandgate.logins.line import HostLine
+
+_PROXY, _PORTS = "the proxy", "this machine's ports"
+_NO_WAY = re.compile(rb"etwork is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution")
+
+
+def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "ContainerEgress | None":
+    container = policy.config.sandbox.backend == "container"
+    return ContainerEgress(session, cast("RemoteSandbox", sandbox), policy) if container else None
+
+
+class ContainerEgress:
+    def __init__(self, session: SandboxSession, sandbox: "RemoteSandbox", policy: Policy) -> None:
+        from sandgate.backends.remote.modes import ContainerModes
+
+        self._sandbox, self._gate, self._board = sandbox, Gate(session, policy), Acceptor()
+        self._modes = ContainerModes(sandbox.caller, self._hang_up)
+        self._lock = threading.RLock()
+        self._lines: dict[str, tuple[object, HostLine]] = {}
+        """By purpose, each with what it was opened for."""
+        self._era = 0
+        sandbox.open_network = self._open
+
+    def close(self) -> None:
+        with self._lock:
+            self._hang_up()
+        self._board.close()
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        if not command.argv:
+            yield
+            return
+        self._gate.begin(command.policy)
+        if proxied := self._proxied(command.policy):
+            variables.point_at_proxy(command.env)
+        mode = command.policy.config.network.mode
+        choice = None if mode == self._gate.configured().mode else mode
+        with self._lock:
+            self._modes.enter(choice)
+        try:
+            yield
+        finally:
+            with self._lock, contextlib.suppress(SandgateError):  # The next command tries again.
+                era = self._era
+                self._modes.leave(choice)
+                if era != self._era:
+                    self._open()
+        outcome = command.outcome
+        if proxied and mode != "off" and outcome.status and _NO_WAY.search(outcome.head + outcome.tail):
+            self._gate.note(
+                "the container has no name server and no route out. Have the program use $HTTPS_PROXY "
+                "(also SOCKS5), or the user can set remote.provider_network = true",
+                once="no route",
+            )
+        self._gate.finish()
+
+    def _proxied(self, policy: Policy) -> bool:
+        from sandgate.backends.remote import capabilities
+
+        return capabilities.proxied(self._sandbox.lease.name, policy.config)
+
+    def _hang_up(self) -> None:
+        """A request that is still on its way must not be judged by a looser mode than it was sent under."""
+        self._era += 1
+        while self._lines:
+            self._lines.popitem()[1][1].close()
+
+    def _open(self) -> None:
+        policy = self._sandbox.lease.policy
+        if not self._proxied(policy) or not self._sandbox.alive():
+            return
+        # Tools send nothing for localhost to a proxy, so these ports have to be there inside.
+        ports = {
+            (address, entry.port)
+            for entry in policy.config.network.entries()
+            for address in _loopback(entry.host)
+            if entry.port and entry.port not in (*policy.config.remote.ports, variables.PROXY.port)
+        }
+        with self._lock:
+            self._modes.save()  # A container that was made anew has a new record.
+            self._offer(_PROXY, [variables.PROXY])
+            self._offer(_PORTS, sorted(ports))
+
+    def _offer(self, purpose: str, places: list[tuple[str, int]]) -> None:
+        from sandgate.backends.remote import direct
+        from sandgate.logins.line import HostLine
+
+        wanted = (places, self._sandbox.lease.recall("instance", ""))
+        if purpose in self._lines:
+            opened_for, line = self._lines[purpose]
+            if opened_for == wanted and line.alive():
+                return
+            self._lines.pop(purpose)[1].close()
+        if not places:
+            return
+        attend = functools.partial(self._attend, self._era, places)
+        try:
+            line = HostLine(
+                direct.connect(self._sandbox.lease), [], "", attend, purpose=purpose, places=places
+            )
+        except SandgateError:
+            self._sandbox.caller.ask("status")  # Raises Gone if that is why.
+            raise
+        self._lines[purpose] = wanted, line
+        for port in {port for _, port in places} - set(line.ports):
+            message = f"port {port} is in use in the container, so it does not lead out. Free it, or reset"
+            self._gate.note(f"{message} the session", once=message)
+
+    def _attend(self, era: int, places: list[tuple[str, int]], service: str, client: socket.socket) -> None:
+        if not service.isdecimal() or int(service) >= len(places):
+            return
+        place, dialler = places[int(service)], functools.partial(self._dial, era)
+        with contextlib.suppress(OSError):
+            if place == variables.PROXY:
+                proxy.attend(dialler, client)
+            else:
+                proxy.relay(
+                    dialler, "localhost" if place[0] in rules.LOCALHOST else place[0], place[1], client
+                )
+
+    def _dial(
+        self, era: int, client: socket.socket, host: str, port: int, *, plain: bool = False
+    ) -> dial.Outbound:
+        network = self._gate.configured()
+        mode = self._modes.strictest(network.mode)
+        if era != self._era:
+            raise ConnectionAbortedError("the network mode has changed")
+        try:
+            link = self._gate.dial(replace(network, mode=mode), host, port, plain=plain)
+        except dial.Denied:
+            if self._modes.mixed(network.mode):
+                message = (
+                    f'mode "{mode}" binds the whole container while a command with it, or what that left, '
+                    "may be running. Wait, end those processes, or reset the session"
+                )
+                self._gate.note(message, once=message)
+            raise
+        self._board.hold(link.sock)
+        return link
+
+
+def _loopback(host: str) -> tuple[str, ...]:
+    if host == "localhost":
+        return rules.LOCALHOST
+    address = hosts.address(host)
+    return (host,) if address and address.is_loopback else ()

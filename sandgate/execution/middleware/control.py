@@ -1,0 +1,173 @@
+"""Checks the control files that a sandbox can write: on each change, after each command, and at its end."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from sandgate.backends.base import Sandbox
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import within
+from sandgate.control import checker, pending
+from sandgate.control.guard import Guard, Reach
+from sandgate.execution import throwaway
+from sandgate.policy import Policy, grants
+from sandgate.sessions.command import Command
+from sandgate.workspace import writable
+
+if TYPE_CHECKING:
+    from sandgate.backends.local.plan import MountPlan
+    from sandgate.sessions.session import SandboxSession
+
+_IDLE_POLL_SECONDS = {"local": 0.05}
+"""The backends whose background processes can write the host's folders, and how often they are asked."""
+_BATCH_SECONDS = 0.02
+
+
+def attach(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "Control | None":
+    reach = _reach(policy, getattr(sandbox, "plan", None), [])
+    return Control(sandbox, policy, reach) if reach.trees else None
+
+
+class Control:
+    def __init__(self, sandbox: Sandbox, policy: Policy, reach: Reach) -> None:
+        self._sandbox, self._folders = sandbox, policy.folders
+        self._poll_seconds = _IDLE_POLL_SECONDS.get(policy.config.sandbox.backend)
+        self._reach = reach
+        self._plan: MountPlan | None = None
+        self._start: list[str] | None = None
+        self._closed = self._polling = False
+        self._started = 0
+        if policy.source is None:
+            writable.remember(policy.folders, reach.trees)
+        with contextlib.ExitStack() as failure:
+            self._marker = pending.Marker(policy.folders)
+            failure.callback(self._marker.close, finished=True)
+            self._guard = Guard(policy.folders, reach, self._on_event)
+            failure.callback(self._guard.close)
+            self._guard.discover()
+            with checker.lock:
+                self._guard.check()
+            failure.pop_all()
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        with checker.lock:
+            if self._closed:
+                raise SandgateError("the sandbox was stopped as the command began. Run it again")
+            self._follow(command)
+            self._guard.begin(self._reach)
+            self._started += 1
+            try:
+                self._marker.open(self._reach)
+            except OSError:
+                self._guard.commands -= 1
+                raise
+        try:
+            yield
+        finally:
+            with checker.lock:
+                self._guard.commands -= 1
+            self._settle(check=True)
+            with checker.lock:
+                command.notes += self._guard.take_notes()
+                if self._closed:
+                    command.notes += pending.take_notes(self._folders, self._reach.trees[0])
+                elif self._guard.is_open and not self._polling:
+                    self._polling = True
+                    threading.Thread(target=self._poll, daemon=True).start()
+
+    def close(self) -> None:
+        with checker.lock:
+            self._closed, finished = True, False
+            try:
+                if self._guard.is_open:
+                    commands, self._guard.commands = self._guard.commands, 0
+                    self._guard.check_in_full()
+                    self._guard.commands = commands
+                pending.save_notes(self._folders, self._reach.trees[0], self._guard.take_notes())
+                finished = True
+            finally:
+                self._guard.close()
+                self._marker.close(finished=finished)
+
+    def _follow(self, command: Command) -> None:
+        """Keep up with what the sandbox is given."""
+        policy, plan = command.policy, getattr(self._sandbox, "plan", None)
+        if self._start is None:
+            # An agent that was started in a subfolder reads its settings there.
+            inside = within(command.cwd, policy.workspace.root) and policy.source is None
+            self._start = [str(command.cwd)] if inside else []
+            command.notes += pending.take_notes(self._folders, self._reach.trees[0])
+        if plan is None or plan is not self._plan:
+            self._plan, reach = plan, _reach(policy, plan, self._start)
+            self._reach = reach if reach.trees else self._reach
+
+    def _settle(self, *, check: bool) -> None:
+        """Shut the guard if nothing runs. That is asked first: a process may write up to its very end."""
+        started = self._started
+        idle = not self._guard.commands and not (self._poll_seconds and self._sandbox.busy())
+        with checker.lock:
+            idle = idle and started == self._started and not self._guard.commands
+            if self._guard.is_open and (check or idle):
+                self._guard.check_in_full()
+                if idle:
+                    self._guard.shut()
+                    self._marker.shut()
+
+    def _poll(self) -> None:
+        while True:
+            time.sleep(self._poll_seconds or 1)
+            try:
+                self._settle(check=False)
+            except (OSError, SandgateError):
+                logging.exception("cannot check the control files of %s", self._reach.trees[0])
+                time.sleep(5)
+            with checker.lock:
+                if not self._guard.is_open:
+                    self._polling = False
+                    return
+
+    def _on_event(self) -> None:
+        """It stays for as long as a new repository is waiting for its check."""
+        while True:
+            with checker.lock:
+                if not self._started or not self._guard.is_open:
+                    return
+                self._guard.check()
+                waiting = self._guard.waiting
+            time.sleep(_BATCH_SECONDS)
+            if not waiting:
+                return
+
+
+def _reach(policy: Policy, plan: "MountPlan | None", start: list[str]) -> Reach:
+    opened = list(grants.opened(policy, write=True).values())
+    if policy.source is not None:
+        # Nothing on the host will use a copy that is thrown away.
+        tops = [str(policy.source)] * throwaway.is_kept(policy) + opened
+        return Reach(tops, tops)
+    root, *others = grants.worktrees(policy)
+    common = [str(path) for path in [policy.workspace.common_dir] if path and not within(path, root)]
+    tops = list(dict.fromkeys([root, *start, *opened, *others]))
+    if plan is None:
+        return Reach([root, *opened, *common, *others], tops)
+    trees = list(dict.fromkeys([root, *opened, *others, *sorted(plan.shared)]))
+    return Reach(trees, tops, _read_only(plan))
+
+
+def _read_only(plan: "MountPlan") -> Callable[[str], bool]:
+    def sealed(path: str) -> bool:
+        """The mount is lost if the host replaces what it stands on."""
+        mount = plan.at(path)
+        try:
+            return (
+                mount is not None and mount.kind == "guard" and os.lstat(mount.target).st_ino == mount.inode
+            )
+        except OSError:
+            return False
+
+    return sealed

@@ -1,0 +1,67 @@
+"""Judges a session's connections by the settings as they are now, and tells the caller of refusals."""
+
+import os
+
+from sandgate.base.errors import SandgateError
+from sandgate.config import files
+from sandgate.config.network import Network
+from sandgate.network import dial
+from sandgate.network.upstream import UpstreamError
+from sandgate.policy import Policy
+from sandgate.sessions.session import SandboxSession
+
+_MOST_NOTES = 8
+"""For one command, so that a crawler does not bury its output."""
+
+
+class Gate:
+    def __init__(self, session: SandboxSession, policy: Policy) -> None:
+        self._session, self._env = session, policy.env
+        self._user_file = str(session.folders.config_file)
+        self._project_file = f"{session.workspace.root}/{files.PROJECT_FILE}"
+        self._project_stamp = _stamp(self._project_file)
+        self._loaded: tuple[object, Network] = (None, Network(mode="off"))
+        self._told: set[str] = set()
+        self._room = _MOST_NOTES
+
+    def begin(self, policy: Policy) -> None:
+        """A command is about to start."""
+        self._env, self._project_stamp = policy.env, _stamp(self._project_file)
+
+    def finish(self) -> None:
+        self._room = _MOST_NOTES
+
+    def configured(self) -> Network:
+        """The settings as they are now, so that `sandgate allow` reaches programs that are running."""
+        stamps = _stamp(self._user_file), _stamp(self._project_file)
+        # A sandbox can change the project's file, so a change counts only from the next command.
+        if stamps != self._loaded[0] and stamps[1] == self._project_stamp:
+            try:
+                self._loaded = stamps, files.load(self._session.folders, self._session.workspace.root).network
+            except SandgateError:
+                return Network(mode="off")  # The next command reports the broken file.
+        return self._loaded[1]
+
+    def dial(self, network: Network, host: str, port: int, *, plain: bool) -> dial.Outbound:
+        try:
+            return dial.dial(network, host, port, self._env, self._session.folders, plain=plain)
+        except dial.Denied as denied:
+            self.note(str(denied), once=str(denied))
+            raise
+        except UpstreamError as error:
+            self.note(f"{host} was not reached: {error}. Check the user's proxy settings", once=str(error))
+            raise
+
+    def note(self, message: str, *, once: str) -> None:
+        if once not in self._told and self._room > 0:
+            self._room -= 1
+            self._told.add(once)
+            self._session.note(message, once=once)
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_ino, info.st_ctime_ns, info.st_size

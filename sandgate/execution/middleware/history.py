@@ -1,0 +1,167 @@
+"""Records what each command, and what it leaves running, does to the workspace."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandgate.backends.base import Sandbox
+from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.base.errors import SandgateError
+from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
+from sandgate.policy import Policy, grants
+from sandgate.sessions.command import Command
+from sandgate.sessions.session import SandboxSession
+from sandgate.undo import losses, open_timelines, reach, recording
+from sandgate.undo.timeline import ActiveRun, Timeline
+from sandgate.undo.uncovered_changes import UncoveredChanges
+from sandgate.workspace import journal, locate
+
+
+def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "History | None":
+    return None if policy.source else History(session, sandbox, policy)
+
+
+class History:
+    def __init__(self, session: SandboxSession, sandbox: Sandbox, policy: Policy) -> None:
+        self._session = session
+        self._local = sandbox if isinstance(sandbox, LocalSandbox) else None
+        self.policy = policy
+        """The last command's."""
+        self._processes = self._local and SandboxProcesses(self._local)
+        self._timelines: dict[Path, Timeline] = {}
+        self._outskirts: UncoveredChanges | None = None
+        self._plan: object = None
+        self._lock = threading.Lock()
+        self._closed = False
+        if policy.config.undo.enabled:
+            with contextlib.suppress(SandgateError):  # The first command meets it again, and reports it.
+                recording.prepare(self._timeline(policy.workspace.root))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, timelines, self._timelines = True, self._timelines, {}
+            if self._outskirts:
+                self._outskirts.close()
+        for timeline in timelines.values():
+            background = timeline.background
+            background.sandboxes = [one for one in background.sandboxes if one is not self._processes]
+            try:
+                if background.processes:
+                    with timeline.lock, timeline.guarded():
+                        timeline.look()
+                        timeline.beat()
+            finally:
+                open_timelines.release(timeline)
+        if self._processes:
+            self._processes.close()
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        policy = self.policy = command.policy
+        (root, *named), settings = _trees_of(command), policy.config.undo
+        if not settings.enabled:
+            line = journal.opening("command", policy.session, command.text)
+            try:
+                yield
+            finally:
+                ending = {
+                    "state": command.outcome.state,
+                    "status": command.outcome.status,
+                    "ended": time.time(),
+                }
+                journal.log(policy.folders, root, line | ending | {"kind": "unrecorded"})
+            return
+        with contextlib.ExitStack() as runs:
+            first = None
+            for timeline in map(self._timeline, (root, *named)):
+                run = recording.begin(
+                    timeline, policy.session, command.text, settings, command.progress, first
+                )
+                runs.callback(_end, timeline, run, command)
+                run.group = lambda: self._processes and self._processes.group_of(command.pid)
+                first = first or run
+            if first and (outskirts := self._follow_plan(policy)):
+                covered = set(map(str, (root, *named, policy.workspace.common_dir or root)))
+                runs.enter_context(outskirts.watching(covered, functools.partial(self._tell, command, first)))
+            yield
+
+    def _follow_plan(self, policy: Policy) -> UncoveredChanges | None:
+        """None for a sandbox that can write only its workspace."""
+        if self._local and self._local.plan is not self._plan:
+            with self._lock:
+                root, *others = grants.worktrees(policy)
+                folders = list(dict.fromkeys([root, *grants.opened(policy, write=True).values(), *others]))
+                old = self._outskirts
+                self._outskirts = UncoveredChanges(folders) if len(folders) > 1 and not self._closed else None
+                self._plan = self._local.plan
+                if old:
+                    old.close()
+        return self._outskirts
+
+    def _tell(self, command: Command, run: ActiveRun, folder: str, deleted: list[str]) -> None:
+        run.uncovered.add(folder)
+        cause = f"{folder} changed while this ran, and is outside the command's workspace"
+        if deleted:
+            command.notes.append(losses.beyond_undo(deleted, cause))
+        else:
+            self._session.note(f"{cause}, so undo does not cover that", once=f"uncovered {folder}")
+
+    def _timeline(self, root: Path) -> Timeline:
+        with self._lock:
+            if self._closed:
+                raise SandgateError("the sandbox has ended. Run the command again")
+            if root not in self._timelines:
+                policy = self.policy
+                workspace = policy.workspace if root == policy.workspace.root else locate.at(root)
+                timeline = self._timelines[root] = open_timelines.hold(
+                    policy.folders, workspace, policy.config.undo
+                )
+                if self._processes:
+                    timeline.background.sandboxes = [*timeline.background.sandboxes, self._processes]
+            return self._timelines[root]
+
+
+def look_ahead(policy: Policy) -> None:
+    """Take in what the agent's own tools wrote, while it starts the shell for a command that is due.
+
+    The command looks again, and reports any failure.
+    """
+    settings = policy.config.undo
+    if settings.enabled and open_timelines.is_open(policy.workspace.root):
+        with (
+            contextlib.suppress(SandgateError),
+            open_timelines.locked(policy.folders, policy.workspace, settings) as timeline,
+        ):
+            timeline.look()
+
+
+@contextlib.contextmanager
+def recorded(command: Command, text: str) -> Iterator[None]:
+    """Makes a record of what the daemon itself writes to the workspace for `command`."""
+    policy, settings = command.policy, command.policy.config.undo
+    with contextlib.ExitStack() as stack:
+        if settings.enabled:
+            timeline = open_timelines.hold(policy.folders, policy.workspace, settings)
+            stack.callback(open_timelines.release, timeline)
+            run = recording.begin(timeline, policy.session, text, settings, command.progress)
+            stack.callback(lambda: command.notes.extend(recording.end(timeline, run, "completed", 0).notes))
+        yield
+
+
+def _end(timeline: Timeline, run: ActiveRun, command: Command) -> None:
+    result = recording.end(timeline, run, command.outcome.state, command.outcome.status)
+    command.notes += result.notes
+    if run.first is None:
+        command.changed, command.undo_id = result.changed, result.record
+
+
+def _trees_of(command: Command) -> list[Path]:
+    policy = command.policy
+    if not command.local:
+        return [policy.workspace.root]
+    cwd, root, home = map(str, (command.cwd, policy.workspace.root, policy.folders.home))
+    trees = reach.worktrees(command.text, cwd, root, home, lambda: grants.worktrees(policy))
+    return [policy.workspace.root if tree == root else Path(tree) for tree in trees]

@@ -1,0 +1,154 @@
+"""Offers a sandbox the user's host tools, signer and private registries, where there are any."""
+
+import contextlib
+import functools
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+from sandgate.backends.base import Sandbox
+from sandgate.backends.local.plan import COMMANDS_FOLDER
+from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.config.host import HostSettings
+from sandgate.policy import Policy
+from sandgate.sessions.command import Command
+from sandgate.sessions.session import SandboxSession
+
+if TYPE_CHECKING:
+    from sandgate.backends.remote.sandbox import RemoteSandbox
+    from sandgate.logins.host_calls import HostCallHandler
+    from sandgate.logins.line import HostLine
+
+_SIGNERS = ("gpg.program", "gpg.openpgp.program", "gpg.ssh.program", "gpg.x509.program")
+_SIGNING_SWITCHES = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
+
+
+class HostServices:
+    def __init__(self, session: SandboxSession, sandbox: Sandbox, policy: Policy) -> None:
+        self._session, self._sandbox, self._policy = session, sandbox, policy
+        self._line: HostLine | None = None
+        self._opened_for: object = None
+        self._lock = threading.Lock()
+        self._offline_commands = 0
+        self._offline_processes = False
+        """Whether a command with the network off may have left something running."""
+        self._signs = False
+        if not isinstance(sandbox, LocalSandbox):
+            cast("RemoteSandbox", sandbox).reoffer = self._reoffer
+        # The copy in the private home shows that most users do not sign, which spares a second run of git.
+        if not isinstance(sandbox, LocalSandbox) or sandbox.may_sign:
+            from sandgate.logins import signing
+
+            self._signs = bool(signing.user_settings(policy))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._line is not None:
+                self._line.close()
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        self._policy, host = command.policy, command.policy.config.host
+        if self._signs and not host.sign:
+            _configure_git(command.env, dict.fromkeys(_SIGNING_SWITCHES, "false"))
+        if host.tools or host.registries or (self._signs and host.sign):
+            self._offer(command)
+        offline = command.policy.config.network.mode == "off"
+        with self._lock:
+            if self._offline_processes and not self._offline_commands:
+                self._offline_processes = self._sandbox.busy()
+            self._offline_processes |= offline
+            self._offline_commands += offline
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._offline_commands -= offline
+
+    def _offer(self, command: Command) -> None:
+        from sandgate.guest import calls
+        from sandgate.logins import registry_settings
+
+        host, env = command.policy.config.host, command.env
+        names = [name for name in host.registries if name not in host.disable]
+        line = self._open(host, names)
+        env[calls.VARIABLE] = line.name
+        if not command.local:
+            command.start["path_first"] = os.path.dirname(line.command)
+        if self._signs and host.sign:
+            _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
+        registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)), command.text)
+
+    def _open(self, host: HostSettings, names: list[str]) -> "HostLine":
+        from sandgate.logins import registry_settings
+        from sandgate.logins.line import HostLine
+
+        with self._lock:
+            if self._line is None or not self._line.alive() or (names, self._guest()) != self._opened_for:
+                if self._line is not None:
+                    self._line.close()
+                ports = [registry_settings.usual_port(host.registries[name]) for name in names]
+                inside = f"{COMMANDS_FOLDER}/sandgate" if isinstance(self._sandbox, LocalSandbox) else ""
+                attend = functools.partial(self._attend, self._desk, names)
+                self._line = HostLine(self._sandbox.connect(), ports, inside, attend)
+                self._opened_for = (names, self._guest())
+            return self._line
+
+    def _reoffer(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """The new guest's line has another name, which is also a part of its command's path."""
+        from sandgate.guest import calls
+
+        if "path_first" not in spec:
+            return spec
+        host, old = self._policy.config.host, spec["env"][calls.VARIABLE]
+        line = self._open(host, [name for name in host.registries if name not in host.disable])
+        env = {name: value.replace(old, line.name) for name, value in spec["env"].items()}
+        return spec | {"env": env, "path_first": os.path.dirname(line.command)}
+
+    def _guest(self) -> str:
+        """Changes when a remote sandbox is made again, which the old line may not have noticed yet."""
+        if isinstance(self._sandbox, LocalSandbox):
+            return ""
+        return str(cast("RemoteSandbox", self._sandbox).lease.recall("instance", ""))
+
+    @functools.cached_property
+    def _desk(self) -> "HostCallHandler":
+        from sandgate.logins.host_calls import HostCallHandler
+
+        record = self._session.record
+
+        def store(spent: dict[str, int]) -> None:
+            record.host_calls = spent
+            self._session.save()
+
+        return HostCallHandler({record.name, record.owner}, record.host_calls, store)
+
+    def _attend(
+        self, desk: "HostCallHandler", registries: list[str], service: str, connection: socket.socket
+    ) -> None:
+        if service == "calls":
+            desk.attend(connection, self._policy_now)
+        elif service.isdecimal() and int(service) < len(registries):
+            from sandgate.logins import registry_relay
+
+            registry_relay.attend(connection, registries[int(service)], self._policy_now)
+
+    def _policy_now(self) -> Policy:
+        """The last command's, with `[host]` read again: a background process outlives the command."""
+        last = self._policy
+        # Nothing tells which process a connection comes from, so the strictest one that may live decides.
+        network = replace(last.config.network, mode="off") if self._offline_processes else last.config.network
+        host = self._session.policy(last.env).config.host
+        return replace(last, config=replace(last.config, host=host, network=network))
+
+
+def _configure_git(env: dict[str, str], settings: dict[str, str]) -> None:
+    """Through variables, which outrank a program that the repository's own config names."""
+    given = env.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    for number, (key, value) in enumerate(settings.items(), count):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    env["GIT_CONFIG_COUNT"] = str(count + len(settings))

@@ -1,0 +1,141 @@
+"""Keeps a remote workspace in step: the host's changes go up before a command, and its own come back."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, cast
+
+from sandgate.backends.base import Sandbox
+from sandgate.base.errors import SandgateError
+from sandgate.network import variables
+from sandgate.policy import Policy
+from sandgate.sessions.command import Command, Outcome
+
+if TYPE_CHECKING:
+    from sandgate.backends.remote.link import CommandLink
+    from sandgate.backends.remote.sandbox import RemoteSandbox
+    from sandgate.sessions.session import SandboxSession
+
+_BACKGROUND = "(what background processes wrote)"
+
+
+def attach(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "WorkspaceSync | None":
+    return (
+        None
+        if policy.config.sandbox.backend == "local"
+        else WorkspaceSync(session, cast("RemoteSandbox", sandbox))
+    )
+
+
+class WorkspaceSync:
+    def __init__(self, session: "SandboxSession", sandbox: "RemoteSandbox") -> None:
+        self._session, self._sandbox = session, sandbox
+        self._companions = session.companions
+        sandbox.catch_up, sandbox.set_up = self._catch_up, self._set_up
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        from sandgate.backends.remote import capabilities
+
+        sandbox = self._sandbox
+        job = command.start.setdefault("job", os.urandom(8).hex())
+        try:
+            if command.start.get("terminal"):
+                capabilities.check_terminal(sandbox.lease.name)
+            if command.argv:
+                with sandbox.explained():
+                    sandbox.bring_in_step(command.progress)
+                    self._set_up(command.progress)
+            yield
+            self._finish(command, sandbox.links.get(job))
+        finally:
+            sandbox.links.pop(job, None)
+            while sandbox.notes:
+                command.notes.append(sandbox.notes.pop(0))
+
+    def close(self) -> None:
+        pass
+
+    def _set_up(self, progress: Callable[[str], None] = lambda _: None) -> None:
+        """As a command within the one that needs it, so that the companions further in serve it too."""
+        from sandgate.backends.remote import capabilities
+
+        sandbox = self._sandbox
+        if not sandbox.bootstrap_due():
+            return
+        policy = sandbox.lease.policy
+        text, env = policy.config.remote.bootstrap, sandbox.environment(policy)
+        if capabilities.proxied(sandbox.lease.name, policy.config):
+            variables.point_at_proxy(env)
+        command = Command(text, [], policy.workspace.root, 0o022, policy, env)
+        progress("running remote.bootstrap")
+        with contextlib.ExitStack() as stack:
+            stack.callback(progress, "")
+            for companion in self._companions[self._companions.index(self) + 1 :]:
+                stack.enter_context(companion.around(command))
+            sandbox.bootstrap(text, command.start | {"env": command.env})
+
+    def _finish(self, command: Command, link: "CommandLink | None") -> None:
+        sandbox = self._sandbox
+        if command.outcome.state == "lost":
+            return
+        if link is not None:
+            link.finished.wait()
+            if link.error is not None and not link.exited:
+                command.outcome.state = "lost"
+                effect = "may still be running" if link.started else "may not have started"
+                command.notes.append(
+                    f"{sandbox.explain(link.error)}. The command {effect}, and was not run again"
+                )
+                return
+        try:
+            with sandbox.sync.lock:
+                sandbox.sync.pull(link.changes if link else None)
+        except (SandgateError, OSError) as error:
+            cause = sandbox.explain(error) if isinstance(error, SandgateError) else error
+            command.notes.append(f"what the command wrote has not come back: {cause}")
+            command.outcome.status = command.outcome.status or SandgateError.status
+            sandbox.lease.remember(busy=True)  # So that reads go to the sandbox, and it is tried again.
+        self._explain(command)
+
+    def _explain(self, command: Command) -> None:
+        """Say what is different there, once, and only where it may have mattered."""
+        from sandgate.backends.remote import capabilities
+        from sandgate.backends.remote.share import WORKSPACE
+
+        sandbox, note = self._sandbox, self._session.note
+        outcome, here = command.outcome, str(command.policy.workspace.root)
+        seen = command.text + os.fsdecode(outcome.head + outcome.tail)
+        share = sandbox.sync.shares[WORKSPACE]
+        for path in list(share.withheld):
+            if path in share.outdated or (os.path.basename(path) in seen and outcome.status):
+                note(
+                    f"{path} looks secret, so it was not uploaded. The user can add it to remote.upload",
+                    once=path,
+                )
+        if (there := sandbox.sync.roots[WORKSPACE]) != here and here in command.text:
+            note(f"in this sandbox the workspace is at {there}. Use relative paths", once="moved")
+        for port in sandbox.taken_ports:
+            note(f"port {port} is in use on this machine, so the sandbox's is not there", once=f"port {port}")
+        config = command.policy.config
+        filtered = outcome.status and not capabilities.proxied(sandbox.lease.name, config)
+        for entry in config.network.entries() if filtered else ():
+            if entry.host in seen and not capabilities.enforceable(entry):
+                note(f"a remote sandbox cannot be given {entry}, only whole outside hosts", once=str(entry))
+
+    def _catch_up(self) -> None:
+        """As a command that runs nothing, so that what comes back is checked and can be undone."""
+        if self._session.commands:
+            return
+        policy = self._sandbox.lease.policy
+        command = Command(_BACKGROUND, [], policy.workspace.root, 0o022, policy)
+        try:
+            with contextlib.ExitStack() as stack:
+                for companion in self._companions:
+                    stack.enter_context(companion.around(command))
+                command.outcome = Outcome(0, "completed")
+        except (SandgateError, OSError):
+            logging.exception("cannot bring back what background processes wrote")
+        for message in command.notes:
+            self._session.note(message)

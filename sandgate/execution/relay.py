@@ -1,0 +1,122 @@
+"""Carries one command's frames between the client and the guest, and ends the command when it must."""
+
+import json
+import select
+import time
+
+from sandgate.protocol import wire
+from sandgate.sessions.command import Command
+
+_SAMPLE = 4096
+_GRACE_SECONDS = 2.0
+"""From a signal to SIGKILL."""
+_ANSWER_SECONDS = 10.0
+"""From SIGKILL to giving up on the guest."""
+_MOST_BUFFERED = 4 << 20
+_MOST_NOTES = 30
+_FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
+
+
+def run(command: Command, client: wire.Channel, guest: wire.Channel) -> None:
+    """Fills in `command.outcome`. The guest is untrusted: only its bytes and a status get through."""
+    spec = {"argv": command.argv, "cwd": str(command.cwd), "env": command.env, "umask": command.umask}
+    guest.queue(wire.START, json.dumps(spec | command.start).encode())
+    _Relay(command, client, guest).run()
+
+
+class _Relay:
+    def __init__(self, command: Command, client: wire.Channel, guest: wire.Channel) -> None:
+        self._command, self._guest = command, guest
+        self._client: wire.Channel | None = client
+        self._deadline = None if command.timeout is None else time.monotonic() + command.timeout
+        self._signals = 0
+        self._killed = self._timed_out = self._finished = False
+
+    def run(self) -> None:
+        try:
+            self._guest.flush()
+            for step in self._command.underway:
+                step()
+            while not self._finished:
+                self._turn()
+        except (ConnectionError, ValueError):
+            self._command.outcome.state = "lost"
+
+    def _turn(self) -> None:
+        client, guest = self._client, self._guest
+        if guest.outbox:
+            guest.flush()
+        poller = select.poll()
+        # The guest waits for a slow reader, unless the command is being ended.
+        behind = client is not None and len(client.outbox) > (_MOST_BUFFERED if self._signals else 0)
+        if not behind or guest.outbox:
+            poller.register(guest, (0 if behind else select.POLLIN) | (select.POLLOUT if guest.outbox else 0))
+        if client is not None:
+            poller.register(client, select.POLLIN | (select.POLLOUT if client.outbox else 0))
+        wait = None if self._deadline is None else min(max(0, self._deadline - time.monotonic()), 3600) * 1000
+        ready = dict(poller.poll(wait))
+        if ready.get(guest.fileno(), 0) & ~select.POLLOUT:
+            guest.fill()
+        while not self._finished and (found := guest.take()) is not None:
+            self._from_guest(*found)
+        if client is not None and not self._finished:
+            self._serve_client(client, bool(ready.get(client.fileno(), 0) & ~select.POLLOUT))
+        if self._deadline is not None and not self._finished and time.monotonic() >= self._deadline:
+            if self._killed:
+                raise ConnectionError("the guest does not end the command")
+            self._timed_out |= not self._signals
+            self._signal(b"TERM")
+
+    def _serve_client(self, client: wire.Channel, readable: bool) -> None:
+        try:
+            if client.outbox:
+                client.flush()
+            if readable:
+                client.fill()
+            while (found := client.take()) is not None:
+                if found[0] == wire.SIGNAL:
+                    self._signal(found[1])
+                elif found[0] in _FROM_CLIENT:
+                    self._guest.queue(*found)
+        except ConnectionError:
+            client.outbox.clear()
+            self._client = None
+            self._signal(b"KILL")
+
+    def _signal(self, name: bytes) -> None:
+        """The first signal is passed on. The next, or the end of the grace, is SIGKILL."""
+        if not self._killed:
+            self._killed = name == b"KILL" or self._signals > 0
+            self._signals += 1
+            self._guest.queue(wire.SIGNAL, b"KILL" if self._killed else name)
+            self._deadline = time.monotonic() + (_ANSWER_SECONDS if self._killed else _GRACE_SECONDS)
+
+    def _from_guest(self, kind: bytes, payload: bytes) -> None:
+        outcome = self._command.outcome
+        if kind == wire.EXIT:
+            status = int(payload)
+            if not 0 <= status <= 255:
+                raise ValueError("not a status")
+            outcome.status = 124 if self._timed_out else status
+            outcome.state = "timed_out" if self._timed_out else "completed" if self._client else "abandoned"
+            self._finished = True
+            return
+        if kind == wire.STARTED:
+            self._command.pid = int(payload)
+            return
+        if kind == wire.NOTE:
+            if len(self._command.notes) < _MOST_NOTES:
+                self._command.notes.append(payload[:_SAMPLE].decode(errors="replace"))
+            return
+        if kind in (wire.STDOUT, wire.STDERR):
+            room = _SAMPLE - len(outcome.head)
+            outcome.head += payload[:room]
+            outcome.tail = (outcome.tail + payload[room:][-_SAMPLE:])[-_SAMPLE:]
+            for tap in self._command.taps:
+                tap(kind, payload)
+        elif kind == wire.STDIN_READ and self._command.start.get("trial"):
+            payload = b"%d" % max(0, int(payload))
+        elif kind != wire.FIGURE and (kind != wire.WANT_STDIN or payload):
+            raise ValueError("not a frame that a guest sends")
+        if self._client is not None:
+            self._client.queue(kind, payload)

@@ -1,0 +1,1 @@
+"""Reads git's config, index and folders without running git."""

@@ -1,0 +1,25 @@
+"""What a sandbox may be given, as frozen data and functions of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandgate.base.folders import Folders
+from sandgate.config import Config
+from sandgate.workspace.locate import Workspace
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Everything that decides what a sandbox is given."""
+
+    session: str
+    workspace: Workspace
+    folders: Folders
+    config: Config
+    env: Mapping[str, str]
+    """The caller's whole environment. It may hold keys, and never goes inside as it is."""
+    extra_folders: tuple[Path, ...] = ()
+    """The agent's additional directories, opened read-write."""
+    source: Path | None = None
+    """A throwaway copy that stands at the workspace's path in place of the real folder."""

@@ -1,0 +1,1 @@
+"""Sessions: their lifecycle and their records."""

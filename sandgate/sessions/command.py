@@ -1,0 +1,55 @@
+"""One command on its way through the daemon."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from sandgate.policy import Policy
+
+MAX_COMMAND = 1 << 20
+"""The most bytes of text that a command may have."""
+
+
+@dataclass
+class Outcome:
+    status: int = 125
+    state: Literal["completed", "timed_out", "abandoned", "lost"] = "lost"
+    """`abandoned`: the client went away. `lost`: the sandbox did, or the command never started."""
+    head: bytes = b""
+    tail: bytes = b""
+    """The first and last few KiB of both streams, untrusted, for explaining a denial."""
+
+
+@dataclass
+class Command:
+    text: str
+    """As its author wrote it. It may hold secrets."""
+    argv: list[str]
+    cwd: Path
+    umask: int
+    policy: Policy
+    env: dict[str, str] = field(default_factory=dict)
+    """What it gets inside. Companions add to it."""
+    timeout: float | None = None
+    start: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the guest's START frame."""
+    progress: Callable[[str], None] = lambda _: None
+    """Shows a passing line if the caller has a terminal. An empty one clears it."""
+    taps: list[Callable[[bytes, bytes], None]] = field(default_factory=list)
+    """Each sees every piece of output, with its frame kind."""
+    underway: list[Callable[[], None]] = field(default_factory=list)
+    """Each is called once the guest has been told to start it: work that need not hold it up."""
+    pid: int | None = None
+    """Its first process, as the sandbox numbers it. A call to the kernel has none."""
+    outcome: Outcome = field(default_factory=Outcome)
+    changed: list[str] | None = None
+    """The workspace paths that changed while it ran, if undo recorded them."""
+    undo_id: int | None = None
+    """What takes those changes back, if there were any."""
+    notes: list[str] = field(default_factory=list)
+    """Shown after its output."""
+
+    @property
+    def local(self) -> bool:
+        return self.policy.config.sandbox.backend == "local"

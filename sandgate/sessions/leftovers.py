@@ -1,0 +1,97 @@
+"""Remote sandboxes that this daemon does not hold: paused, left by an earlier daemon, or strays."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sandgate.backends.remote import lease, strays
+from sandgate.backends.remote.strays import Found
+from sandgate.base.errors import SandgateError
+from sandgate.config import files
+from sandgate.protocol.request import Request
+from sandgate.sessions.registry import Sessions
+from sandgate.sessions.session import SandboxSession
+from sandgate.workspace import locate
+
+
+def search(known: Sessions, request: Request) -> tuple[list[Found], dict[str, str]]:
+    """What the providers list, and why any of them could not be asked."""
+    folders = known.folders.for_caller(request.env)
+    workspace = locate.find(request.cwd, folders)
+    found, faults, names = [], {}, strays.used(folders)
+    try:
+        config = files.load(folders, workspace.root if workspace else None)
+    except SandgateError as error:
+        return [], dict.fromkeys(names, str(error))
+    for name in sorted({*names, config.sandbox.backend} - {"local"}):
+        try:
+            found += strays.find(name, folders, config, request.env, {})
+        except SandgateError as error:
+            faults[name] = str(error)
+    # A project may name another address, and the sandbox-api front end can only be asked for one session.
+    for session in known.stored():
+        sandbox = session.record.memory.get("sandbox")
+        if sandbox and session.record.backend not in faults and all(one.id != sandbox for one in found):
+            found += _of(session, request, remembered=True)
+    held = {session.record.memory.get("sandbox") for session in known.running()}
+    return [one for one in found if one.id not in held], faults
+
+
+def describe(known: Sessions, found: Found) -> dict[str, Any]:
+    records = (session.record for session in known.stored())
+    record = next((one for one in records if one.memory.get("sandbox") == found.id), None)
+    return {
+        "id": record.id if record else found.session,
+        "name": record.name if record else "",
+        "owner": record.owner if record else "",
+        "workspace": record.workspace if record else "",
+        "backend": found.access.name,
+        "state": "stray" if record is None else "paused" if record.memory.get("paused") else "detached",
+        "sandbox": {"runtime": found.access.name, "id": found.id},
+    }
+
+
+def sweep(
+    known: Sessions, request: Request, owners: Collection[SandboxSession] | None, stray: str | None
+) -> list[str]:
+    """End what is left of `owners`, or the stray with this id, or with neither all. Returns their ids."""
+    found, faults = search(known, request)
+    if owners is not None:
+        keys, backends = {one.record.key for one in owners}, {one.record.backend for one in owners}
+        found = [one for one in found if one.session in keys or (stray and one.session.startswith(stray))]
+        faults = {name: fault for name, fault in faults.items() if name in backends}
+    ended = []
+    for one in found:
+        name = describe(known, one)["id"]
+        try:
+            one.end()
+        except SandgateError as error:
+            faults[one.access.name] = str(error)
+            continue
+        ended.append(name)
+        for session in known.stored():
+            if session.record.memory.get("sandbox") == one.id and session.sandbox is None:
+                session.record.memory.clear()
+                session.save()
+    if owners is None:
+        for name in set(strays.used(known.folders)) - faults.keys():
+            strays.none_left(known.folders, name)
+    if faults:
+        raise SandgateError(f"sandboxes may be left until their lifetime ends: {next(iter(faults.values()))}")
+    return ended
+
+
+def end_for(session: SandboxSession, request: Request) -> None:
+    """After a reset, nothing may be left for the session to find again."""
+    for found in _of(session, request, remembered=False):
+        found.end()
+
+
+def _of(session: SandboxSession, request: Request, *, remembered: bool) -> list[Found]:
+    try:
+        policy = session.policy(request.env)
+        labels = lease.session_labels(policy)
+        return strays.find(session.record.backend, policy.folders, policy.config, request.env, labels)
+    except SandgateError:
+        if remembered:
+            return []
+        raise

@@ -1,0 +1,195 @@
+"""A session: one workspace, and the sandbox that is kept alive for it."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from sandgate.backends import registry
+from sandgate.backends.base import Memory, Sandbox
+from sandgate.base.errors import SandboxGone, SandgateError
+from sandgate.base.folders import Folders
+from sandgate.config import files
+from sandgate.policy import Policy
+from sandgate.protocol import wire
+from sandgate.sessions import middleware
+from sandgate.sessions.middleware import Middleware
+from sandgate.sessions.records import SessionRecord
+from sandgate.workspace.locate import Workspace
+
+if TYPE_CHECKING:
+    from sandgate.sessions.deferred_cd import DeferredCd
+
+_READY_SECONDS = 30
+_MOST_CAUSES = 1000
+
+
+class SandboxSession:
+    def __init__(
+        self, record: SessionRecord, folders: Folders, save: Callable[[SessionRecord], None]
+    ) -> None:
+        self.record = record
+        self.folders = replace(folders, config=Path(record.config_folder))
+        git_dir, common_dir = (Path(path) if path else None for path in (record.git_dir, record.common_dir))
+        self.workspace = Workspace(Path(record.workspace), git_dir, common_dir)
+        self.sandbox: Sandbox | None = None
+        self.companions: list[Middleware] = []
+        self.commands = 0
+        """How many are running."""
+        self.last_used = time.time()
+        self.idle_seconds = 0.0
+        self.deferred_cd: DeferredCd | None = None
+        self._save = save
+        self._lifecycle = threading.RLock()
+        self._lock = threading.Lock()
+        self._notes: list[str] = []
+        self._causes: set[str] = set()
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    def policy(self, env: Mapping[str, str]) -> Policy:
+        """What applies now, for a caller with this environment."""
+        root = self.workspace.root
+        if self.workspace.git_dir is None and (root / ".git").is_dir() and not (root / ".git").is_symlink():
+            self.workspace = Workspace(root, root / ".git", root / ".git")
+        config = files.load(self.folders, root)
+        if config.sandbox.backend != self.record.backend:
+            config = replace(config, sandbox=replace(config.sandbox, backend=cast(Any, self.record.backend)))
+        self.idle_seconds = config.sandbox.idle_minutes * 60
+        extra = tuple(map(Path, self.record.extra_folders))
+        return Policy(self.id, self.workspace, self.folders, config, env, extra)
+
+    def save(self) -> None:
+        self._save(self.record)
+
+    def note(self, message: str, *, once: str | None = None) -> None:
+        """Tell the caller after the running or next command; only once for the cause `once`."""
+        with self._lock:
+            if once is None or (once not in self._causes and len(self._causes) < _MOST_CAUSES):
+                self._notes.append(message)
+                self._causes.update([] if once is None else [once])
+
+    def take_notes(self) -> list[str]:
+        with self._lock:
+            notes, self._notes = self._notes, []
+        return notes
+
+    def busy(self) -> bool:
+        sandbox = self.sandbox
+        return self.commands > 0 or (sandbox is not None and sandbox.busy())
+
+    def warm(self, env: Mapping[str, str]) -> None:
+        """Start the sandbox in the background. A failure is met again, and reported, by the first command."""
+
+        def start() -> None:
+            with contextlib.suppress(SandgateError, OSError):
+                self.ensure(self.policy(env))
+
+        threading.Thread(target=start, daemon=True).start()
+
+    def ensure(self, policy: Policy) -> Sandbox:
+        """The sandbox, started if need be and brought in line with `policy`."""
+        with self._lifecycle:
+            self.last_used = time.time()
+            cause = "the sandbox had died"
+            if self.sandbox is not None and self.sandbox.alive():
+                try:
+                    self.sandbox.prepare(policy)
+                    return self.sandbox
+                except SandboxGone as gone:
+                    cause = str(gone)
+            if self.sandbox is not None or (self.record.running and not self.record.memory):
+                self.note(f"{cause}, so this is a new one: background processes and /tmp are gone")
+            self._dismantle()
+            return self._start(policy)
+
+    @contextlib.contextmanager
+    def channel(self, policy: Policy) -> Iterator[tuple[Sandbox, list[Middleware], wire.Channel]]:
+        """A guest that has just answered. Only until then may a dead sandbox be replaced."""
+        with self._lock:
+            self.commands += 1
+        try:
+            try:
+                reached = self._reach(policy)
+            except SandboxGone:
+                reached = self._reach(policy)
+            with contextlib.closing(reached[2].sock):
+                yield reached
+        finally:
+            with self._lock:
+                self.commands -= 1
+                self.last_used = time.time()
+
+    def end(self, *, if_idle: bool = False) -> bool:
+        """End the sandbox and all that runs in it. Returns whether there was one."""
+        if not self._lifecycle.acquire(blocking=not if_idle):
+            return False
+        try:
+            if if_idle and self.busy():
+                self.last_used = time.time()
+            if if_idle and time.time() - self.last_used < self.idle_seconds:
+                return False
+            had_one = self.sandbox is not None
+            self._dismantle("rest" if if_idle else "stop")
+            if self.record.running:
+                self.record.running = False
+                self.save()
+            return had_one
+        finally:
+            self._lifecycle.release()
+
+    def release(self) -> None:
+        """The daemon is leaving. The record stays as it is, so its successor tells what was lost."""
+        with self._lifecycle:
+            self._dismantle("release")
+
+    def _reach(self, policy: Policy) -> tuple[Sandbox, list[Middleware], wire.Channel]:
+        with self._lifecycle:
+            sandbox, beside = self.ensure(policy), self.companions
+        with contextlib.ExitStack() as failure:
+            failure.callback(sandbox.stop)
+            sock = failure.enter_context(sandbox.connect())
+            guest = wire.Channel(sock)
+            sock.settimeout(_READY_SECONDS)
+            try:
+                ready = guest.receive()[0] == wire.READY
+            except OSError:
+                ready = False
+            if not ready:
+                raise SandboxGone("the sandbox does not answer. Run `sandgate doctor`")
+            sock.settimeout(None)
+            failure.pop_all()
+        return sandbox, beside, guest
+
+    def _start(self, policy: Policy) -> Sandbox:
+        sandbox = self.sandbox = registry.starter(self.record.backend)(
+            policy, Memory(self.record.memory, self.save)
+        )
+        try:
+            for make in middleware.makers():
+                if (companion := make(self, sandbox, policy)) is not None:
+                    self.companions.append(companion)
+            self.record.running = True
+            self.save()
+        except BaseException:
+            self._dismantle()
+            raise
+        return sandbox
+
+    def _dismantle(self, how: Literal["stop", "rest", "release"] = "stop") -> None:
+        sandbox, beside = self.sandbox, self.companions
+        self.sandbox, self.companions = None, []
+        # The sandbox goes first, so that the companions' last look sees all that it did.
+        for close in ([getattr(sandbox, how)] if sandbox else []) + [
+            companion.close for companion in reversed(beside)
+        ]:
+            try:
+                close()
+            except Exception:
+                logging.exception("cannot clean up after session %s", self.id)

@@ -1,0 +1,222 @@
+"""Decides what an undo or a restore may change. It changes nothing itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sandgate import control
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import within
+from sandgate.undo import gitfiles, losses
+from sandgate.undo.store import Record, Step
+from sandgate.undo.timeline import Timeline
+from sandgate.workspace.snapshot import COVERED, Change, FileState, in_git, same
+
+_FOLDERS = ("folder", "left out")
+
+
+@dataclass
+class Plan:
+    steps: dict[str, Step] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+    """Paths that only `--force` would change, each with the reason."""
+    impossible: dict[str, str] = field(default_factory=dict)
+    kept: dict[str, str] = field(default_factory=dict)
+    """What the command made and is better left, or changed where undo does not look."""
+
+
+def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
+    store = timeline.store
+    changes = store.changes(record.id)
+    planner = _Planner(timeline, force)
+    others = [other for other in store.overlapping(record) if not other.settled or store.changes(other.id)]
+    moves = losses.moves(changes)
+    lost = [
+        path
+        for path, (before, after) in changes.items()
+        if before and before.kind == "large" and not after and path not in moves
+    ]
+    for path, (before, after) in changes.items():
+        doubt = f"record {others[0].id} ran at the same time, and may have changed it" if others else ""
+        if record.shared_git and not doubt and gitfiles.folder_of(path, planner.trees.git):
+            doubt = "a command ran in another worktree at the same time, and may have changed it"
+        if lost and not doubt and not before and after and after.kind == "file" and not in_git(path):
+            doubt = f"it may be all that is left of {lost[0]}"  # As after `gzip` or `split`.
+        if path in moves and same(planner.trees.get(moves[path]), changes[moves[path]].after):
+            planner.move(path, before, moves[path], doubt)
+        else:
+            planner.want(path, before, after, doubt)
+    untouched = record.git is not None and record.git == gitfiles.state(planner.trees, store, changes)
+    plan = planner.finish(record, changes, git_untouched=untouched)
+    for folder in record.uncovered:
+        if not any(within(path, folder) for path in plan.impossible):
+            plan.kept[folder] = "it changed too, but undo does not cover it"
+    return plan
+
+
+def restore(timeline: Timeline, record: Record, top: str, *, force: bool) -> Plan:
+    """Bring back `top` as it was when the record began; if the record made it, as the record left it."""
+    planner = _Planner(timeline, force)
+    first: dict[str, Change] = {}
+    made: dict[str, FileState | None] = {}
+    last: dict[str, int] = {}
+    for number, path, change in timeline.store.changes_since(record.id):
+        if not path.startswith("/") if top == "" else within(path, top):
+            first.setdefault(path, change)
+            last[path] = number
+            if number == record.id:
+                made[path] = change.after
+    existed = first[top].before if top in first else planner.trees.get(top)
+    wanted = {path: change.before for path, change in first.items()} if existed else made
+    if not existed and not wanted.get(top):
+        raise SandgateError(
+            f"{top} did not exist at record {record.id}, or is not covered. See `sandgate log`"
+        )
+    by_hand = {found.id for found in timeline.store.records("kind = 'outside' AND id > ?", record.id)}
+    for path, entry in wanted.items():
+        if entry is not None:
+            now = planner.trees.get(path)
+            edited = now is not None and now.kind != "folder" and last[path] in by_hand
+            planner.want(path, entry, now, "it was edited since, outside any command" if edited else "")
+    return planner.finish(record, {}, git_untouched=False)
+
+
+class _Planner:
+    def __init__(self, timeline: Timeline, force: bool) -> None:
+        self.trees = timeline.trees
+        self._timeline, self._force = timeline, force
+        self._plan = Plan()
+
+    def want(self, path: str, wanted: FileState | None, expected: FileState | None, doubt: str = "") -> None:
+        plan, now = self._plan, self.trees.get(path)
+        if same(now, wanted):
+            return
+        if path.startswith("/") and not self.trees.split(path)[0]:
+            plan.impossible[path] = "it is no longer this workspace's git folder"
+            return
+        only_mode = now and wanted and same(now._replace(mode=wanted.mode), wanted)
+        if wanted and wanted.kind not in COVERED and not only_mode:
+            if losses.is_destroyed(Change(wanted, expected)):
+                plan.impossible[path] = f"it was not covered ({losses.WHY[wanted.kind]})"
+            return
+        if now and wanted and now.kind in _FOLDERS and wanted.kind == "folder" and not same(now, expected):
+            return  # Someone has made the folder again.
+        if now and now.kind not in COVERED and not only_mode:
+            if now.kind != "large":
+                (plan.impossible if wanted else plan.kept)[path] = (
+                    f"it is not covered ({losses.WHY[now.kind]})"
+                )
+                return
+            doubt = doubt or "it is too large to keep a copy of, so this step could not be undone"
+        if not same(now, expected) and not gitfiles.only_refreshed(
+            self._timeline.store, path, Change(expected, now)
+        ):
+            if gitfiles.only_refreshed(self._timeline.store, path, Change(wanted, expected)):
+                return
+            doubt = "it was changed since"
+        if cause := self._unsafe(path, wanted):
+            plan.impossible[path] = cause
+        elif doubt and not self._force:
+            plan.refused[path] = doubt
+        else:
+            plan.steps[path] = Step(path, now, wanted)
+
+    def move(self, path: str, wanted: FileState | None, source: str, doubt: str) -> None:
+        if self.trees.get(path) is not None:
+            self._plan.impossible[path] = f"its place is taken. It is now {source}"
+        elif doubt and not self._force:
+            self._plan.refused[path] = doubt
+        else:
+            self._plan.steps[path] = Step(path, None, wanted, source)
+
+    def finish(self, record: Record, changes: Mapping[str, Change], *, git_untouched: bool) -> Plan:
+        plan = self._plan
+        sources = {step.source for step in plan.steps.values() if step.source}
+        for source in sources:
+            for group in (plan.steps, plan.refused, plan.kept):
+                group.pop(source, None)
+        groups: dict[str, list[str]] = {}
+        for path in (*plan.steps, *plan.refused):
+            if top := gitfiles.folder_of(path, self.trees.git):
+                groups.setdefault(top, []).append(path)
+        for top, paths in groups.items():
+            made = top in changes and changes[top].before is None
+            self._keep_sound(record, top, paths, made=made, untouched=git_untouched)
+        for path in sorted(plan.steps):
+            if path in plan.steps and plan.steps[path].wanted is not None:
+                self._make_way(path)
+        for path in sorted(plan.steps, reverse=True):
+            self._empty(plan.steps[path], sources)
+        return plan
+
+    def _keep_sound(self, record: Record, top: str, paths: list[str], *, made: bool, untouched: bool) -> None:
+        """A git folder goes back as a whole or not at all, and keeps every object that may be needed."""
+        plan, now = self._plan, self.trees.get(top)
+        if made and not untouched and self._force:
+            for path in (top, *self.trees.below(top)):
+                plan.steps[path] = Step(path, self.trees.get(path), None)
+            return
+        blocker = next(
+            (path for path in paths if path in plan.refused), top if made and not untouched else None
+        )
+        head = plan.steps.get(f"{top}/HEAD")
+        gone = not (self.trees.get(f"{top}/HEAD") or head or made or (now and now.kind != "folder"))
+        gone &= bool(record.git) and top not in plan.steps and not untouched
+        for path in paths:
+            step = plan.steps.get(path)
+            if step and (blocker or gone):
+                del plan.steps[path]
+                if gone:
+                    plan.impossible[path] = "that repository is gone. Undo its removal first"
+                else:
+                    plan.refused[path] = "the repository has moved on since"
+            elif step and step.wanted is None and not untouched and gitfiles.is_object(path):
+                del plan.steps[path]
+        if not (blocker or gone or untouched):
+            # What is brought back may point to objects that were pruned afterwards.
+            for _, path, (before, _) in self._timeline.store.changes_since(record.id + 1):
+                if before and within(path, top) and gitfiles.is_object(path) and not self.trees.get(path):
+                    plan.steps.setdefault(path, Step(path, None, before))
+
+    def _make_way(self, path: str) -> None:
+        """Every folder above `path` must be one by the time that it is written."""
+        plan, parent, missing = self._plan, path, []
+        while self.trees.split(parent)[1]:
+            parent = parent.rpartition("/")[0]
+            now, step = self.trees.get(parent), plan.steps.get(parent)
+            then = step.wanted if step else now
+            if then and then.kind in _FOLDERS:
+                break
+            if now and not (self._force and now.kind in COVERED):
+                del plan.steps[path]
+                plan.refused[path] = f"{parent} is no longer a folder"
+                return
+            missing.append(Step(parent, now, FileState("folder", 0o755)))
+        plan.steps.update({step.path: step for step in missing})
+
+    def _empty(self, step: Step, sources: set[str]) -> None:
+        """A folder goes only if all that is in it does."""
+        plan = self._plan
+        if not step.now or step.now.kind != "folder" or (step.wanted and step.wanted.kind == "folder"):
+            return
+        staying = [
+            path for path in self.trees.below(step.path) if path not in plan.steps and path not in sources
+        ]
+        entries = {path: entry for path in staying if (entry := self.trees.get(path))}
+        if staying and step.wanted and self._force and all(one.kind in COVERED for one in entries.values()):
+            plan.steps.update({path: Step(path, entry, None) for path, entry in entries.items()})
+        elif staying:
+            del plan.steps[step.path]
+            if step.wanted or not in_git(step.path):
+                (plan.refused if step.wanted else plan.kept)[step.path] = "it holds other files"
+
+    def _unsafe(self, path: str, wanted: FileState | None) -> str | None:
+        if wanted is None or wanted.kind not in ("file", "link") or gitfiles.is_object(path):
+            return None
+        if not (control.is_control_path(path) or path.startswith("/") or path.endswith(".sandgate.toml")):
+            return None
+        timeline = self._timeline
+        try:
+            data = wanted.content if wanted.kind == "link" else timeline.store.blobs.read(wanted.content)
+        except SandgateError as error:
+            return str(error)
+        return control.unsafe_to_restore(timeline.folders, timeline.workspace, path, data)

@@ -1,0 +1,179 @@
+"""The snapshots before and after a command."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sandgate.base.errors import SandgateError
+from sandgate.config.undo import Undo
+from sandgate.undo import losses
+from sandgate.undo.timeline import ActiveRun, Timeline
+from sandgate.undo.trees import MB
+from sandgate.workspace import journal
+from sandgate.workspace.snapshot import Change
+
+_POSTPONE_OVER = 200
+_WALK_UP_TO = 1000
+_PROGRESS_SECONDS = 0.2
+_everywhere: dict[str, tuple[Timeline, ActiveRun]] = {}
+"""The commands running in any workspace, by token."""
+
+
+class Recorded(NamedTuple):
+    changed: list[str] | None
+    record: int | None
+    """Its id, if anything changed."""
+    notes: list[str]
+
+
+def prepare(timeline: Timeline) -> threading.Thread:
+    """Begin the first snapshot. A failure is met again, and reported, by the first command."""
+
+    def load() -> None:
+        with timeline.lock, contextlib.suppress(SandgateError), timeline.guarded():
+            if timeline.settings.enabled:
+                timeline.look()
+
+    thread = threading.Thread(target=load, daemon=True)
+    thread.start()
+    return thread
+
+
+def begin(
+    timeline: Timeline,
+    session: str,
+    text: str,
+    settings: Undo,
+    progress: Callable[[str], None],
+    first: ActiveRun | None = None,
+) -> ActiveRun:
+    """Raises SandgateError if what the command is about to change could not be brought back."""
+    timeline.settings = settings
+    if timeline.open_trees is None or timeline.lock.locked():
+        _wait(timeline, progress)
+    with timeline.lock, timeline.guarded():
+        timeline.trees.configure(settings)
+        timeline.look()
+        _check_limits(timeline)
+        timeline.find_servers()
+        run = ActiveRun(
+            journal.opening("command", session, text), groups=timeline.background.groups(), first=first
+        )
+        # This line, with the stored snapshot, is all that undo needs if the daemon is killed from here on.
+        journal.append(timeline.folder, run.line)
+        timeline.runs.append(run)
+        timeline.beat()
+    _everywhere[run.token] = (timeline, run)
+    for other, their_run in list(_everywhere.values()):
+        related = (
+            other is not timeline and other.workspace.repository_key == timeline.workspace.repository_key
+        )
+        if related and (their_run.first or their_run) is not (first or run):
+            their_run.shared_git = True
+            run.shared_git |= not their_run.serving
+    return run
+
+
+def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded:
+    """Many new files are read after this returns, but under the lock, so nothing sees half a record."""
+    timeline.lock.acquire()
+    line = {"token": run.token, "state": state, "status": status, "shared_git": run.shared_git}
+    postponed: list[str] = []
+    try:
+        with timeline.guarded():
+            line["ended"] = time.time()
+            timeline.look(postpone_over=_POSTPONE_OVER)
+            trees = timeline.trees
+            if not trees.postponed() and trees.count() <= _WALK_UP_TO and trees.take_suspicion():
+                trees.mark_dirty(trees.stale())
+                timeline.look()
+            if not timeline.background.groups() <= run.groups:
+                timeline.background.origin = run.line
+            if run.uncovered:
+                line["uncovered"] = sorted(run.uncovered)
+            waiting = trees.postponed()
+            journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
+            result = _conclude(timeline, run, waiting) if run.changed or waiting else Recorded([], None, [])
+            if waiting:
+                threading.Thread(target=_catch_up, args=(timeline, run, line), daemon=True).start()
+                postponed = waiting
+            return result
+    except SandgateError as error:
+        with contextlib.suppress(OSError):
+            journal.append(timeline.folder, line)
+        return Recorded(None, None, [f"{error}. What this command changed is recorded once there is room"])
+    finally:
+        if not postponed:
+            _release(timeline, run)
+
+
+def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorded:
+    with timeline.saving():
+        record = timeline.store.record(run.token)
+        changes = timeline.store.changes(record.id) if waiting else timeline.seal(record)
+    paths = sorted({*changes, *waiting})
+    destructive = any(before for before, _ in changes.values())
+    notes = losses.notes(timeline, record, changes, waiting, away=bool(run.first)) if destructive else []
+    return Recorded(paths, record.id if paths else None, notes)
+
+
+def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
+    try:
+        with timeline.guarded():
+            changes = timeline.trees.catch_up()
+            for path, (before, after) in changes.items():
+                if after and after.kind == "file" and timeline.trees.changed_at(path) > line["ended"]:
+                    # What the command left there was never seen, so undo will find it changed since.
+                    changes[path] = Change(before, after._replace(content=b""))
+            with timeline.saving():
+                timeline.charge(changes)
+                timeline.seal(timeline.store.record(run.token))
+    except SandgateError as error:
+        logging.warning("%s", error)
+    finally:
+        _release(timeline, run)
+
+
+def _release(timeline: Timeline, run: ActiveRun) -> None:
+    try:
+        _everywhere.pop(run.token, None)
+        timeline.runs.remove(run)
+        if timeline.open_trees is not None:
+            timeline.beat()
+    finally:
+        timeline.lock.release()
+
+
+def _wait(timeline: Timeline, progress: Callable[[str], None]) -> None:
+    thread, shown = prepare(timeline), False
+    thread.join(_PROGRESS_SECONDS)
+    while thread.is_alive():
+        store, shown = timeline.open_store, True
+        progress(f"taking a snapshot for undo: {store.blobs.added if store else 0:,} files")
+        thread.join(_PROGRESS_SECONDS)
+    if shown:
+        progress("")
+
+
+def _check_limits(timeline: Timeline) -> None:
+    settings, trees, store = timeline.settings, timeline.trees, timeline.store
+    room = int(settings.max_history_mb * MB)
+    too_many = trees.count() + trees.overfull() > settings.max_files
+    if too_many or trees.overfull() or trees.bytes() > settings.max_workspace_mb * MB:
+        key, limit = ("max_files", f"{settings.max_files:,} files")
+        if not too_many:
+            key, limit = ("max_workspace_mb", f"{settings.max_workspace_mb:g} MB")
+        cause = f"the workspace holds over {limit}. Add folders to undo.skip, raise undo.{key}"
+    elif store.blobs.bytes - trees.bytes() > room and not store.prune(settings.max_days * 86400, room):
+        cause = (
+            f"the last hour's history takes over {settings.max_history_mb:g} MB. Raise undo.max_history_mb"
+        )
+    else:
+        return
+    raise SandgateError(
+        f"cannot take a snapshot for undo: {cause}, "
+        f"or set undo.enabled = false in {timeline.folders.config_file}"
+    )

@@ -1,0 +1,53 @@
+"""Carries out a plan as a record of its own."""
+
+import time
+
+from sandgate.base.errors import SandgateError
+from sandgate.undo import heartbeat
+from sandgate.undo.planning import Plan
+from sandgate.undo.store import Record
+from sandgate.undo.timeline import ActiveRun, Timeline, finish_undo
+from sandgate.workspace import journal
+
+
+def carry_out(timeline: Timeline, plan: Plan, text: str, undone: Record | None) -> tuple[int, dict[str, str]]:
+    """Returns the new record's id, and the steps that failed. `undone` is marked so if all went well."""
+    store = timeline.store
+    run = ActiveRun(journal.opening("undo", "", text) | {"target": undone and undone.id})
+    # From this commit on, the undo is finished by this daemon or by the next.
+    with timeline.saving():
+        store.write(run.line)
+        record = store.record(run.token)
+        store.set_steps(record.id, plan.steps.values())
+        timeline.pulse.set(heartbeat.UNDOING)
+        if undone and not plan.refused:
+            _mark(timeline, undone, record.id)
+    timeline.runs.append(run)
+    try:
+        failures = finish_undo(timeline, record)
+        timeline.trees.mark_dirty(plan.steps)
+        timeline.look()
+        with timeline.saving():
+            status = int(bool(failures or plan.refused or plan.impossible))
+            store.write({"token": run.token, "state": "completed", "status": status, "ended": time.time()})
+            store.set_steps(record.id, ())
+            timeline.seal(record)
+            if undone and failures:
+                _mark(timeline, undone, None)
+    except SandgateError:
+        timeline.unload()
+        raise
+    finally:
+        timeline.runs.remove(run)
+    timeline.beat()
+    return record.id, failures
+
+
+def _mark(timeline: Timeline, record: Record, undone_by: int | None) -> None:
+    """Undoing an undo puts its target in force again, and so on down the chain."""
+    chain: list[Record] = [record]
+    while chain:
+        record = chain.pop()
+        timeline.store.write({"token": record.token, "undone_by": undone_by})
+        undone_by = None if undone_by else record.id
+        chain = timeline.store.records("id = ?", record.target)

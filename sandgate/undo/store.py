@@ -1,0 +1,277 @@
+"""One workspace's SQLite index: the latest snapshot, the records, and what each record changed.
+
+Paths are from the workspace's top. Those in a git folder that lies outside it are absolute.
+"""
+
+import contextlib
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
+from sandgate.undo import blobs
+from sandgate.workspace import journal, snapshot
+from sandgate.workspace.snapshot import Change, FileState
+
+FILE = "index.sqlite"
+VERSION = 2
+PROTECTED_SECONDS = 3600
+_PAIR = """record INT, path BLOB, kind, mode, size, content, inode,
+    new_kind, new_mode, new_size, new_content, new_inode"""
+_SCHEMA = f"""BEGIN; {blobs.SCHEMA}
+CREATE TABLE entries (path BLOB PRIMARY KEY, kind, mode, size, content, inode, stamp) WITHOUT ROWID;
+CREATE TABLE records (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, token UNIQUE, kind, session, command, verdict, state, started,
+    ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0, serving,
+    uncovered
+);
+CREATE INDEX by_end ON records (ended);
+CREATE TABLE changes ({_PAIR}, PRIMARY KEY (record, path)) WITHOUT ROWID;
+CREATE TABLE steps ({_PAIR}, source BLOB);
+PRAGMA user_version = {VERSION}; COMMIT;"""
+_WANTED = " UNION ALL ".join(
+    f"SELECT {column}content FROM {table} WHERE {column}kind = 'file'"
+    for table, column in (("entries", ""), ("changes", ""), ("changes", "new_"), ("steps", "new_"))
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    id: int
+    token: str
+    kind: Literal["command", "unrecorded", "verdict", "background", "outside", "undo"]
+    """`unrecorded`: a command run with undo off. `outside`: changes that no sandbox made."""
+    session: str
+    command: str
+    verdict: str
+    state: str
+    started: float
+    ended: float | None
+    status: int | None
+    settled: bool
+    """All its changes are recorded."""
+    origin: float | None
+    """When the command began that left a background record's processes."""
+    target: int | None
+    """What an undo reverted."""
+    undone_by: int | None
+    git: bytes | None
+    """A digest of the git folders that it changed, as it left them."""
+    shared_git: bool
+    """A command ran in another worktree of the repository at the same time."""
+    serving: float | None
+    """When the command was found to be a server."""
+    uncovered: list[str]
+    """The folders that changed while it ran, and of which it holds nothing."""
+
+
+class Step(NamedTuple):
+    """One path that an undo is to change."""
+
+    path: str
+    now: FileState | None
+    wanted: FileState | None
+    source: str = ""
+    """Where something that is not covered was moved to, and is to be moved back from."""
+
+
+_COLUMNS = frozenset(field.name for field in fields(Record))
+_ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, "uncovered": json.dumps}
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        with contextlib.ExitStack() as parts:
+            self.folder = parts.enter_context(safefs.PrivateFolder(path))
+            if not os.path.lexists(path / FILE):
+                os.close(self.folder.open(FILE, os.O_RDWR | os.O_CREAT))  # SQLite's own files copy its mode.
+            self.database = sqlite3.connect(path / FILE, timeout=30, check_same_thread=False)
+            parts.callback(self.database.close)
+            # A commit then survives a kill without waiting for the disk. `checkpoint` does that later.
+            self.database.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")
+            self.database.execute("PRAGMA journal_size_limit = 4000000")
+            version = self._value("PRAGMA user_version")
+            if version > VERSION:
+                raise SandgateError(f"{path} is from a newer Sandgate. Upgrade, or remove it")
+            if not version:
+                self.database.executescript(
+                    "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
+                    f"{_SCHEMA} PRAGMA synchronous = NORMAL"
+                )
+            elif version == 1:
+                self.database.executescript(
+                    "BEGIN; ALTER TABLE records ADD COLUMN uncovered; PRAGMA user_version = 2; COMMIT"
+                )
+            self.blobs = blobs.Blobs(self.folder, self.database)
+            self.close = parts.pop_all().close
+
+    def take_journal(self) -> None:
+        with journal.taken(self.folder) as lines, self.database:
+            for line in lines:
+                self.write(line)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """It begins by taking in the journal, so that records are numbered in the order of their start."""
+        self.take_journal()
+        with self.database:
+            yield
+            self.blobs.flush()
+
+    def entries(self) -> Iterator[tuple[str, FileState]]:
+        kinds: dict[str, Any] = {}  # One string for each kind, not for each row.
+        for path, kind, *rest in self.database.execute("SELECT * FROM entries"):
+            yield os.fsdecode(path), FileState(kinds.setdefault(kind, kind), *rest)
+
+    def set_entries(self, entries: Mapping[str, FileState | None]) -> None:
+        self.database.executemany(
+            "DELETE FROM entries WHERE path = ?",
+            ((os.fsencode(path),) for path, entry in entries.items() if entry is None),
+        )
+        self.database.executemany(
+            "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
+            ((os.fsencode(path), *_row(entry), entry.stamp) for path, entry in entries.items() if entry),
+        )
+
+    def write(self, line: Mapping[str, Any]) -> None:
+        """Make or amend the record that the line's token names."""
+        names = [name for name in line if name in _COLUMNS]
+        values = [_ENCODERS[name](line[name]) if name in _ENCODERS else line[name] for name in names]
+        assignments = ", ".join(f"{name} = ?" for name in names)
+        update = f"UPDATE records SET {assignments} WHERE token = ?"
+        if not self.database.execute(update, [*values, line["token"]]).rowcount and "kind" in line:
+            marks = ", ".join("?" * len(names))
+            self.database.execute(f"INSERT INTO records ({', '.join(names)}) VALUES ({marks})", values)
+
+    def records(self, where: str = "1", *values: object, order: str = "id", limit: int = -1) -> list[Record]:
+        query = f"SELECT * FROM records WHERE {where} ORDER BY {order} LIMIT {limit}"
+        return [_record(row) for row in self.database.execute(query, values)]
+
+    def record(self, token: str) -> Record:
+        return self.records("token = ?", token)[0]
+
+    def choose(self, number: int | None) -> Record:
+        """The record of this id, or else the last command that changed anything and is not undone."""
+        if number is not None:
+            found = self.records("id = ?", number)
+            if not found:
+                raise SandgateError(
+                    f"there is no record {number} in this workspace. Take an id from `sandgate log`"
+                )
+            return found[0]
+        changed = "SELECT 1 FROM changes WHERE record = id AND (kind NOT NULL OR new_kind != 'left out')"
+        where = f"records.kind IN ('command', 'background') AND undone_by IS NULL AND EXISTS ({changed})"
+        # A background process counts as part of the command that started it.
+        found = self.records(where, order="coalesce(origin, started) DESC, id DESC", limit=1)
+        if not found:
+            raise SandgateError(
+                "no command has changes left to undo here. To name a record, see `sandgate log`"
+            )
+        return found[0]
+
+    def last_changed_by(self, path: str, before: int) -> Record | None:
+        """The last record to change `path` before the record `before`."""
+        holds = "SELECT 1 FROM changes WHERE record = id AND path = ?"
+        found = self.records(
+            f"id < ? AND EXISTS ({holds})", before, os.fsencode(path), order="id DESC", limit=1
+        )
+        return found[0] if found else None
+
+    def overlapping(self, record: Record) -> list[Record]:
+        if record.kind not in ("command", "undo"):
+            return []
+        where = "(ended > ? OR ended IS NULL) AND started < ? AND kind IN ('command', 'undo') AND id != ?"
+        found = self.records(where, record.started, record.ended or time.time(), record.id)
+        # A server that was already up counts for no more than one that was started with `&`.
+        return [other for other in found if other.serving is None or other.serving > record.started]
+
+    def changes(self, record: int) -> dict[str, Change]:
+        rows = self.database.execute("SELECT * FROM changes WHERE record = ?", (record,))
+        return {os.fsdecode(row[1]): _change(row) for row in rows}
+
+    def changes_since(self, record: int) -> Iterator[tuple[int, str, Change]]:
+        """Those of this record and of all later ones, oldest first."""
+        for row in self.database.execute(
+            "SELECT * FROM changes WHERE record >= ? ORDER BY record", (record,)
+        ):
+            yield row[0], os.fsdecode(row[1]), _change(row)
+
+    def add_changes(self, record: int, changes: Mapping[str, Change]) -> None:
+        """A path that the record already holds keeps its earlier `before`."""
+        earlier = self.changes(record)
+        merged = {path: Change(earlier.get(path, new).before, new.after) for path, new in changes.items()}
+        self.database.executemany(
+            f"INSERT OR REPLACE INTO changes VALUES (?{', ?' * 11})",
+            ((record, os.fsencode(path), *_row(old), *_row(new)) for path, (old, new) in merged.items()),
+        )
+        self.drop_changes(record, [path for path, change in merged.items() if snapshot.same(*change)])
+
+    def drop_changes(self, record: int, paths: Iterable[str]) -> None:
+        rows = ((record, os.fsencode(path)) for path in paths)
+        self.database.executemany("DELETE FROM changes WHERE record = ? AND path = ?", rows)
+
+    def steps(self, record: int) -> list[Step]:
+        rows = self.database.execute("SELECT * FROM steps WHERE record = ?", (record,))
+        return [Step(os.fsdecode(row[1]), *_change(row), os.fsdecode(row[12])) for row in rows]
+
+    def set_steps(self, record: int, steps: Iterable[Step]) -> None:
+        self.database.execute("DELETE FROM steps WHERE record = ?", (record,))
+        self.database.executemany(
+            f"INSERT INTO steps VALUES (?{', ?' * 12})",
+            (
+                (record, os.fsencode(s.path), *_row(s.now), *_row(s.wanted), os.fsencode(s.source))
+                for s in steps
+            ),
+        )
+
+    def history_bytes(self) -> int:
+        """The size of what is stored only for the sake of earlier versions."""
+        return self.blobs.bytes_besides("SELECT content FROM entries")
+
+    def prune(self, max_seconds: float, max_bytes: int) -> bool:
+        """Drop the oldest records, but none of the last hour. Returns whether the rest fits."""
+        now = time.time()
+        self._drop("coalesce(ended, started) < ?", now - max(max_seconds, PROTECTED_SECONDS))
+        while self.history_bytes() > max_bytes:
+            old = self.records("settled AND coalesce(ended, started) < ?", now - PROTECTED_SECONDS)
+            if not old:
+                return False
+            self._drop(
+                "id <= ? AND coalesce(ended, started) < ?", old[len(old) // 8].id, now - PROTECTED_SECONDS
+            )
+        return True
+
+    def _drop(self, where: str, *values: object) -> None:
+        with self.transaction():
+            self.database.execute(f"DELETE FROM records WHERE settled AND {where}", values)
+            self.database.execute("DELETE FROM changes WHERE record NOT IN (SELECT id FROM records)")
+        self.blobs.collect(_WANTED)
+
+    def _value(self, query: str, *values: object) -> Any:
+        row = self.database.execute(query, values).fetchone()
+        return row and row[0]
+
+
+def checkpoint(path: Path) -> None:
+    """Put what was committed on the disk, through a connection of its own, so that no writer waits."""
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path / FILE)) as database:
+        database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _record(row: tuple[Any, ...]) -> Record:
+    stored = Record(*row)
+    return replace(stored, command=os.fsdecode(stored.command), uncovered=json.loads(row[-1] or "[]"))
+
+
+def _row(entry: FileState | None) -> tuple[Any, ...]:
+    return (None,) * 5 if entry is None else (*entry[:4], entry.inode % (1 << 63))
+
+
+def _change(row: tuple[Any, ...]) -> Change:
+    return Change(FileState(*row[2:7]) if row[2] else None, FileState(*row[7:12]) if row[7] else None)
