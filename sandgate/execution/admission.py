@@ -8,6 +8,7 @@ from sandgate.execution import options as option_parser
 from sandgate.execution import programs
 from sandgate.execution.options import Options
 from sandgate.protocol.request import Request
+from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
 
 _PYTHON = {"python", "python3"}
@@ -43,7 +44,7 @@ def check(command: Command, options: Options, request: Request) -> None:
 
 def _interpreter(command: Command, options: Options, request: Request) -> str:
     """The name of the program that would run `--code`, `--file` or `--shell`."""
-    trial = replace(command, env=dict(request.env), start={})
+    trial = replace(command, env=dict(request.env), start=StartMessage())
     programs.choose(trial, replace(options, pip=()), request.cwd)
     name = os.path.basename(trial.argv[0])
     return trial.argv[1] if name == "env" else name

@@ -1,7 +1,6 @@
 """`--get`: reads files back through the guest, so it works alike on every backend."""
 
 import contextlib
-import json
 import os
 import shlex
 import shutil
@@ -17,6 +16,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.execution.middleware import history
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
 
 _SILENT_SECONDS = 60
@@ -69,17 +69,13 @@ def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox) -> None:
 
 
 def _pack(parent: str, name: str, command: Command, sandbox: Sandbox, spool: IO[bytes], limit: int) -> None:
-    spec = {
-        "argv": ["/bin/sh", "-c", _PACK, "sh", parent, name],
-        "cwd": str(command.cwd),
-        "env": {"PATH": "/usr/local/bin:/usr/bin:/bin"},
-        "umask": command.umask,
-    }
+    argv = ["/bin/sh", "-c", _PACK, "sh", parent, name]
+    start = StartMessage(argv, str(command.cwd), {"PATH": "/usr/local/bin:/usr/bin:/bin"}, command.umask)
     with sandbox.connect() as sock:
         sock.settimeout(_SILENT_SECONDS)
         guest = wire.Channel(sock)
         guest.receive()
-        guest.send(wire.START, json.dumps(spec).encode())
+        guest.send(wire.START, start.encode())
         complaint = b""
         while (frame := guest.receive())[0] != wire.EXIT:
             if frame[0] == wire.STDERR:

@@ -53,7 +53,7 @@ def _serve(
     if options.routed is not None and (original := stored_commands.resolve(sessions.folders, text)) != text:
         text, options = original, replace(options, cmd=(original,))
     programs.check_requirements(options.pip)
-    if options.shell and "t" not in request.flags:
+    if options.shell and not request.flags.terminal:
         raise SandgateError("--shell needs a terminal. Use -c COMMAND in a script")
     asked = extras.of(request)
     ticket = resume.ResumeTicket(*asked.resume) if asked.resume else None
@@ -67,12 +67,14 @@ def _serve(
         )
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout = options.timeout
-        command.start = {"merged": "m" in request.flags, "sweep": not (options.kept or options.shell)}
+        command.start.merged = request.flags.merged_output
+        command.start.sweep = not (options.kept or options.shell)
         if command.local:
-            command.start |= {"trial": "u" in request.flags, "no_input": "e" in request.flags}
+            command.start.trial = request.flags.keeps_unread_input
+            command.start.no_input = request.flags.no_input
         if command.local and sys.platform == "linux":
-            command.start |= inherited.of(client.sock)
-        if "p" in request.flags and not ticket:  # The client would count it as output.
+            command.start.inherited = inherited.of(client.sock)
+        if request.flags.stderr_terminal and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
         stack.callback(_tell, client, session, command)
         placement.place(command, sessions, session, options)
@@ -106,7 +108,7 @@ def run(
 ) -> int:
     """Returns the exit status: the command's own, unless it succeeded and `--get` did not."""
     # A receipt must be there when its client exits, and a command that is resumed has started already.
-    patient = command.local or recorder or "resume" in command.start
+    patient = command.local or recorder or command.start.resume
     with contextlib.ExitStack() as outer:
         if waiting := None if patient else Waiting(client):
             outer.callback(waiting.end)
@@ -130,7 +132,7 @@ def run(
                 return status
             if options.shell:
                 client.queue(wire.TERMINAL)
-            if "r" in request.flags and not (command.local or options.copy or "resume" in command.start):
+            if request.flags.can_resume and not (command.local or options.copy or command.start.resume):
                 client.send(wire.RESUME, resume.issue(command))
             relay.run(command, client, guest)
             if command.outcome.state == "lost":

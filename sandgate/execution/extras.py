@@ -8,6 +8,7 @@ from typing import Any
 
 from sandgate.base.text import printable
 from sandgate.protocol.request import Request
+from sandgate.protocol.start import SpoolSettings
 from sandgate.sessions.command import Command
 
 _FILE_TOOLS = {"cat": "read", "tee": "write", "ls": "list"}
@@ -21,23 +22,23 @@ class Extras:
     """As the sandbox sees it: the host may have no such folder."""
     file: list[int] | None = None
     """Run the guest's file tool in place of the program, with these further arguments."""
-    spool: dict[str, Any] | None = None
+    spool: SpoolSettings | None = None
     keep_budget: bool = False
     """A reset does not refill the budget of host-tool calls."""
     resume: list[Any] | None = None
-    """From `sandbox_exec` itself: the fields of a `resume.Ticket`."""
+    """From `sandbox_exec` itself: the fields of a `resume.ResumeTicket`."""
 
     def apply(self, command: Command, argv: tuple[str, ...]) -> None:
-        command.start["figures"] = self.report
+        command.start.figures = self.report
         if self.cwd is not None:
             given = self.cwd
             if given.partition("/")[0] == "~":
                 given = f"{command.policy.folders.home}{given[1:]}"
             command.cwd = Path(os.path.normpath(command.cwd / given))
         if self.file is not None:
-            command.start["own"] = ["--file-tool", _FILE_TOOLS[argv[0]], argv[1], *map(str, self.file)]
+            command.start.own = ["--file-tool", _FILE_TOOLS[argv[0]], argv[1], *map(str, self.file)]
         if self.spool is not None:
-            command.start["spool"] = self.spool
+            command.start.spool = self.spool
 
 
 def report(command: Command, session_notes: list[str]) -> bytes:

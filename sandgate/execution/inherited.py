@@ -5,6 +5,7 @@ import os
 import resource
 
 from sandgate import thin
+from sandgate.protocol.start import InheritedLimits
 
 # Not the number of processes, which [limits] sets.
 _NAMES = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "STACK")
@@ -12,22 +13,22 @@ _OWN = {(kind := getattr(resource, f"RLIMIT_{name}")): resource.getrlimit(kind) 
 _OWN_NICE = os.getpriority(os.PRIO_PROCESS, 0)
 
 
-def of(client: _socket.socket) -> dict[str, object]:
-    """Fields of the START frame, for what differs from the daemon's, which the guest has. Mostly none."""
+def of(client: _socket.socket) -> InheritedLimits | None:
+    """What differs from the daemon's, which the guest has. Mostly nothing does."""
     pid = thin.peer_pid(client)
     try:
         nice = os.getpriority(os.PRIO_PROCESS, pid) - _OWN_NICE
         limits = {kind: pair for kind, own in _OWN.items() if (pair := resource.prlimit(pid, kind)) != own}
     except OSError:
-        return {}  # It has gone, or runs with another group's rights.
+        return None  # It has gone, or runs with another group's rights.
     # The daemon has raised its soft limit on open files, so that differs from nearly every caller's.
     if limits.get(resource.RLIMIT_NOFILE, (0, 0))[1] == _OWN[resource.RLIMIT_NOFILE][1]:
         del limits[resource.RLIMIT_NOFILE]
     if nice <= 0 and not limits:
-        return {}
+        return None
     # Nothing inside may raise its priority or a hard limit.
     held = [[kind, *(_least(one, _OWN[kind][1]) for one in pair)] for kind, pair in limits.items()]
-    return {"inherited": {"nice": max(nice, 0), "limits": held}}
+    return InheritedLimits(nice=max(nice, 0), limits=held)
 
 
 def _least(*limits: int) -> int:

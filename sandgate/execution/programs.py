@@ -38,7 +38,7 @@ def choose(command: Command, options: Options, cwd: Path) -> None:
         command.argv = _shell_command(shell(command), command.text)
     elif options.shell:
         command.argv = [shell(command), "-i"]
-        command.start["terminal"] = True
+        command.start.terminal = True
     elif options.code is not None and len(options.code) <= _PIECE:
         command.argv = [python(command), "-u", "-c", options.code]
     elif options.code is not None:
@@ -74,13 +74,11 @@ def _in_kernel(command: Command, options: Options) -> None:
     """The guest looks for the project's interpreter, which may exist in a remote sandbox alone."""
     project = _project_python(command)
     command.argv = [python(command), "-u", "-c", command.text]
-    command.start["kernel"] = {
+    command.start.kernel = {
         "code": command.text,
         "python": "python3",
-        # From the command's folder, as a backend may keep the workspace at another path.
         "project_python": project and os.path.relpath(project, os.path.realpath(command.cwd)),
         "asked": [variable.partition("=")[0] for variable in options.env],
-        # The kernel puts its own interpreter in place of None.
         "first": ["/bin/sh", "-c", _install_script(command, options.pip), None] if options.pip else [],
     }
 
@@ -133,7 +131,7 @@ def _file(command: Command, given: Path) -> None:
 
 def _send_script(command: Command, name: str, data: bytes) -> None:
     """The guest writes it to a temporary file, whose path replaces the last argument."""
-    command.start["script"] = {"name": name, "text": data.decode("latin-1"), "index": -1}
+    command.start.script = {"name": name, "text": data.decode("latin-1"), "index": -1}
 
 
 def _install_script(command: Command, requirements: tuple[str, ...]) -> str:

@@ -53,7 +53,7 @@ class Recorder:
     def prepared(self, command: Command) -> None:
         """The command has its policy. Nothing has been started."""
         self._command = command
-        command.start["merged"] = False
+        command.start.merged = False
         command.taps.append(
             lambda kind, data: self._draft.add("stdout" if kind == wire.STDOUT else "stderr", data)
         )

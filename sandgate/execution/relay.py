@@ -1,6 +1,5 @@
 """Carries one command's frames between the client and the guest, and ends the command when it must."""
 
-import json
 import select
 import time
 
@@ -19,8 +18,7 @@ _FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
 
 def run(command: Command, client: wire.Channel, guest: wire.Channel) -> None:
     """Fills in `command.outcome`. The guest is untrusted: only its bytes and a status get through."""
-    spec = {"argv": command.argv, "cwd": str(command.cwd), "env": command.env, "umask": command.umask}
-    guest.queue(wire.START, json.dumps(spec | command.start).encode())
+    guest.queue(wire.START, command.start_message().encode())
     _Relay(command, client, guest).run()
 
 
@@ -114,7 +112,7 @@ class _Relay:
             outcome.tail = (outcome.tail + payload[room:][-_SAMPLE:])[-_SAMPLE:]
             for tap in self._command.taps:
                 tap(kind, payload)
-        elif kind == wire.STDIN_READ and self._command.start.get("trial"):
+        elif kind == wire.STDIN_READ and self._command.start.trial:
             payload = b"%d" % max(0, int(payload))
         elif kind != wire.FIGURE and (kind != wire.WANT_STDIN or payload):
             raise ValueError("not a frame that a guest sends")

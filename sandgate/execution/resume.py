@@ -16,11 +16,11 @@ class ResumeTicket(NamedTuple):
     stdin_bytes: int
 
     def apply(self, command: Command) -> None:
-        command.start |= {"job": self.job, "resume": [self.outputs, self.stdin_bytes]}
+        command.start.job, command.start.resume = self.job, (self.outputs, self.stdin_bytes)
         if command.timeout is not None:
             command.timeout = max(0.001, command.timeout - (time.time() - self.started))
 
 
 def issue(command: Command) -> bytes:
     """A ticket's first fields. The client adds its counts, and sends it all as `resume` in a new request."""
-    return json.dumps([command.policy.session, command.start["job"], time.time()])[1:-1].encode()
+    return json.dumps([command.policy.session, command.start.job, time.time()])[1:-1].encode()

@@ -1,18 +1,7 @@
 """One command: its process group, its pipes and its channel to the daemon.
 
-START holds `argv`, `cwd`, `env` and `umask`, and optionally:
-  merged    standard error shares the pipe of standard output
-  terminal  all three streams are a new terminal
-  sweep     leave nothing running afterwards
-  trial     ask for more input only once the first piece is read, or else report how much of it was
-  no_input  standard input is at its end from the start
-  script    {name, text as Latin-1, index}: a temporary file, whose path replaces `argv[index]`
-  inherited {nice, limits as [resource, soft, hard]}: the caller's, where they are not the guest's
-  own       arguments for guest/inside.py, which runs in place of `argv`
-  kernel    code for the Python kernel, which runs it in place of `argv`
-  spool     {name, beyond}: also keep long output in files
-
-A channel that gets LINE instead runs no command: see line.py.
+The first frame is START: see protocol/start.py. A channel that gets LINE instead runs no command:
+see line.py.
 """
 
 from __future__ import annotations
@@ -28,13 +17,14 @@ import socket
 import struct
 import termios
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sandgate.guest import process, spool
 from sandgate.guest.input_probe import InputProbe
 from sandgate.guest.kernel_host import KERNEL, KernelCall
 from sandgate.guest.process import Watch
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 if TYPE_CHECKING:
     from sandgate.guest.line import GuestLine
@@ -50,7 +40,8 @@ class GuestJob:
         self.deadline: float | None = None
         self._channel: wire.Channel | None = wire.Channel(sock)
         self._channel.queue(wire.READY)
-        self._spec: dict[str, Any] = {}
+        self._spec = StartMessage()
+        self._started = False
         self._outputs: dict[int, bytes] = {}
         self._stdin: int | None = None
         self._input = b""
@@ -85,7 +76,7 @@ class GuestJob:
 
     def exited(self, status: int) -> None:
         assert self.pid is not None
-        if self._spec.get("sweep"):
+        if self._spec.sweep:
             process.kill_all(self.pid)
         elif self._signalled:
             process.kill_session(self.pid)
@@ -115,7 +106,7 @@ class GuestJob:
         self._send(wire.EXIT, b"%d" % (self._status or 0))
         self._reported, self.deadline = True, None
         self._close_stdin()
-        if self._spec.get("terminal"):
+        if self._spec.terminal:
             for fd in list(self._outputs):
                 self._close_output(fd)
         if self._scratch:
@@ -146,9 +137,9 @@ class GuestJob:
     def _obey(self, kind: bytes, payload: bytes) -> None:
         if self._line is not None:
             self._line.streams.receive(kind, payload)
-        elif kind == wire.START and not self._spec:
-            self._start(json.loads(payload))
-        elif kind == wire.LINE and not self._spec:
+        elif kind == wire.START and not self._started:
+            self._start(StartMessage.decode(payload))
+        elif kind == wire.LINE and not self._started:
             from sandgate.guest.line import GuestLine
 
             self._line = GuestLine(json.loads(payload), self._send)
@@ -162,20 +153,20 @@ class GuestJob:
         elif kind == wire.CLOSED:
             for fd in [fd for fd, stream in self._outputs.items() if stream == payload]:
                 self._close_output(fd)
-        elif kind == wire.RESIZE and self._spec.get("terminal") and self._stdin is not None:
+        elif kind == wire.RESIZE and self._spec.terminal and self._stdin is not None:
             rows, columns = map(int, payload.split())
             fcntl.ioctl(self._stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
-    def _start(self, spec: dict[str, Any]) -> None:
-        self._spec = spec
+    def _start(self, spec: StartMessage) -> None:
+        self._spec, self._started = spec, True
         try:
-            if "script" in spec:
-                self._scratch = process.place_script(spec)
-            if "spool" in spec:
-                self._spool = spool.Spool(**spec["spool"])
-            if "own" in spec:
-                spec["argv"] = [*process.own_command(), *spec["own"]]
-            if "kernel" in spec:
+            if spec.script:
+                self._scratch = process.place_script(spec.script, spec.argv)
+            if spec.spool:
+                self._spool = spool.Spool(**spec.spool)
+            if spec.own:
+                spec.argv = [*process.own_command(), *spec.own]
+            if spec.kernel:
                 self._stdin, self._outputs, theirs = process.streams(spec)
                 self._call = KernelCall(spec, theirs, self._send, self._ended)
                 KERNEL.submit(self._call)
@@ -187,10 +178,10 @@ class GuestJob:
             self._status = error.status
             self._finish()
         else:
-            if spec.get("no_input"):
+            if spec.no_input:
                 self._close_stdin()
             else:
-                self._trial = InputProbe(self._stdin) if spec.get("trial") else None
+                self._trial = InputProbe(self._stdin) if spec.trial else None
                 self._send(wire.WANT_STDIN)
 
     def _signal(self, name: str) -> None:

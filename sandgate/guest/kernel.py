@@ -9,18 +9,17 @@ from __future__ import annotations
 import array
 import contextlib
 import importlib
-import json
 import os
 import select
 import signal
 import socket
 import sys
 import threading
-from typing import Any
 
 from sandgate.guest import calls, figures
 from sandgate.guest.cells import Cells
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 _LOOK_SECONDS = 0.2
 
@@ -36,7 +35,8 @@ class _Kernel:
         self._sock, self._guest = sock, wire.Channel(sock)
         self._pid = os.getpid()
         self._cells = Cells({"call_tool": calls.call_tool})
-        self._caller: dict[str, Any] = {"env": dict(os.environ)}
+        self._caller = StartMessage(cwd="", env=dict(os.environ), umask=-1)
+        """The last call. The first has a folder and a umask that differ from these."""
         self._streams = (sys.stdout, sys.stderr)
         figures.watch()
 
@@ -55,15 +55,14 @@ class _Kernel:
                 self._wait_while_working()
             self._guest.send(wire.IDLE)
 
-    def _receive(self) -> dict[str, Any]:
+    def _receive(self) -> StartMessage:
         fds = array.array("i")
         message, extras, _, _ = self._sock.recvmsg(1, socket.CMSG_SPACE(3 * fds.itemsize))
         if not message:
             os._exit(0)
         fds.frombytes(extras[0][2])
         self._attach(list(fds))
-        spec: dict[str, Any] = json.loads(self._guest.receive()[1])
-        return spec
+        return StartMessage.decode(self._guest.receive()[1])
 
     def _attach(self, fds: list[int]) -> None:
         for stream in (sys.stdout, sys.stderr):
@@ -80,12 +79,13 @@ class _Kernel:
             if getattr(getattr(sys, name), "closed", False) is True:
                 setattr(sys, name, open(number, "w", 1, encoding, "backslashreplace", closefd=False))  # noqa: SIM115
 
-    def _run(self, spec: dict[str, Any]) -> int:
-        call = spec["kernel"]
+    def _run(self, spec: StartMessage) -> int:
+        call = spec.kernel
+        assert call
         try:
-            self._follow_caller(spec)
+            self._follow_caller(spec, call["asked"])
         except OSError as error:
-            self._say(f"cannot enter {spec['cwd']} in the sandbox: {error.strerror}")
+            self._say(f"cannot enter {spec.cwd} in the sandbox: {error.strerror}")
             return 125
         if call["first"]:
             status = self._cells.guarded(lambda: _install(call["first"]))
@@ -95,25 +95,25 @@ class _Kernel:
         status = self._cells.run(call["code"])
         # Drawing could outlast the grace after an interrupt, and cost the kernel. The next call does it.
         if os.getpid() == self._pid and status != 128 + signal.SIGINT:
-            failed = self._cells.guarded(lambda: figures.deliver(spec["figures"], self._guest.queue))
+            failed = self._cells.guarded(lambda: figures.deliver(spec.figures, self._guest.queue))
             status = status or failed
         return status
 
-    def _follow_caller(self, spec: dict[str, Any]) -> None:
+    def _follow_caller(self, spec: StartMessage, asked: list[str]) -> None:
         """Apply what the caller changed since the last call, so that the code's own changes last too."""
-        before, env = self._caller, spec["env"]
+        before, env = self._caller, spec.env
         try:
             moved = not os.path.isdir(os.getcwd())
         except OSError:
             moved = True
-        if moved or spec["cwd"] != before.get("cwd"):
-            os.chdir(spec["cwd"])
-        if spec["umask"] != before.get("umask"):
-            os.umask(spec["umask"])
-        for name in before["env"].keys() - env.keys():
+        if moved or spec.cwd != before.cwd:
+            os.chdir(spec.cwd)
+        if spec.umask != before.umask:
+            os.umask(spec.umask)
+        for name in before.env.keys() - env.keys():
             os.environ.pop(name, None)
         for name, value in env.items():
-            if name and (before["env"].get(name) != value or name in spec["kernel"]["asked"]):
+            if name and (before.env.get(name) != value or name in asked):
                 os.environ[name] = value
         self._caller = spec
 

@@ -6,16 +6,16 @@ An idle kernel is stopped, so it cannot touch the workspace and need not count a
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import select
 import signal
 import socket
 import struct
-from typing import Any, Callable  # noqa: UP035
+from typing import Callable  # noqa: UP035
 
 from sandgate.guest import process
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 # Python puts the current folder first on the path, where a project's `json.py` would shadow the kernel's.
 _PROGRAM = (
@@ -30,7 +30,7 @@ class KernelCall:
 
     def __init__(
         self,
-        spec: dict[str, Any],
+        spec: StartMessage,
         streams: list[int],
         send: Callable[[bytes, bytes], None],
         finish: Callable[[int], None],
@@ -110,13 +110,13 @@ class KernelHost:
                 self._hand_over(call)
 
     def _start(self, call: KernelCall) -> None:
-        self._python = _interpreter(call.spec)
-        argv = [self._python, "-u", "-c", _PROGRAM, process.LIBRARY]
+        self._python, spec = _interpreter(call.spec), call.spec.copy()
+        spec.argv = [self._python, "-u", "-c", _PROGRAM, process.LIBRARY]
         ours, theirs = socket.socketpair()
         with theirs:
             try:
                 # Its own complaints, such as a Python that is too old, go to the first caller.
-                self.pid = process.start(call.spec | {"argv": argv}, [*call.streams, theirs.fileno()])
+                self.pid = process.start(spec, [*call.streams, theirs.fileno()])
             except process.NotStarted:
                 ours.close()
                 raise
@@ -133,7 +133,7 @@ class KernelHost:
             try:
                 rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("3i", *call.streams))
                 self._channel.sock.sendmsg([b"+"], [rights], socket.MSG_DONTWAIT)
-                self._channel.queue(wire.START, json.dumps(call.spec).encode())
+                self._channel.queue(wire.START, call.spec.encode())
                 self._channel.flush()
             except OSError:
                 self._hang_up()
@@ -216,10 +216,11 @@ def _await_stop(stat: str) -> None:
         select.select([], [], [], 0.0002)
 
 
-def _interpreter(spec: dict[str, Any]) -> str:
-    given: str = spec["kernel"]["project_python"]
-    project = os.path.normpath(os.path.join(os.path.realpath(spec["cwd"]), given))
-    return project if given and os.path.exists(project) else spec["kernel"]["python"]
+def _interpreter(spec: StartMessage) -> str:
+    assert spec.kernel
+    given = spec.kernel["project_python"]
+    project = os.path.normpath(os.path.join(os.path.realpath(spec.cwd), given))
+    return project if given and os.path.exists(project) else spec.kernel["python"]
 
 
 KERNEL = KernelHost()

@@ -14,6 +14,7 @@ from typing import Any, Callable  # noqa: UP035
 
 from sandgate.base import bootstrap
 from sandgate.protocol import wire
+from sandgate.protocol.start import ScriptFile, StartMessage
 
 Watch = tuple[int, int, Callable[[int], object]]
 
@@ -29,7 +30,7 @@ class NotStarted(Exception):
         self.status = status
 
 
-def spawn(spec: dict[str, Any]) -> tuple[int, int, dict[int, bytes]]:
+def spawn(spec: StartMessage) -> tuple[int, int, dict[int, bytes]]:
     """Start the command in a session of its own. Returns its pid, its stdin, and its outputs by kind."""
     stdin, outputs, theirs = streams(spec)
     try:
@@ -43,18 +44,18 @@ def spawn(spec: dict[str, Any]) -> tuple[int, int, dict[int, bytes]]:
             os.close(fd)
 
 
-def streams(spec: dict[str, Any]) -> tuple[int, dict[int, bytes], list[int]]:
+def streams(spec: StartMessage) -> tuple[int, dict[int, bytes], list[int]]:
     """The guest's end of a command's stdin, its ends of the outputs by kind, and the command's three."""
     ours: list[int] = []
     theirs: list[int] = []
     try:
-        if spec.get("terminal"):
+        if spec.terminal:
             master, slave = os.openpty()
             ours.append(master)
             theirs.append(slave)
             ours.append(os.dup(master))
         else:
-            for stream in range(2 if spec.get("merged") else 3):
+            for stream in range(2 if spec.merged else 3):
                 reader, writer = os.pipe()
                 ours.append(reader if stream else writer)
                 theirs.append(writer if stream else reader)
@@ -63,31 +64,31 @@ def streams(spec: dict[str, Any]) -> tuple[int, dict[int, bytes], list[int]]:
     except OSError as error:
         for fd in ours + theirs:
             os.close(fd)
-        raise NotStarted(f"{spec['argv'][0]}: {error.strerror}", 125) from None
+        raise NotStarted(f"{spec.argv[0]}: {error.strerror}", 125) from None
     for fd in ours:
         os.set_blocking(fd, False)
     return ours[0], dict(zip(ours[1:], (wire.STDOUT, wire.STDERR))), theirs  # noqa: B905
 
 
-def start(spec: dict[str, Any], fds: list[int]) -> int:
+def start(spec: StartMessage, fds: list[int]) -> int:
     """Start `argv` with `fds` as its descriptors from 0 on."""
     try:
-        os.chdir(spec["cwd"])
+        os.chdir(spec.cwd)
     except OSError as error:
-        raise NotStarted(f"cannot enter {spec['cwd']} in the sandbox: {error.strerror}", 125) from None
+        raise NotStarted(f"cannot enter {spec.cwd} in the sandbox: {error.strerror}", 125) from None
     except ValueError:
-        raise NotStarted(f"{spec['cwd']!r} cannot be the name of a folder", 125) from None
+        raise NotStarted(f"{spec.cwd!r} cannot be the name of a folder", 125) from None
     try:
-        os.umask(spec["umask"])
+        os.umask(spec.umask)
         actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
-        if spec.get("terminal"):
+        if spec.terminal:
             # Opening it by name, as a session leader, makes it the controlling terminal.
             actions[0] = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(fds[0]), os.O_RDWR, 0)
-        return _execute(spec["argv"], spec, actions)
+        return _execute(spec.argv, spec, actions)
     except OSError as error:
         status = {errno.ENOENT: 127, errno.EACCES: 126}.get(error.errno or 0, 125)
         cause = "command not found" if status == 127 else error.strerror
-        raise NotStarted(f"{spec['argv'][0]}: {cause}", status) from None
+        raise NotStarted(f"{spec.argv[0]}: {cause}", status) from None
     finally:
         os.chdir("/")
 
@@ -97,8 +98,8 @@ def own_command() -> list[str]:
     return [*bootstrap.command(sys.executable, LIBRARY, "sandgate.guest.inside"), "sandgate"]
 
 
-def _execute(argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...]]) -> int:
-    program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=spec["env"].get("PATH", os.defpath))
+def _execute(argv: list[str], spec: StartMessage, actions: list[tuple[Any, ...]]) -> int:
+    program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=spec.env.get("PATH", os.defpath))
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "")
     try:
@@ -113,14 +114,12 @@ def _execute(argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...
     return pid
 
 
-def _in_new_session(
-    program: str, argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...]]
-) -> int:
+def _in_new_session(program: str, argv: list[str], spec: StartMessage, actions: list[tuple[Any, ...]]) -> int:
     # Python refuses `setsid` if it was built against an old C library, as conda's is.
     with contextlib.suppress(NotImplementedError):
-        if "inherited" not in spec:
+        if spec.inherited is None:
             return os.posix_spawn(
-                program, argv, spec["env"], file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+                program, argv, spec.env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
             )
     reader, writer = os.pipe()
     with open(reader, "rb") as failure:
@@ -136,7 +135,7 @@ def _in_new_session(
 
 
 def _become(
-    program: str, argv: list[str], spec: dict[str, Any], actions: list[tuple[Any, ...]], report: int
+    program: str, argv: list[str], spec: StartMessage, actions: list[tuple[Any, ...]], report: int
 ) -> None:
     """In a forked child, do what posix_spawn would. A failure's errno goes to `report`."""
     try:
@@ -148,23 +147,23 @@ def _become(
         for kind, *details in actions:
             source, target = details if kind == os.POSIX_SPAWN_DUP2 else (os.open(*details[1:]), details[0])
             os.set_inheritable(os.dup2(source, target), True)
-        if inherited := spec.get("inherited"):
+        if inherited := spec.inherited:
             import resource
 
             os.nice(inherited["nice"])
             for kind, soft, hard in inherited["limits"]:
                 resource.setrlimit(kind, (soft, hard))
-        os.execve(program, argv, spec["env"])
+        os.execve(program, argv, spec.env)
     except (OSError, ValueError) as error:
         os.write(report, b"%d" % getattr(error, "errno", errno.EINVAL))
     finally:
         os._exit(127)
 
 
-def place_script(spec: dict[str, Any]) -> str:
-    """Write the command's script, and return the folder to remove afterwards."""
-    script, folder = spec["script"], f"/tmp/.sandgate-{os.urandom(8).hex()}"
-    path = spec["argv"][script["index"]] = os.path.join(folder, script["name"])
+def place_script(script: ScriptFile, argv: list[str]) -> str:
+    """Write the command's script, name it in `argv`, and return the folder to remove afterwards."""
+    folder = f"/tmp/.sandgate-{os.urandom(8).hex()}"
+    path = argv[script["index"]] = os.path.join(folder, script["name"])
     try:
         os.mkdir(folder, 0o700)
         with open(path, "wb") as file:

@@ -8,16 +8,41 @@ from sandgate.protocol import wire
 
 
 @dataclass(frozen=True)
+class RequestFlags:
+    """What the client says of itself and its streams. On the wire, each is a letter."""
+
+    merged_output: bool = False
+    """Standard output and standard error are one file."""
+    terminal: bool = False
+    """Standard input and standard output are a terminal."""
+    stderr_terminal: bool = False
+    can_resume: bool = False
+    """The client can ask again, for a command that outlives the daemon."""
+    keeps_unread_input: bool = False
+    """Standard input is a file or pipe, in which the client can leave what the command does not read."""
+    no_input: bool = False
+    """Standard input is at its end, so there is no need to ask for it."""
+
+    @classmethod
+    def parse(cls, letters: str) -> "RequestFlags":
+        """Other letters are ignored: the client may be of a later release."""
+        return cls(
+            merged_output="m" in letters,
+            terminal="t" in letters,
+            stderr_terminal="p" in letters,
+            can_resume="r" in letters,
+            keeps_unread_input="u" in letters,
+            no_input="e" in letters,
+        )
+
+
+@dataclass(frozen=True)
 class Request:
     version: str
     verb: str
     cwd: Path
     umask: int
-    flags: str
-    """m: stdout and stderr are one file. t: stdin and stdout are a terminal. p: stderr is one.
-    r: the client can ask again, for a command that outlives the daemon.
-    u: stdin is a file or pipe, in which the client can leave what the command does not read.
-    e: stdin is at its end, so there is no need to ask for it."""
+    flags: RequestFlags
     arguments: list[str]
     env: dict[str, str]
     body: bytes
@@ -28,7 +53,8 @@ def receive(client: wire.Channel) -> Request:
     kind, header = client.receive()
     if kind != wire.REQUEST:
         raise ValueError("not a request")
-    version, verb, cwd, umask, flags, count, *rest = os.fsdecode(header).split("\0")
+    version, verb, cwd, umask, letters, count, *rest = os.fsdecode(header).split("\0")
     arguments, variables = rest[: int(count)], rest[int(count) :]
     env = dict(variable.split("=", 1) for variable in variables)
+    flags = RequestFlags.parse(letters)
     return Request(version, verb, Path(cwd or "/"), int(umask), flags, arguments, env, client.receive()[1])

@@ -17,7 +17,7 @@ RESUME = b"U"  # the command can outlive this daemon: see execution/resume.py
 RESULT = b"J"  # JSON, for clients that want more than a status
 # Daemon to guest, and back
 READY = b"Y"
-START = b"S"  # JSON: see guest/job.py
+START = b"S"  # JSON: see protocol/start.py
 STARTED = b"P"  # the command's pid in decimal
 # Between the client and the command, through both
 STDIN = b"i"  # one for each WANT_STDIN, so that unread input never holds up a signal; empty at the end

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from sandgate.policy import Policy
+from sandgate.protocol.start import StartMessage
 
 MAX_COMMAND = 1 << 20
 """The most bytes of text that a command may have."""
@@ -32,8 +33,8 @@ class Command:
     env: dict[str, str] = field(default_factory=dict)
     """What it gets inside. Companions add to it."""
     timeout: float | None = None
-    start: dict[str, Any] = field(default_factory=dict)
-    """Further fields of the guest's START frame."""
+    start: StartMessage = field(default_factory=StartMessage)
+    """How the guest is to run it. `start_message` adds the fields above."""
     progress: Callable[[str], None] = lambda _: None
     """Shows a passing line if the caller has a terminal. An empty one clears it."""
     taps: list[Callable[[bytes, bytes], None]] = field(default_factory=list)
@@ -49,6 +50,11 @@ class Command:
     """What takes those changes back, if there were any."""
     notes: list[str] = field(default_factory=list)
     """Shown after its output."""
+
+    def start_message(self) -> StartMessage:
+        start = self.start.copy()
+        start.argv, start.cwd, start.env, start.umask = self.argv, str(self.cwd), self.env, self.umask
+        return start
 
     @property
     def local(self) -> bool:

@@ -159,13 +159,13 @@ def test_the_guest_starts_commands_without_posix_spawns_setsid():
     program = """if True:
         import os, sys
         from sandgate.guest import process
+        from sandgate.protocol.start import StartMessage
         def refuse(*_, **__): raise NotImplementedError
         os.posix_spawn = refuse
-        spec = {"cwd": "/", "umask": 0o22, "env": {}}
-        pid, _, outputs = process.spawn(spec | {"argv": ["sh", "-c", "grep SigIgn /proc/$$/status; read _"]})
+        pid, _, outputs = process.spawn(StartMessage(["sh", "-c", "grep SigIgn /proc/$$/status; read _"]))
         os.set_blocking(min(outputs), True)
         print(os.getsid(pid) == pid, int(os.read(min(outputs), 99).split()[1], 16) & 0x7FFFFFFF)
-        try: process.spawn(spec | {"argv": ["/etc/passwd"]})
+        try: process.spawn(StartMessage(["/etc/passwd"]))
         except process.NotStarted as error: print(error.status)
     """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT) == b"True 0\n126\n"

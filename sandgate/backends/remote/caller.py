@@ -32,6 +32,7 @@ _SHIPPED = (
     "__init__.py",
     *(f"base/{name}.py" for name in ("__init__", "bootstrap", "errors", "inotify", "safefs", "watch")),
     "protocol/__init__.py",
+    "protocol/start.py",
     "protocol/wire.py",
     "guest/**/*.py",
 )

@@ -1,7 +1,6 @@
 """One command's channel, carried over calls. To the daemon, its socket is a local guest's."""
 
 import contextlib
-import json
 import logging
 import os
 import select
@@ -20,6 +19,7 @@ from sandgate.backends.remote.sync import Sync
 from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 _FIRST_INPUT_SECONDS = 0.01
 """Input that is at hand, above all its end, goes with the start and saves a call."""
@@ -35,7 +35,7 @@ class LinkOwner(Protocol):
     caller: GuestCaller
     sync: Sync
 
-    def translate(self, spec: dict[str, Any]) -> dict[str, Any]: ...
+    def translate(self, start: StartMessage) -> StartMessage: ...
 
     def revive(self, cause: Gone, instance: str) -> None: ...
 
@@ -47,11 +47,11 @@ class LinkOwner(Protocol):
     def set_up(self) -> Callable[[], None]: ...
 
     @property
-    def reoffer(self) -> Callable[[dict[str, Any]], dict[str, Any]]: ...
+    def reoffer(self) -> Callable[[StartMessage], StartMessage]: ...
 
 
 class CommandLink:
-    """START may also hold `job`, a name for the command, and `resume`, what its client has seen so far."""
+    """Its first frame is START, or LINE for a channel that runs no command."""
 
     def __init__(
         self, host: LinkOwner, sock: socket.socket, named: Callable[[str, "CommandLink"], None]
@@ -108,35 +108,35 @@ class CommandLink:
             self.finished.set()  # The call that follows the output may be held for a while yet.
 
     def _carry(self, kind: bytes, payload: bytes) -> None:
-        spec = json.loads(payload) if kind == wire.START else {}
-        if "job" in spec:
-            self._job = spec.pop("job")
+        start = StartMessage.decode(payload) if kind == wire.START else None
+        if start and start.job:
+            self._job, start.job = start.job, None
             self._named(self._job, self)
-        self._wants_input = bool(spec)
-        if "resume" in spec:
-            outputs, stdin_bytes = spec["resume"]
+        self._wants_input = start is not None
+        if start and start.resume:
+            outputs, stdin_bytes = start.resume
             return self._follow(lambda: self._call("resume", outputs=outputs, stdin_bytes=stdin_bytes))
         early = self._gather(_FIRST_INPUT_SECONDS, calls.INLINE_BYTES // 2)
         for last_try in (False, True):
-            with self._turn(spec):
+            with self._turn(start):
                 instance = self._caller.lease.recall("instance", "")
-                first = wire.frame(kind, json.dumps(self._host.translate(spec)).encode() if spec else payload)
+                first = wire.frame(kind, self._host.translate(start).encode() if start else payload)
             try:
                 return self._follow(self._starter(first + early))
             except _NeverStarted as refusal:
-                if last_try or spec.get("aside"):
+                if last_try or (start and start.aside):
                     raise
                 with self._host.sync.lock:
                     self._host.revive(refusal.cause, instance)
                     self._host.bring_in_step()
-                spec = spec and self._host.reoffer(spec)
+                start = start and self._host.reoffer(start)
 
     @contextlib.contextmanager
-    def _turn(self, spec: dict[str, Any]) -> Iterator[None]:
+    def _turn(self, start: StartMessage | None) -> Iterator[None]:
         """A command waits for an upload and the bootstrap. Our own errands may be a part of those."""
-        while not spec.get("aside"):
+        while not (start and start.aside):
             with self._host.sync.lock:
-                if not (spec and self._host.bootstrap_due()):
+                if not (start and self._host.bootstrap_due()):
                     yield
                     return
             self._host.set_up()

@@ -4,7 +4,6 @@ A provider's own public addresses would show the server to anyone who learns the
 """
 
 import contextlib
-import json
 import select
 import socket
 import threading
@@ -14,6 +13,7 @@ from sandgate.backends.remote import direct
 from sandgate.backends.remote.lease import Lease
 from sandgate.base.errors import SandgateError
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 _PUMP = """
 import os,socket,sys,threading
@@ -62,10 +62,11 @@ class ForwardedPorts:
                 self._through_guest(visitor, argv)
 
     def _through_guest(self, visitor: socket.socket, argv: list[str]) -> None:
-        spec = {"argv": argv, "cwd": "/", "env": {}, "umask": 0o077, "aside": True}
+        start = StartMessage(argv, umask=0o077)
+        start.aside = True
         with self._connect() as sock:
             guest, wanted = wire.Channel(sock), False
-            guest.send(wire.START, json.dumps(spec).encode())
+            guest.send(wire.START, start.encode())
             while True:
                 while (found := guest.take()) is not None:
                     if found[0] == wire.EXIT:

@@ -1,14 +1,12 @@
 """A running remote sandbox: the one driver above every provider."""
 
 import contextlib
-import json
 import logging
 import socket
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from sandgate.backends.base import Memory
 from sandgate.backends.remote import capabilities, gateway
@@ -25,6 +23,7 @@ from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.base.folders import within
 from sandgate.policy import Policy
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 _PASSED = frozenset(
     {
@@ -54,7 +53,7 @@ class RemoteSandbox:
         """By job name, for as long as whoever named the job wants it."""
         self.catch_up: Callable[[], None] = lambda: None
         """Brings back what background processes have written."""
-        self.reoffer: Callable[[dict[str, Any]], dict[str, Any]] = lambda spec: spec
+        self.reoffer: Callable[[StartMessage], StartMessage] = lambda start: start
         """Gives a START the host's services again, in a sandbox that had to be made anew for it."""
         self.open_network: Callable[[], None] = lambda: None
         """Lets a sandbox that has no network reach the daemon's proxy. Raises Gone."""
@@ -177,13 +176,14 @@ class RemoteSandbox:
     def bootstrap_due(self) -> bool:
         return self.lease.policy.config.remote.bootstrap not in ("", self.sync.bootstrapped)
 
-    def bootstrap(self, text: str, spec: dict[str, Any]) -> None:
-        """Run `text`, unless another command has. `spec` adds to its START."""
+    def bootstrap(self, text: str, start: StartMessage) -> None:
+        """Run `text`, unless another command has. `start` has its folder and variables."""
         with self.sync.lock:
             if text == self.sync.bootstrapped:
                 return
-            spec = spec | {"argv": ["bash", "-c", text], "umask": 0o022, "merged": True, "aside": True}
-            status, said = self._errand(spec | {"cwd": str(self.lease.policy.workspace.root)})
+            start = start.copy()
+            start.argv, start.merged, start.aside = ["bash", "-c", text], True, True
+            status, said = self._errand(start)
             if status != "0":
                 # Package managers end with where their log is, well after the cause.
                 last = " | ".join(filter(None, map(str.strip, said.splitlines())))
@@ -206,10 +206,11 @@ class RemoteSandbox:
                         f"{cause}, so the workspace was uploaded again. Background processes are gone"
                     )
 
-    def translate(self, spec: dict[str, Any]) -> dict[str, Any]:
+    def translate(self, start: StartMessage) -> StartMessage:
         """START for the sandbox: with its paths where those differ, and without the provider's key."""
         key = self.lease.access().key
-        env = {name: value for name, value in spec["env"].items() if not key or key not in value}
+        start = start.copy()
+        start.env = {name: value for name, value in start.env.items() if not key or key not in value}
         here, there = str(self.lease.policy.workspace.root), self.sync.roots[WORKSPACE]
 
         def moved(word: str, *, may_be_code: bool) -> str:
@@ -217,15 +218,11 @@ class RemoteSandbox:
             whole_path = within(word, here) and not (spaced and may_be_code)
             return there + word[len(here) :] if whole_path else word
 
-        if here == there:
-            return spec | {"env": env}
-        cwd = there + spec["cwd"][len(here) :] if within(spec["cwd"], here) else spec["cwd"]
-        words = {
-            name: [moved(word, may_be_code=name == "argv") for word in spec[name]]
-            for name in ("argv", "own")
-            if name in spec
-        }
-        return spec | words | {"cwd": cwd, "env": env | {"PWD": cwd}}
+        if here != there:
+            start.cwd = start.env["PWD"] = moved(start.cwd, may_be_code=False)
+            start.argv = [moved(word, may_be_code=True) for word in start.argv]
+            start.own = start.own and [moved(word, may_be_code=False) for word in start.own]
+        return start
 
     def _meet_guest(self, *, install: bool) -> None:
         if not install:
@@ -234,14 +231,14 @@ class RemoteSandbox:
         self.caller.install()
         self.sync.greet(self.lease.policy)
 
-    def _errand(self, spec: dict[str, Any]) -> tuple[str, str]:
+    def _errand(self, start: StartMessage) -> tuple[str, str]:
         """The status, and the end of the output."""
         said = b""
         try:
             with self.connect() as sock:
                 sock.settimeout(_BOOTSTRAP_SECONDS)
                 guest = wire.Channel(sock)
-                guest.queue(wire.START, json.dumps(spec).encode())
+                guest.queue(wire.START, start.encode())
                 guest.send(wire.STDIN)
                 while (found := guest.receive())[0] != wire.EXIT:
                     if found[0] in (wire.STDOUT, wire.STDERR):

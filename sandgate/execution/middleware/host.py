@@ -7,13 +7,14 @@ import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from sandgate.backends.base import Sandbox
 from sandgate.backends.local.plan import COMMANDS_FOLDER
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.config.host import HostSettings
 from sandgate.policy import Policy
+from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
 
@@ -77,7 +78,7 @@ class HostServices:
         line = self._open(host, names)
         env[calls.VARIABLE] = line.name
         if not command.local:
-            command.start["path_first"] = os.path.dirname(line.command)
+            command.start.path_first = os.path.dirname(line.command)
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
         registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)), command.text)
@@ -97,16 +98,18 @@ class HostServices:
                 self._opened_for = (names, self._guest())
             return self._line
 
-    def _reoffer(self, spec: dict[str, Any]) -> dict[str, Any]:
+    def _reoffer(self, start: StartMessage) -> StartMessage:
         """The new guest's line has another name, which is also a part of its command's path."""
         from sandgate.guest import calls
 
-        if "path_first" not in spec:
-            return spec
-        host, old = self._policy.config.host, spec["env"][calls.VARIABLE]
+        if start.path_first is None:
+            return start
+        host, old = self._policy.config.host, start.env[calls.VARIABLE]
         line = self._open(host, [name for name in host.registries if name not in host.disable])
-        env = {name: value.replace(old, line.name) for name, value in spec["env"].items()}
-        return spec | {"env": env, "path_first": os.path.dirname(line.command)}
+        start = start.copy()
+        start.env = {name: value.replace(old, line.name) for name, value in start.env.items()}
+        start.path_first = os.path.dirname(line.command)
+        return start
 
     def _guest(self) -> str:
         """Changes when a remote sandbox is made again, which the old line may not have noticed yet."""

@@ -53,7 +53,7 @@ class CommandModes:
         choices = self._possible
         if len(choices) > 1:
             for _ in range(20):  # A quick client can be here before the guest's word of its start.
-                if all(one.pid or "kernel" in one.start for one, _ in list(self._running.values())):
+                if all(one.pid or one.start.kernel for one, _ in list(self._running.values())):
                     break
                 time.sleep(0.01)
             inode = tables.peer_inode(self._guest, client)
@@ -63,7 +63,7 @@ class CommandModes:
                 ]
                 choices = frozenset().union(*(self._sessions[one.session] for one in holders)) or choices
                 # The kernel is older than the call that it serves, so that call's choice binds everyone.
-                choices |= {own for one, own in self._running.values() if own and "kernel" in one.start}
+                choices |= {own for one, own in self._running.values() if own and one.start.kernel}
         return max((one or configured for one in choices), key=MODES.index, default=configured)
 
     def _attribute(self, ended: Command | None = None) -> list[Process]:

@@ -39,9 +39,9 @@ class WorkspaceSync:
         from sandgate.backends.remote import capabilities
 
         sandbox = self._sandbox
-        job = command.start.setdefault("job", os.urandom(8).hex())
+        job = command.start.job = command.start.job or os.urandom(8).hex()
         try:
-            if command.start.get("terminal"):
+            if command.start.terminal:
                 capabilities.check_terminal(sandbox.lease.name)
             if command.argv:
                 with sandbox.explained():
@@ -74,7 +74,7 @@ class WorkspaceSync:
             stack.callback(progress, "")
             for companion in self._companions[self._companions.index(self) + 1 :]:
                 stack.enter_context(companion.around(command))
-            sandbox.bootstrap(text, command.start | {"env": command.env})
+            sandbox.bootstrap(text, command.start_message())
 
     def _finish(self, command: Command, link: "CommandLink | None") -> None:
         sandbox = self._sandbox

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import socket
 import tempfile
@@ -19,6 +18,7 @@ from sandgate.guest.remote.mirror import Mirror
 from sandgate.guest.remote.spool import ChannelSpool
 from sandgate.guest.remote.survey import Rules
 from sandgate.protocol import wire
+from sandgate.protocol.start import StartMessage
 
 Reply = Iterator[bytes]
 _CLAIM_SECONDS = 120
@@ -139,10 +139,11 @@ class Calls:
                 with self._joined(parts, data) as file:
                     frames = list(protocol.frames([file.read()]))
                 self._remove(parts)
-                spec = json.loads(frames[0][1]) if frames[0][0] == wire.START else None
+                spec = StartMessage.decode(frames[0][1]) if frames[0][0] == wire.START else None
                 if spec is not None:
-                    frames[0] = (wire.START, protocol.pack({**spec, "env": _environment(spec)}))
-                is_command = spec is not None and not spec.get("aside")
+                    spec.env = _environment(spec)
+                    frames[0] = (wire.START, spec.encode())
+                is_command = spec is not None and not spec.aside
                 self._spools[job] = ChannelSpool(self._open_channel(), self._changes if is_command else None)
                 self._spools[job].give(job, b"".join(wire.frame(*found) for found in frames))
         return self._do_follow(b"", job, 0)
@@ -205,11 +206,11 @@ class Calls:
             os.unlink(f"{self._folder}/transfer/{name}")
 
 
-def _environment(spec: dict[str, Any]) -> dict[str, str]:
+def _environment(spec: StartMessage) -> dict[str, str]:
     """The daemon sends few variables. PATH, HOME and the rest are the template's."""
-    env = {"PATH": os.defpath, **os.environ, **spec["env"]}
-    if "path_first" in spec:
-        env["PATH"] = f"{spec['path_first']}:{env['PATH']}"
+    env = {"PATH": os.defpath, **os.environ, **spec.env}
+    if spec.path_first is not None:
+        env["PATH"] = f"{spec.path_first}:{env['PATH']}"
     return env
 
 
