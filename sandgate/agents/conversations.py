@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sandgate.agents import approvals
+from sandgate.base import threads
 from sandgate.hooks.protocol import Answer, HookEvent
 from sandgate.protocol.request import Request
 from sandgate.sessions import stored_commands
@@ -72,7 +73,7 @@ def join(sessions: Sessions, session: SandboxSession, pid: int | None) -> Conver
             conversation.pid = pid
             conversation.given.clear()
             if pid is not None:
-                threading.Thread(target=_outlive, args=(sessions, agent, name, pid), daemon=True).start()
+                threads.start(conversation, _outlive, sessions, agent, name, pid)
     return conversation
 
 

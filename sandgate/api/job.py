@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sandgate.api.output import Output
+from sandgate.base import threads
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.guest import spool
 from sandgate.protocol import wire
@@ -62,7 +63,7 @@ class Job:
         self._started = self._stopped = False
         self._reading, self._sending = threading.Lock(), threading.Lock()
         self._begun, self._ended = threading.Event(), threading.Event()
-        threading.Thread(target=self._follow, daemon=True).start()
+        threads.start(self, self._follow)
         try:
             while not self._begun.wait(_LOOK_SECONDS):
                 while_waiting()

@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sandgate.base import inotify, safefs
+from sandgate.base import inotify, safefs, threads
 
 _BATCH_SECONDS = 0.01
 _POLL_SECONDS = 1.0
@@ -112,7 +112,7 @@ class Feed:
         self._closed = False
         watcher.feeds = (*watcher.feeds, self)
         if on_event is not None:
-            threading.Thread(target=self._call_back, args=(on_event,), daemon=True).start()
+            threads.start(self, self._call_back, on_event)
 
     def drain(self) -> Dirty:
         """All that may have changed between the last drain and this moment. Microseconds, if nothing did."""
@@ -166,7 +166,7 @@ class _Watcher:
             events = inotify.Inotify()
             stopped, self._stop = os.pipe()
             self._events = events
-            threading.Thread(target=self._listen, args=(events.fd, stopped), daemon=True).start()
+            threads.start(self, self._listen, events.fd, stopped)
 
     def stop(self) -> None:
         if self._events is not None:

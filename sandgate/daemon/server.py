@@ -16,7 +16,7 @@ from functools import cache
 from typing import Any
 
 from sandgate import __version__, thin
-from sandgate.base import folders, safefs
+from sandgate.base import folders, safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
 from sandgate.protocol import request as requests
@@ -90,13 +90,13 @@ class _Server:
         os.close(log)
 
     def run(self) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self._leave).start())
+        signal.signal(signal.SIGTERM, lambda *_: threads.start(self, self._leave))
         gc.freeze()
         self._add_worker()
         self._keep_house()
 
     def _add_worker(self) -> None:
-        threading.Thread(target=self._work, daemon=True).start()
+        threads.start(self, self._work)
 
     def _work(self) -> None:
         """Take requests and serve them. A spare worker is kept waiting, as starting a thread takes time."""

@@ -7,11 +7,10 @@ import logging
 import os
 import shutil
 import stat
-import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from sandgate.base import safefs
+from sandgate.base import safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.git import gitconfig
@@ -60,7 +59,7 @@ def recover(folders: Folders) -> None:
                     _remove(name, copies.fd)
 
     if os.path.isdir(folders.state / "copies"):
-        threading.Thread(target=sweep, daemon=True).start()
+        threads.start(folders, sweep)
 
 
 def _remove(name: str, holder: int) -> None:

@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 
+from sandgate.base import threads
 from sandgate.protocol import wire
 
 _LOOK_SECONDS = 0.1
@@ -16,8 +17,7 @@ class Waiting:
     def __init__(self, client: wire.Channel) -> None:
         self._sock, self._over = client.sock, threading.Event()
         self._status: int | None = None
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
+        self._thread = threads.start(self, self._watch)
 
     def end(self) -> int | None:
         """The status that the client got, if it has left. Its command must then not start."""

@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.guest.line import MOST_STREAMS
 from sandgate.guest.streams import Streams
@@ -49,8 +50,7 @@ class HostLine:
             raise SandgateError(
                 f"cannot offer {purpose or 'host tools'} in the sandbox: {error}. Reset the session"
             ) from None
-        self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+        self._thread = threads.start(self, self._serve)
 
     def alive(self) -> bool:
         return self._thread.is_alive()
@@ -93,7 +93,7 @@ class HostLine:
             return
         ours, theirs = socket.socketpair()
         self._streams.add(number, ours)
-        threading.Thread(target=self._hand_over, args=(service, theirs), daemon=True).start()
+        threads.start(self, self._hand_over, service, theirs)
 
     def _hand_over(self, service: str, connection: socket.socket) -> None:
         try:

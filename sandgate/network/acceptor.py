@@ -9,6 +9,8 @@ import time
 import weakref
 from collections.abc import Callable
 
+from sandgate.base import threads
+
 _MOST_CONNECTIONS = 2048
 Handler = Callable[[socket.socket], None]
 
@@ -22,7 +24,7 @@ class Acceptor:
         self._closed = False
         self._bell, self._ear = socket.socketpair()
         self._selector.register(self._ear, selectors.EVENT_READ)
-        threading.Thread(target=self._run, daemon=True).start()
+        threads.start(self, self._run)
 
     def watch(self, sock: socket.socket, ready: Handler) -> None:
         """Take `sock` over, and call `ready`, which must not block, whenever it can be read."""
@@ -87,7 +89,7 @@ class Acceptor:
             client.close()
             return
         try:
-            threading.Thread(target=self._attend, args=(client, attend), daemon=True).start()
+            threads.start(self, self._attend, client, attend)
         except RuntimeError:
             self._room.release()
             client.close()

@@ -5,12 +5,12 @@ import contextlib
 import html
 import http.client
 import re
-import threading
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import SplitResult, unquote_to_bytes, urljoin, urlsplit
 
+from sandgate.base import threads
 from sandgate.base.folders import Folders
 from sandgate.config import files, hosts
 from sandgate.config.hosts import Address, HostEntry
@@ -31,11 +31,9 @@ def seed(folders: Folders, env: Mapping[str, str], tools: Iterable[str] = tuple(
         answers = list(pool.map(lambda name: sources.TOOLS[name](user), tools))
     trails = [_Trail(source, user) for source in dict.fromkeys(one for some in answers for one in some)]
     # A lookup cannot be interrupted, so these threads are left behind if they are late.
-    threads = [threading.Thread(target=trail.follow, daemon=True) for trail in trails]
+    lookups = [threads.start(trail, trail.follow) for trail in trails]
     deadline = time.monotonic() + _ALL_SECONDS
-    for thread in threads:
-        thread.start()
-    for thread in threads:
+    for thread in lookups:
         thread.join(max(0, deadline - time.monotonic()))
     found = sorted({str(entry) for trail in trails for entry in list(trail.entries)})
     if found:

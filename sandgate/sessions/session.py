@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from sandgate.backends import registry
 from sandgate.backends.base import Memory, Sandbox
+from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
@@ -91,7 +92,7 @@ class SandboxSession:
             with contextlib.suppress(SandgateError, OSError):
                 self.ensure(self.policy(env))
 
-        threading.Thread(target=start, daemon=True).start()
+        threads.start(self, start)
 
     def ensure(self, policy: Policy) -> Sandbox:
         """The sandbox, started if need be and brought in line with `policy`."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config.undo import Undo
@@ -79,7 +80,7 @@ class _OpenTimeline:
         self._retired = False
         self._sync_by = self.released + _SYNC_SECONDS
         for work in (self._beat, self._tend):
-            threading.Thread(target=work, daemon=True).start()
+            threads.start(self, work)
 
     def retire(self) -> bool:
         """The caller holds the module's lock."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.config.undo import Undo
 from sandgate.undo import losses
@@ -37,9 +38,7 @@ def prepare(timeline: Timeline) -> threading.Thread:
             if timeline.settings.enabled:
                 timeline.look()
 
-    thread = threading.Thread(target=load, daemon=True)
-    thread.start()
-    return thread
+    return threads.start(timeline, load)
 
 
 def begin(
@@ -98,7 +97,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
             result = _conclude(timeline, run, waiting) if run.changed or waiting else Recorded([], None, [])
             if waiting:
-                threading.Thread(target=_catch_up, args=(timeline, run, line), daemon=True).start()
+                threads.start(timeline, _catch_up, timeline, run, line)
                 postponed = waiting
             return result
     except SandgateError as error:

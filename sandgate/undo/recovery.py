@@ -3,11 +3,10 @@
 import contextlib
 import logging
 import os
-import threading
 import time
 from pathlib import Path
 
-from sandgate.base import safefs
+from sandgate.base import safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
@@ -25,10 +24,8 @@ def recover(folders: Folders) -> None:
         if found and found.state == heartbeat.UNDOING:
             _reopen(folders, found.workspace)
         elif found and found.state != heartbeat.IDLE:
-            threading.Thread(target=_reopen, args=(folders, found.workspace), daemon=True).start()
-    timer = threading.Timer(_SWEEP_AFTER_SECONDS, sweep, (folders,))
-    timer.daemon = True
-    timer.start()
+            threads.start(folders, _reopen, folders, found.workspace)
+    threads.later(folders, _SWEEP_AFTER_SECONDS, sweep, folders)
 
 
 def sweep(folders: Folders) -> None:

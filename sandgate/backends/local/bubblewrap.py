@@ -19,7 +19,7 @@ from sandgate.workspace import writable
 LIBRARY = "/run/sandgate/lib"
 _START_SECONDS = 30
 # --die-with-parent means the parent thread, so one that lasts as long as the daemon starts them all.
-_parent = ThreadPoolExecutor(1)
+_parent = ThreadPoolExecutor(1, "bubblewrap")
 
 
 def arguments() -> list[str]:

@@ -31,6 +31,7 @@ _MOST_REPLY = 256 << 20
 _SHIPPED = (
     "__init__.py",
     *(f"base/{name}.py" for name in ("__init__", "bootstrap", "errors", "inotify", "safefs", "watch")),
+    "base/threads.py",
     "protocol/__init__.py",
     "protocol/start.py",
     "protocol/wire.py",

@@ -2,9 +2,9 @@
 
 import socket
 import subprocess
-import threading
 
 from sandgate.backends.remote.lease import Lease
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
 
@@ -50,4 +50,4 @@ def attach(lease: Lease, sock: socket.socket, argv: list[str]) -> None:
         )
     except OSError as error:
         raise SandgateError(f"cannot run {access.engine[0]}: {error}. Check [remote.container]") from None
-    threading.Thread(target=engine.wait, daemon=True).start()
+    threads.start(engine, engine.wait)

@@ -19,7 +19,7 @@ from sandgate.backends.remote.provider import (
     ProviderUnreachable,
     Unavailable,
 )
-from sandgate.base import bootstrap
+from sandgate.base import bootstrap, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import PACKAGE
 from sandgate.protocol import wire
@@ -161,7 +161,7 @@ def _start_worker(access: Access) -> socket.socket:
             env=dict(access.env),
             start_new_session=True,
         )
-    threading.Thread(target=process.wait, daemon=True).start()
+    threads.start(process, process.wait)
     door.settimeout(_START_SECONDS)
     channel = wire.Channel(door)
     channel.send(wire.REQUEST, pickle.dumps(access))

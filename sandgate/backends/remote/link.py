@@ -16,6 +16,7 @@ from sandgate.backends.remote import gateway
 from sandgate.backends.remote.caller import GuestCaller
 from sandgate.backends.remote.provider import Gone, Unavailable
 from sandgate.backends.remote.sync import Sync
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
 from sandgate.protocol import wire
@@ -69,7 +70,7 @@ class CommandLink:
         self._exited_at: float | None = None
         self._room = float("inf")
         self._channel.send(wire.READY)
-        threading.Thread(target=self._run, daemon=True).start()
+        threads.start(self, self._run)
 
     def cut(self) -> None:
         with contextlib.suppress(OSError):
@@ -183,7 +184,7 @@ class CommandLink:
         if kind == protocol.ANSWER:
             if not self.started:
                 self.started, self._number = True, int(calls.parse(payload).get("number", 0))
-                threading.Thread(target=self._feed, daemon=True).start()
+                threads.start(self, self._feed)
             return
         self._number += 1
         if kind == protocol.CHANGES:

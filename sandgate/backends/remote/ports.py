@@ -6,11 +6,11 @@ A provider's own public addresses would show the server to anyone who learns the
 import contextlib
 import select
 import socket
-import threading
 from collections.abc import Callable
 
 from sandgate.backends.remote import direct
 from sandgate.backends.remote.lease import Lease
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
@@ -44,13 +44,13 @@ class ForwardedPorts:
             except OSError:
                 taken.append(port)
             else:
-                threading.Thread(target=self._accept, args=(self._listeners[port], port), daemon=True).start()
+                threads.start(self, self._accept, self._listeners[port], port)
         return taken
 
     def _accept(self, listener: socket.socket, port: int) -> None:
         with contextlib.suppress(OSError):
             while True:
-                threading.Thread(target=self._carry, args=(listener.accept()[0], port), daemon=True).start()
+                threads.start(self, self._carry, listener.accept()[0], port)
 
     def _carry(self, visitor: socket.socket, port: int) -> None:
         argv = ["python3", "-I", "-S", "-c", _PUMP, str(port)]

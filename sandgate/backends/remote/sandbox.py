@@ -18,7 +18,7 @@ from sandgate.backends.remote.ports import ForwardedPorts
 from sandgate.backends.remote.provider import Gone
 from sandgate.backends.remote.share import WORKSPACE
 from sandgate.backends.remote.sync import Progress, Sync
-from sandgate.base import secrets
+from sandgate.base import secrets, threads
 from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.base.folders import within
 from sandgate.policy import Policy
@@ -84,7 +84,7 @@ class RemoteSandbox:
                 "the sandbox had expired, so this is a new one: only the workspace is as it was"
             )
         self.prepare(policy)
-        threading.Thread(target=self._keep_alive, daemon=True).start()
+        threads.start(self, self._keep_alive)
 
     def identity(self) -> dict[str, str]:
         found = {"runtime": self.lease.name, "id": self.lease.id, "kernel": self.sync.kernel}

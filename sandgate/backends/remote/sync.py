@@ -18,6 +18,7 @@ from sandgate.backends.remote import share as shares
 from sandgate.backends.remote.arrivals import Arrivals, listed
 from sandgate.backends.remote.caller import GuestCaller
 from sandgate.backends.remote.share import GIT, WORKSPACE, Share
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.config.remote import MARKERS
 from sandgate.guest.remote import batch
@@ -162,7 +163,7 @@ class Sync:
                 self._lease.remember(applied=number)
         finally:
             self._notes += arrivals.notes()
-        threading.Timer(_ACKNOWLEDGE_SECONDS, self._caller.acknowledge).start()
+        threads.later(self, _ACKNOWLEDGE_SECONDS, self._caller.acknowledge)
 
     @contextlib.contextmanager
     def _download(self, number: int, size: int) -> Iterator[IO[bytes]]:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sandgate.backends.remote.provider import KINDS, Access, BadAddress
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.protocol import wire
 
@@ -34,15 +35,14 @@ def main() -> None:
     except SandgateError as error:
         provider = error
     door.sendall(wire.frame(wire.READY))
-    threads: list[threading.Thread] = []
+    calls: list[threading.Thread] = []
     while select.select([door], [], [], _IDLE_SECONDS)[0] and (fds := socket.recv_fds(door, 1, 1)[1]):
         with contextlib.suppress(OSError):
             door.sendall(b"+")
-        threads = [thread for thread in threads if thread.is_alive()]
-        threads.append(threading.Thread(target=_attend, args=(provider, access, fds[0]), daemon=True))
-        threads[-1].start()
+        calls = [thread for thread in calls if thread.is_alive()]
+        calls.append(threads.start(provider, _attend, provider, access, fds[0]))
     door.close()
-    for thread in threads:
+    for thread in calls:
         thread.join(access.request_seconds)
     os._exit(0)
 

@@ -3,12 +3,12 @@
 import contextlib
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from sandgate.backends.base import Sandbox
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.control import checker, pending
@@ -78,7 +78,7 @@ class Control:
                     command.notes += pending.take_notes(self._folders, self._reach.trees[0])
                 elif self._guard.is_open and not self._polling:
                     self._polling = True
-                    threading.Thread(target=self._poll, daemon=True).start()
+                    threads.start(self, self._poll)
 
     def close(self) -> None:
         with checker.lock:

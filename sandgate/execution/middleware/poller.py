@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.sessions.session import SandboxSession
 
@@ -15,7 +16,7 @@ class Poller:
         self._session, self._look, self._first = session, look, first
         self._woken = threading.Event()
         self._stopped = False
-        threading.Thread(target=self._run, daemon=True).start()
+        threads.start(self, self._run)
 
     def wake(self) -> None:
         if not self._woken.is_set():

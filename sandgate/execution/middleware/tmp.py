@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from sandgate.backends.base import Sandbox
 from sandgate.backends.local.sandbox import LocalSandbox
-from sandgate.base import safefs
+from sandgate.base import safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.policy import Policy
@@ -78,7 +78,7 @@ class SharedTmp:
     def _watch(self, named: list[str]) -> None:
         """After `server > /tmp/log &`, the agent's file tools read that log with no command in between."""
         if named and not self._watched:
-            threading.Thread(target=self._publish_while_busy, daemon=True).start()
+            threads.start(self, self._publish_while_busy)
         self._watched = list(dict.fromkeys(named + self._watched))[:_MOST_WATCHED]
 
     def _publish_while_busy(self) -> None:

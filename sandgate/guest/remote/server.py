@@ -9,10 +9,10 @@ import shutil
 import signal
 import socket
 import sys
-import threading
 import time
 from typing import Callable  # noqa: UP035
 
+from sandgate.base import threads
 from sandgate.guest import loop
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.calls import Calls, children
@@ -50,9 +50,9 @@ def main(folder: str, release: str) -> None:
         return arrivals.pop(0)
 
     calls = Calls(folder, release, open_channel)
-    threading.Thread(target=_accept, args=(listener, lambda one: _attend(one, calls)), daemon=True).start()
-    threading.Thread(target=_accept, args=(direct, arrive), daemon=True).start()
-    threading.Thread(target=_keep_watch, args=(folder, inode, calls), daemon=True).start()
+    threads.start(calls, _accept, listener, lambda one: _attend(one, calls))
+    threads.start(calls, _accept, direct, arrive)
+    threads.start(calls, _keep_watch, folder, inode, calls)
     try:
         loop.serve(door, admit)
     finally:
@@ -99,7 +99,7 @@ def _listen(name: str) -> socket.socket:
 def _accept(listener: socket.socket, attend: Callable[[socket.socket], None]) -> None:
     while True:
         try:
-            threading.Thread(target=attend, args=(listener.accept()[0],), daemon=True).start()
+            threads.start(listener, attend, listener.accept()[0])
         except (OSError, RuntimeError):
             time.sleep(0.1)  # A command has used up the processes or descriptors. The daemon calls again.
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Callable  # noqa: UP035
 
+from sandgate.base import threads
 from sandgate.guest.remote import protocol
 from sandgate.protocol import wire
 
@@ -39,7 +40,7 @@ class ChannelSpool:
         self._wanted = self._dropped = False
         self._taken: collections.deque[str] = collections.deque(maxlen=256)
         self._sending = threading.Lock()
-        threading.Thread(target=self._gather, daemon=True).start()
+        threads.start(self, self._gather)
 
     def give(self, name: str, frames: bytes) -> None:
         """Frames for the command. Those that come again under the same name are ignored."""

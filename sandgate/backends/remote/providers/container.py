@@ -4,11 +4,11 @@ import json
 import shlex
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 
 from sandgate.backends.remote import provider
 from sandgate.backends.remote.provider import Access, Egress, Gone, Labels, Unavailable
+from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.protocol import wire
 
@@ -110,8 +110,7 @@ class Container:
             with subprocess.Popen(
                 argv, bufsize=0, stdin=given, stdout=subprocess.PIPE, stderr=errors
             ) as engine:
-                timer = threading.Timer(seconds, engine.kill)
-                timer.start()
+                timer = threads.later(engine, seconds, engine.kill)
                 while engine.stdout and (piece := engine.stdout.read(wire.CHUNK)):
                     yield piece.decode(errors="replace")
                 engine.wait()
