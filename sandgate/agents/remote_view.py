@@ -5,6 +5,8 @@ import itertools
 import os
 
 from sandgate.agents.view import SessionView
+from sandgate.backends.remote import state
+from sandgate.backends.remote.state import RemoteState
 from sandgate.base.folders import within
 from sandgate.config.remote import MARKERS
 from sandgate.policy import Policy
@@ -18,14 +20,13 @@ class RemoteView(SessionView):
     def __init__(self, sessions: Sessions, policy: Policy) -> None:
         super().__init__(sessions, policy)
         found = sessions.loaded(policy.session)
-        self._memory = found.record.memory if found else {}
+        # Busy sends commands to the sandbox, where they get the error that says what is damaged.
+        self._state = state.parse_or(found.record.memory if found else {}, RemoteState(busy=True))
 
     @functools.cached_property
     def _apart(self) -> list[str]:
         """What either side keeps for itself, as of the last sync."""
-        return [
-            f"{self._root}/{path}" for name in ("kept", "left_out") for path in self._memory.get(name, ())
-        ]
+        return [f"{self._root}/{path}" for path in (*self._state.kept, *(self._state.left_out or ()))]
 
     def same_inside(self, path: str) -> bool:
         common = self._policy.workspace.common_dir
@@ -44,7 +45,7 @@ class RemoteView(SessionView):
     def same_below(self, path: str) -> bool:
         if not super().same_below(path) or any(within(folder, path) for folder in self._apart):
             return False
-        if "left_out" in self._memory:
+        if self._state.left_out is not None:
             return True
         # There has been no sync yet, which would have listed them.
         walked = itertools.islice(os.walk(path), _MOST_FOLDERS)
@@ -56,7 +57,7 @@ class RemoteView(SessionView):
         return False
 
     def busy(self) -> bool:
-        return bool(self._memory.get("busy")) or super().busy()
+        return self._state.busy or super().busy()
 
     def _is_dependency(self, path: str) -> bool:
         named = os.path.basename(path) in self._policy.config.remote.dependencies

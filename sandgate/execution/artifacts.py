@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from sandgate import control
+from sandgate.backends import guest_command
 from sandgate.backends.base import Sandbox
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
@@ -71,20 +72,20 @@ def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox) -> None:
 def _pack(parent: str, name: str, command: Command, sandbox: Sandbox, spool: IO[bytes], limit: int) -> None:
     argv = ["/bin/sh", "-c", _PACK, "sh", parent, name]
     start = StartMessage(argv, str(command.cwd), {"PATH": "/usr/local/bin:/usr/bin:/bin"}, command.umask)
+    complaint = b""
+
+    def take(kind: bytes, data: bytes) -> None:
+        nonlocal complaint
+        if kind == wire.STDERR:
+            complaint = (complaint + data)[:200]
+        elif spool.write(data) and spool.tell() > limit:
+            raise _too_large(limit)
+
     with sandbox.connect() as sock:
-        sock.settimeout(_SILENT_SECONDS)
-        guest = wire.Channel(sock)
-        guest.receive()
-        guest.send(wire.START, start.encode())
-        complaint = b""
-        while (frame := guest.receive())[0] != wire.EXIT:
-            if frame[0] == wire.STDERR:
-                complaint = (complaint + frame[1])[:200]
-            elif frame[0] == wire.STDOUT and spool.write(frame[1]) and spool.tell() > limit:
-                raise _too_large(limit)
-    if frame[1] == b"%d" % _MISSING:
+        status = guest_command.run(sock, start, take, silent_seconds=_SILENT_SECONDS)
+    if status == _MISSING:
         raise SandgateError("the command left no such file. Check the path")
-    if frame[1] != b"0":
+    if status:
         raise SandgateError("cannot read it: " + os.fsdecode(complaint).partition("\n")[0])
 
 

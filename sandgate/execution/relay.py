@@ -3,6 +3,7 @@
 import select
 import time
 
+from sandgate.backends.guest_command import GuestCommand
 from sandgate.protocol import wire
 from sandgate.sessions.command import Command
 
@@ -18,24 +19,24 @@ _FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
 
 def run(command: Command, client: wire.Channel, guest: wire.Channel) -> None:
     """Fills in `command.outcome`. The guest is untrusted: only its bytes and a status get through."""
-    guest.queue(wire.START, command.start_message().encode())
     _Relay(command, client, guest).run()
 
 
 class _Relay:
     def __init__(self, command: Command, client: wire.Channel, guest: wire.Channel) -> None:
         self._command, self._guest = command, guest
+        self._running = GuestCommand(guest, command.start_message())
         self._client: wire.Channel | None = client
         self._deadline = None if command.timeout is None else time.monotonic() + command.timeout
         self._signals = 0
-        self._killed = self._timed_out = self._finished = False
+        self._killed = self._timed_out = False
 
     def run(self) -> None:
         try:
             self._guest.flush()
             for step in self._command.underway:
                 step()
-            while not self._finished:
+            while self._running.status is None:
                 self._turn()
         except (ConnectionError, ValueError):
             self._command.outcome.state = "lost"
@@ -55,11 +56,13 @@ class _Relay:
         ready = dict(poller.poll(wait))
         if ready.get(guest.fileno(), 0) & ~select.POLLOUT:
             guest.fill()
-        while not self._finished and (found := guest.take()) is not None:
+        for found in self._running.frames():
             self._from_guest(*found)
-        if client is not None and not self._finished:
+        if self._running.status is not None:
+            return self._finish(self._running.status)
+        if client is not None:
             self._serve_client(client, bool(ready.get(client.fileno(), 0) & ~select.POLLOUT))
-        if self._deadline is not None and not self._finished and time.monotonic() >= self._deadline:
+        if self._deadline is not None and time.monotonic() >= self._deadline:
             if self._killed:
                 raise ConnectionError("the guest does not end the command")
             self._timed_out |= not self._signals
@@ -89,16 +92,13 @@ class _Relay:
             self._guest.queue(wire.SIGNAL, b"KILL" if self._killed else name)
             self._deadline = time.monotonic() + (_ANSWER_SECONDS if self._killed else _GRACE_SECONDS)
 
+    def _finish(self, status: int) -> None:
+        outcome = self._command.outcome
+        outcome.status = 124 if self._timed_out else status
+        outcome.state = "timed_out" if self._timed_out else "completed" if self._client else "abandoned"
+
     def _from_guest(self, kind: bytes, payload: bytes) -> None:
         outcome = self._command.outcome
-        if kind == wire.EXIT:
-            status = int(payload)
-            if not 0 <= status <= 255:
-                raise ValueError("not a status")
-            outcome.status = 124 if self._timed_out else status
-            outcome.state = "timed_out" if self._timed_out else "completed" if self._client else "abandoned"
-            self._finished = True
-            return
         if kind == wire.STARTED:
             self._command.pid = int(payload)
             return
@@ -112,9 +112,5 @@ class _Relay:
             outcome.tail = (outcome.tail + payload[room:][-_SAMPLE:])[-_SAMPLE:]
             for tap in self._command.taps:
                 tap(kind, payload)
-        elif kind == wire.STDIN_READ and self._command.start.trial:
-            payload = b"%d" % max(0, int(payload))
-        elif kind != wire.FIGURE and (kind != wire.WANT_STDIN or payload):
-            raise ValueError("not a frame that a guest sends")
         if self._client is not None:
             self._client.queue(kind, payload)

@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
-from sandgate.backends.remote import lease, strays
+from sandgate.backends.remote import lease, state, strays
+from sandgate.backends.remote.state import RemoteState
 from sandgate.backends.remote.strays import Found
 from sandgate.base.errors import SandgateError
 from sandgate.config import files
 from sandgate.protocol.request import Request
+from sandgate.sessions.records import SessionRecord
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
 from sandgate.workspace import locate
@@ -29,23 +31,23 @@ def search(known: Sessions, request: Request) -> tuple[list[Found], dict[str, st
             faults[name] = str(error)
     # A project may name another address, and the sandbox-api front end can only be asked for one session.
     for session in known.stored():
-        sandbox = session.record.memory.get("sandbox")
+        sandbox = _state(session.record).sandbox
         if sandbox and session.record.backend not in faults and all(one.id != sandbox for one in found):
             found += _of(session, request, remembered=True)
-    held = {session.record.memory.get("sandbox") for session in known.running()}
+    held = {_state(session.record).sandbox for session in known.running()}
     return [one for one in found if one.id not in held], faults
 
 
 def describe(known: Sessions, found: Found) -> dict[str, Any]:
     records = (session.record for session in known.stored())
-    record = next((one for one in records if one.memory.get("sandbox") == found.id), None)
+    record = next((one for one in records if _state(one).sandbox == found.id), None)
     return {
         "id": record.id if record else found.session,
         "name": record.name if record else "",
         "owner": record.owner if record else "",
         "workspace": record.workspace if record else "",
         "backend": found.access.name,
-        "state": "stray" if record is None else "paused" if record.memory.get("paused") else "detached",
+        "state": "stray" if record is None else "paused" if _state(record).paused else "detached",
         "sandbox": {"runtime": found.access.name, "id": found.id},
     }
 
@@ -69,9 +71,14 @@ def sweep(
             continue
         ended.append(name)
         for session in known.stored():
-            if session.record.memory.get("sandbox") == one.id and session.sandbox is None:
+            if _state(session.record).sandbox == one.id and session.sandbox is None:
                 session.record.memory.clear()
                 session.save()
+    for session in known.stored() if owners is None else owners:
+        damaged = session.record.memory and not _state(session.record).sandbox
+        if damaged and session.record.backend not in faults:
+            session.record.memory.clear()
+            session.save()
     if owners is None:
         for name in set(strays.used(known.folders)) - faults.keys():
             strays.none_left(known.folders, name)
@@ -84,6 +91,11 @@ def end_for(session: SandboxSession, request: Request) -> None:
     """After a reset, nothing may be left for the session to find again."""
     for found in _of(session, request, remembered=False):
         found.end()
+
+
+def _state(record: SessionRecord) -> RemoteState:
+    """If it is damaged, the sandbox is found by its labels, as a stray is."""
+    return state.parse_or(record.memory, RemoteState())
 
 
 def _of(session: SandboxSession, request: Request, *, remembered: bool) -> list[Found]:

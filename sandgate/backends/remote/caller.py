@@ -73,7 +73,7 @@ class GuestCaller:
 
     def acknowledge(self) -> None:
         """Say what is applied, unless a call has: with the session file lost, it would come again."""
-        if self.lease.recall("applied", 0) > self._acknowledged:
+        if self.lease.state.applied > self._acknowledged:
             with contextlib.suppress(SandgateError):
                 dict(self.call("status"))
 
@@ -101,13 +101,14 @@ class GuestCaller:
     ) -> Iterator[tuple[bytes, bytes]]:
         """One attempt. The frames of the reply are untrusted."""
         done = list(self.done)
-        known = {"instance": self.lease.recall("instance", ""), "applied": self.lease.recall("applied", 0)}
+        state = self.lease.state
+        known = {"instance": state.instance, "applied": state.applied}
         request = protocol.request({"operation": operation, "done": done, **known, **fields}, data)
         lines = self._run("exec " + _python(_CALL, self.lease.folder), request, self._seconds + extra_seconds)
         try:
             for kind, payload in protocol.frames(protocol.payloads(lines)):
                 self.done.difference_update(done)
-                self._acknowledged = known["applied"]
+                self._acknowledged = state.applied
                 if kind == protocol.END:
                     return
                 if kind == protocol.ABSENT:

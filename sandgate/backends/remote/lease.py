@@ -4,18 +4,19 @@ import contextlib
 import hashlib
 import json
 import os
-from typing import Any
+from typing import Any, Unpack
 
 from sandgate.backends.base import Memory
 from sandgate.backends.remote import capabilities, gateway
+from sandgate.backends.remote import state as remote_state
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import Access, BadKey, Gone, Labels, Unavailable
+from sandgate.backends.remote.state import RemoteState, StateChanges
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.policy import Policy
 
-VERSION = 1
 OWNER, SESSION, WORKSPACE, ORIGIN = "sandgate", "sandgate-session", "sandgate-workspace", "sandgate-origin"
 _NETWORK = "sandgate-network"
 _SESSION_KEY_LENGTH = 12
@@ -48,12 +49,16 @@ class Lease:
         """The guest's, inside."""
         self._memory = memory
         self._credentials = Credentials(self.name, policy.folders)
-        if memory.data.get("version") != VERSION or not isinstance(memory.data.get("sandbox"), str):
-            memory.data.clear()
+        remote_state.parse(memory.data)
+
+    @property
+    def state(self) -> RemoteState:
+        """As of now. It was checked when the lease was made."""
+        return RemoteState(**self._memory.data)
 
     @property
     def id(self) -> str:
-        return str(self._memory.data.get("sandbox", ""))
+        return self.state.sandbox
 
     @property
     def lifetime(self) -> int:
@@ -75,11 +80,7 @@ class Lease:
                 gateway.insist(access, "renew", self.id, self.lifetime)
         self.policy = policy
 
-    def recall(self, name: str, default: Any) -> Any:
-        value = self._memory.data.get(name)
-        return value if type(value) is type(default) else default
-
-    def remember(self, **facts: object) -> None:
+    def remember(self, **facts: Unpack[StateChanges]) -> None:
         if self.id and any(self._memory.data.get(name) != value for name, value in facts.items()):
             self._memory.data.update(facts)
             self._memory.save()
@@ -108,12 +109,12 @@ class Lease:
 
     def conform(self) -> None:
         """Apply changed settings. Raises Gone where that takes a new sandbox."""
-        if self.recall("origin", "") != self._origin():
+        if self.state.origin != self._origin():
             raise Gone("the sandbox's template or options have changed")
         egress = capabilities.egress(self.name, self.policy.config)
-        if self.recall("egress", "") != _digest(egress):
+        if self.state.egress != _digest(egress):
             # One that cannot be changed still has the policy that it was made with.
-            if not self.ask("restrict", self.id, egress) and self.recall("made_with", "") != _digest(egress):
+            if not self.ask("restrict", self.id, egress) and self.state.made_with != _digest(egress):
                 raise Gone("the network settings have changed")
             self.remember(egress=_digest(egress))
 
@@ -137,7 +138,7 @@ class Lease:
 
     def _resume(self) -> bool:
         try:
-            seconds = 4 * self.policy.config.remote.request_seconds if self.recall("paused", False) else None
+            seconds = 4 * self.policy.config.remote.request_seconds if self.state.paused else None
             self.folder = self.ask("resume", self.id, self.lifetime, seconds=seconds)
             self.conform()
         except Gone:
@@ -167,7 +168,7 @@ class Lease:
 
     def _adopt(self, sandbox: str, labels: Labels, **known: str) -> None:
         self._memory.data.clear()
-        self._memory.data.update(known, version=VERSION, sandbox=sandbox)
+        self._memory.data.update(known, version=remote_state.VERSION, sandbox=sandbox)
         self._memory.data.update(origin=labels.get(ORIGIN, ""), made_with=labels.get(_NETWORK, ""))
         self._memory.save()
 

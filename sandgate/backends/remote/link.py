@@ -120,7 +120,7 @@ class CommandLink:
         early = self._gather(_FIRST_INPUT_SECONDS, calls.INLINE_BYTES // 2)
         for last_try in (False, True):
             with self._turn(start):
-                instance = self._caller.lease.recall("instance", "")
+                instance = self._caller.lease.state.instance
                 first = wire.frame(kind, self._host.translate(start).encode() if start else payload)
             try:
                 return self._follow(self._starter(first + early))

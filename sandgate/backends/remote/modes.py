@@ -19,7 +19,7 @@ class ContainerModes:
         """`lifting` is called before a mode ceases to apply."""
         self._caller, self._lifting = caller, lifting
         self._running: collections.Counter[Choice] = collections.Counter()
-        known = caller.lease.recall("modes", [])  # What an earlier daemon's commands left may still run.
+        known = caller.lease.state.modes  # What an earlier daemon's commands left may still run.
         self._elders: dict[Choice, set[str]] = {one: set() for one in (None, *MODES) if one in known}
         """For each choice in force, the processes that were there before it, and so are not under it."""
 
@@ -58,7 +58,7 @@ class ContainerModes:
 
     def _processes(self) -> set[str] | None:
         """None if the guest does not say."""
-        instance = self._caller.lease.recall("instance", "")
+        instance = self._caller.lease.state.instance
         with contextlib.suppress(SandgateError):
             if isinstance(pids := self._caller.ask("processes")[0].get("pids"), list):
                 return {f"{instance}:{pid}" for pid in pids}

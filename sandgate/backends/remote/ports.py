@@ -4,10 +4,10 @@ A provider's own public addresses would show the server to anyone who learns the
 """
 
 import contextlib
-import select
 import socket
 from collections.abc import Callable
 
+from sandgate.backends import guest_command
 from sandgate.backends.remote import direct
 from sandgate.backends.remote.lease import Lease
 from sandgate.base import threads
@@ -52,33 +52,22 @@ class ForwardedPorts:
             while True:
                 threads.start(self, self._carry, listener.accept()[0], port)
 
-    def _carry(self, visitor: socket.socket, port: int) -> None:
+    def _carry(self, client: socket.socket, port: int) -> None:
         argv = ["python3", "-I", "-S", "-c", _PUMP, str(port)]
-        with visitor, contextlib.suppress(OSError, SandgateError):
-            visitor.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with client, contextlib.suppress(OSError, SandgateError):
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._lease.name == "container":
-                direct.attach(self._lease, visitor, argv)
+                direct.attach(self._lease, client, argv)
             else:
-                self._through_guest(visitor, argv)
+                self._through_guest(client, argv)
 
-    def _through_guest(self, visitor: socket.socket, argv: list[str]) -> None:
+    def _through_guest(self, client: socket.socket, argv: list[str]) -> None:
         start = StartMessage(argv, umask=0o077)
         start.aside = True
+
+        def pass_on(kind: bytes, data: bytes) -> None:
+            if kind == wire.STDOUT:
+                client.sendall(data)
+
         with self._connect() as sock:
-            guest, wanted = wire.Channel(sock), False
-            guest.send(wire.START, start.encode())
-            while True:
-                while (found := guest.take()) is not None:
-                    if found[0] == wire.EXIT:
-                        return
-                    wanted |= found[0] == wire.WANT_STDIN
-                    if found[0] == wire.STDOUT:
-                        visitor.sendall(found[1])
-                poller = select.poll()
-                for source in (sock, visitor) if wanted else (sock,):
-                    poller.register(source, select.POLLIN)
-                if visitor.fileno() in dict(poller.poll()):
-                    wanted = False
-                    guest.send(wire.STDIN, visitor.recv(wire.CHUNK))
-                else:
-                    guest.fill()
+            guest_command.run(sock, start, pass_on, stdin=client)

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 
+from sandgate.backends import guest_command
 from sandgate.backends.base import Memory
 from sandgate.backends.remote import capabilities, gateway
 from sandgate.backends.remote.caller import Absent, GuestCaller
@@ -95,7 +96,7 @@ class RemoteSandbox:
 
     def busy(self) -> bool:
         """As of the last sync: until the next, the host's files may be behind."""
-        return bool(self.lease.recall("busy", False))
+        return self.lease.state.busy
 
     def prepare(self, policy: Policy) -> None:
         capabilities.check(self.lease.name, policy.config)
@@ -159,7 +160,7 @@ class RemoteSandbox:
         """Before a command. A sandbox that has expired or lost its files gets everything again."""
         with self.sync.lock:
             for last_try in (False, True):
-                instance = self.lease.recall("instance", "")
+                instance = self.lease.state.instance
                 try:
                     if not self.sync.is_current(self.lease.policy):
                         self.sync.greet(self.lease.policy)
@@ -183,8 +184,8 @@ class RemoteSandbox:
                 return
             start = start.copy()
             start.argv, start.merged, start.aside = ["bash", "-c", text], True, True
-            status, said = self._errand(start)
-            if status != "0":
+            status, said = self._run_bootstrap(start)
+            if status:
                 # Package managers end with where their log is, well after the cause.
                 last = " | ".join(filter(None, map(str.strip, said.splitlines())))
                 raise ConfigError(
@@ -198,10 +199,10 @@ class RemoteSandbox:
         with self.sync.lock:
             if self._left.is_set():
                 raise cause
-            if instance == self.lease.recall("instance", ""):  # Else another command has seen to it.
+            if instance == self.lease.state.instance:  # Else another command has seen to it.
                 made = not isinstance(cause, Absent) and self.lease.acquire()
                 self._meet_guest(install=made)
-                if instance != self.lease.recall("instance", ""):
+                if instance != self.lease.state.instance:
                     self.notes.append(
                         f"{cause}, so the workspace was uploaded again. Background processes are gone"
                     )
@@ -231,23 +232,21 @@ class RemoteSandbox:
         self.caller.install()
         self.sync.greet(self.lease.policy)
 
-    def _errand(self, start: StartMessage) -> tuple[str, str]:
+    def _run_bootstrap(self, start: StartMessage) -> tuple[int, str]:
         """The status, and the end of the output."""
-        said = b""
+        said = bytearray()
+
+        def keep(_: bytes, data: bytes) -> None:
+            said[:] = (said + data)[-wire.CHUNK :]
+
         try:
             with self.connect() as sock:
-                sock.settimeout(_BOOTSTRAP_SECONDS)
-                guest = wire.Channel(sock)
-                guest.queue(wire.START, start.encode())
-                guest.send(wire.STDIN)
-                while (found := guest.receive())[0] != wire.EXIT:
-                    if found[0] in (wire.STDOUT, wire.STDERR):
-                        said = (said + found[1])[-wire.CHUNK :]
+                status = guest_command.run(sock, start, keep, silent_seconds=_BOOTSTRAP_SECONDS)
         except OSError:
             raise ConfigError(
                 "remote.bootstrap did not finish, so the command was not run. Try again"
             ) from None
-        return found[1][:3].decode(errors="replace"), said.decode(errors="replace")
+        return status, said.decode(errors="replace")
 
     def _leave(self, finish: Callable[[], None], *, last_look: bool) -> None:
         if self._left.is_set():
@@ -265,7 +264,7 @@ class RemoteSandbox:
     def _keep_alive(self) -> None:
         renewed = time.time()  # The monotonic clock stands still while this machine sleeps.
         while not self._left.wait(min(self.lease.lifetime / 6, _BACKGROUND_SECONDS)):
-            instance = self.lease.recall("instance", "")
+            instance = self.lease.state.instance
             try:
                 if time.time() - renewed >= self.lease.lifetime / 3:
                     asked = time.time()
@@ -275,6 +274,6 @@ class RemoteSandbox:
                     self.catch_up()
             except Gone:
                 with self.sync.lock:
-                    self._expired |= instance == self.lease.recall("instance", "") and not self.links
+                    self._expired |= instance == self.lease.state.instance and not self.links
             except (SandgateError, OSError) as error:
                 logging.warning("cannot renew the sandbox: %s", error)

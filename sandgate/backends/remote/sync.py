@@ -81,7 +81,7 @@ class Sync:
             self.roots = {name: str(answer["roots"][name]) for name in self.shares}
             self.kernel, self.bootstrapped = str(answer["kernel"])[:100], str(answer["bootstrapped"])
             self._waiting = answer["batches"]
-            if answer["instance"] != self._lease.recall("instance", ""):
+            if answer["instance"] != self._lease.state.instance:
                 self._lease.remember(instance=str(answer["instance"])[:64], applied=0, busy=False, kept=[])
         self._inputs = _inputs(policy)
         self._point_at_git(policy)
@@ -154,7 +154,7 @@ class Sync:
                     (int(number), int(size), base64.b64decode(small or "")) for number, size, small in batches
                 ]
             for number, size, small in listing:
-                if number <= self._lease.recall("applied", 0):
+                if number <= self._lease.state.applied:
                     continue
                 if (room := room - size) < 0:
                     raise SandgateError("it offers more than remote.max_download_mib")

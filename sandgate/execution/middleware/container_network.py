@@ -109,7 +109,7 @@ class ContainerEgress:
         from sandgate.backends.remote import direct
         from sandgate.logins.line import HostLine
 
-        wanted = (places, self._sandbox.lease.recall("instance", ""))
+        wanted = (places, self._sandbox.lease.state.instance)
         if purpose in self._lines:
             opened_for, line = self._lines[purpose]
             if opened_for == wanted and line.alive():

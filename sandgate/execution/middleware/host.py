@@ -115,7 +115,7 @@ class HostServices:
         """Changes when a remote sandbox is made again, which the old line may not have noticed yet."""
         if isinstance(self._sandbox, LocalSandbox):
             return ""
-        return str(cast("RemoteSandbox", self._sandbox).lease.recall("instance", ""))
+        return str(cast("RemoteSandbox", self._sandbox).lease.state.instance)
 
     @functools.cached_property
     def _desk(self) -> "HostCallHandler":

@@ -1,0 +1,86 @@
+"""What a session's file holds, under `memory`, about its remote sandbox. It holds no key."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from sandgate.base.errors import SandgateError
+from sandgate.config.network import MODES, Mode
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class RemoteState:
+    sandbox: str = ""
+    """The provider's id for it. Empty if there is none."""
+    origin: str = ""
+    """A digest of the template and options that it was made with."""
+    made_with: str = ""
+    """A digest of the network policy that it was made with."""
+    egress: str = ""
+    """A digest of the network policy that it has now."""
+    paused: bool = False
+    instance: str = ""
+    """Names the guest process. Another name means that the sandbox has lost what it held."""
+    applied: int = 0
+    """The number of this guest's last batch of changes that the host has applied."""
+    busy: bool = False
+    """The host's files may be behind: something still ran at the last sync, or that sync failed."""
+    kept: Sequence[str] = ()
+    """Workspace paths that the sandbox keeps to itself."""
+    left_out: Sequence[str] | None = None
+    """Workspace paths that the host keeps to itself. None before the first sync."""
+    modes: Sequence[Mode | None] = ()
+    """The network modes that a container's processes may be under. None is the configured one."""
+    version: int = VERSION
+
+
+class StateChanges(TypedDict, total=False):
+    """The fields that change during a sandbox's life."""
+
+    egress: str
+    paused: bool
+    instance: str
+    applied: int
+    busy: bool
+    kept: list[str]
+    left_out: list[str]
+    modes: list[Mode | None]
+
+
+def _of_type(kind: type) -> Callable[[object], bool]:
+    return lambda value: type(value) is kind
+
+
+def _list_of(fits: Callable[[object], bool]) -> Callable[[object], bool]:
+    return lambda value: isinstance(value, list) and all(map(fits, value))
+
+
+_FITS = {
+    **dict.fromkeys(("sandbox", "origin", "made_with", "egress", "instance"), _of_type(str)),
+    **dict.fromkeys(("paused", "busy"), _of_type(bool)),
+    **dict.fromkeys(("applied", "version"), _of_type(int)),
+    **dict.fromkeys(("kept", "left_out"), _list_of(_of_type(str))),
+    "modes": _list_of(lambda value: value is None or value in MODES),
+}
+
+
+def parse(stored: Mapping[str, Any]) -> RemoteState:
+    """Raises SandgateError. A guess could apply old changes again, or lift a network mode."""
+    stored, fix = dict(stored), "`sandgate stop`, which ends its sandbox and keeps your files"
+    if type(version := stored.get("version")) is int and version > VERSION:
+        raise SandgateError(f"this session's sandbox is from a newer Sandgate. Upgrade, or run {fix}")
+    wrong = [name for name, value in stored.items() if name not in _FITS or not _FITS[name](value)]
+    wrong += [name for name in ("version", "sandbox") if stored and not stored.get(name)]
+    if wrong:
+        raise SandgateError(f"this session's file is damaged at {f'memory.{wrong[0]:.40}'!r}. Run {fix}")
+    return RemoteState(**stored)
+
+
+def parse_or(stored: Mapping[str, Any], fallback: RemoteState) -> RemoteState:
+    """For what must work on a damaged session too, such as listing and ending it."""
+    try:
+        return parse(stored)
+    except SandgateError:
+        return fallback
