@@ -1,3 +1,3 @@
 """Sandgate. The thin clients import this package on every shell call, so it imports nothing."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
