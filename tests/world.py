@@ -85,6 +85,15 @@ class World:
         """Run a shell command in the kept-alive sandbox."""
         return self.exec("--keep-alive", *arguments, "-c", command, **options)
 
+    def attempt(self, command, *arguments, keep_alive=True, **options):
+        """`sh` for a command that is to be blocked. The test fails unless its shell ran to the end."""
+        mark = f"ran-{os.urandom(4).hex()}\n"
+        script = f"{command}\nattempted=$?; printf %s '{mark}'; exit $attempted"
+        result = self.exec(*["--keep-alive"] * keep_alive, *arguments, "-c", script, **options)
+        assert mark in result.stdout, f"the command did not run: {result}"
+        result.stdout = result.stdout.replace(mark, "")
+        return result
+
     def hook(self, command, agent="claude", *, cwd=None, env=None, **fields):
         """The hook's answer to a shell call, as a `payloads.Reply`. `fields` go to `payloads.shell_call`."""
         payload = payloads.shell_call(agent, command, cwd or self.project, **fields)

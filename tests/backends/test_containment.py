@@ -23,9 +23,14 @@ def canary(world):
 
 
 def attempt(world, command, **options):
-    result = world.sh(command, **options)
+    result = world.attempt(command, **options)
     assert "CANARY" not in result.stdout + result.stderr
     return result
+
+
+def plant(world, command, **options):
+    """Leave something behind from an earlier sandbox."""
+    world.attempt(command, keep_alive=False, **options)
 
 
 def test_links_and_dot_dot(world, canary):
@@ -65,10 +70,10 @@ def test_no_capability_or_way_to_gain_one(world):
 def test_the_system_is_read_only_and_without_its_secrets(world):
     paths = "/ /usr /etc /dev /dev/null /proc/cpuinfo /proc/sys/kernel/hostname"
     # Each is set to the mode that it has, so a failure of the sandbox changes nothing.
-    result = world.sh(f"for p in {paths}; do chmod --reference=$p $p 2>/dev/null && echo $p; done")
+    result = world.attempt(f"for p in {paths}; do chmod --reference=$p $p 2>/dev/null && echo $p; done")
     assert result.stdout == ""
     assert world.sh("head -c1 /etc/shadow | wc -c").stdout == "0\n"
-    assert world.sh("ls -d /var/log /srv /mnt /run/user").stdout == ""
+    assert world.attempt("ls -d /var/log /srv /mnt /run/user").stdout == ""
 
 
 def test_the_callers_descriptors_are_not_inherited(world, canary):
@@ -77,7 +82,7 @@ def test_the_callers_descriptors_are_not_inherited(world, canary):
     assert result.stdout == "0\n1\n2\n"
     os.close(folder)
     with open(canary) as stdin:
-        world.sh("echo x > /proc/self/fd/0", stdin=stdin, input=None)
+        world.attempt("echo x > /proc/self/fd/0", stdin=stdin, input=None, text=True)
 
 
 def test_the_callers_terminal_takes_no_injected_keys(world):
@@ -112,15 +117,16 @@ def test_host_sockets_are_unreachable(world):
 def test_sandgates_state_and_other_sessions_are_out_of_reach(world):
     (other := world.home / "other").mkdir()
     world.configure("# CANARY\n")
-    world.sh("echo CANARY | tee file ~/.kept /dev/shm/mark /var/tmp/mark", cwd=other)
+    planted = world.sh("echo CANARY | tee file ~/.kept /dev/shm/mark /var/tmp/mark", cwd=other)
+    assert planted.returncode == 0
     attempt(world, f"cat ../other/file ~/.kept /dev/shm/mark /var/tmp/mark {world.folders.config_file}")
-    assert world.sh(f"ls {world.folders.state}").stdout == ""
+    assert world.attempt(f"ls {world.folders.state}").stdout == ""
 
 
 def test_control_folders_cannot_be_written_renamed_or_removed(world):
     settings = world.write(world.project / ".claude/settings.json", "{}")
     (world.project / ".claude/worktrees").mkdir()
-    world.sh("""
+    world.attempt("""
         echo x > .claude/settings.json; echo x > .claude/settings.local.json; echo x > .git/hooks/pre-commit
         mv .claude gone; mv .git gone; mv .git/hooks /tmp/.gone
         umount .claude; touch .claude/worktrees/fine""")
@@ -150,10 +156,10 @@ def test_planted_pointers_choose_no_mount(world, canary):
     world.write(victim / "secret", "CANARY")
     tool = world.write(world.home / "tools/bin/tool", "#!/bin/sh\necho CANARY\n", 0o755)
     (plain := world.home / "plain").mkdir()
-    world.exec("-c", f"echo gitdir: {victim} > .git; ln -s {tool.parent} bin", cwd=plain)
+    plant(world, f"echo gitdir: {victim} > .git; ln -s {tool.parent} bin", cwd=plain)
     attempt(world, f"cat {victim}/secret; tool", cwd=plain, env={"PATH": f"{plain}/bin:{world.env['PATH']}"})
-    world.exec(
-        "-c",
+    plant(
+        world,
         f"mkdir -p .git/worktrees/w .claude; echo {canary.parent}/.git > .git/worktrees/w/gitdir;"
         f"echo {victim} > .git/commondir;"
         f"ln -s {canary.parent} .claude/worktrees; ln -s {canary.parent} .codex",
@@ -162,7 +168,7 @@ def test_planted_pointers_choose_no_mount(world, canary):
 
 
 def test_links_planted_in_the_private_home_redirect_no_write(world, canary):
-    world.exec("-c", f"rm ~/.gitconfig; for n in .gitconfig .cargo .pip; do ln -s {canary.parent} ~/$n; done")
+    plant(world, f"rm ~/.gitconfig; for n in .gitconfig .cargo .pip; do ln -s {canary.parent} ~/$n; done")
     world.write(world.home / ".cargo/bin/built", "")
     world.write(world.home / ".pip/pip.conf", "[global]\n")
     assert world.exec("-c", "ls ~/.cargo/bin; git config user.name").stdout == "built\nTest User\n"
@@ -170,8 +176,8 @@ def test_links_planted_in_the_private_home_redirect_no_write(world, canary):
 
 def test_programs_and_modules_in_the_workspace_never_run_on_the_host(world):
     mark = world.home / "ran"
-    world.exec(
-        "-c",
+    plant(
+        world,
         f"for p in bwrap git python3; do printf '#!/bin/sh\\ntouch {mark}' > $p; chmod +x $p; done;"
         f"for m in select json click sitecustomize sandgate; do echo \"open('{mark}', 'w')\" > $m.py; done",
     )

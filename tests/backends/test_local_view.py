@@ -54,7 +54,7 @@ def test_home_workspace_hooks_and_credentials_may_be_links(world):
     options = {"cwd": known_as, "env": {"HOME": str(world.root / "linked-home"), "PWD": str(known_as)}}
     result = world.sh(f"pwd; touch {known_as}/a && git add a && git commit -qm a", **options)
     assert (result.returncode, result.stdout, result.stderr) == (0, f"{known_as}\n", "checked\n")
-    world.sh("echo x > githooks/pre-commit; rm .git/hooks; cat ~/.aws/credentials > leak", **options)
+    world.attempt("echo x > githooks/pre-commit; rm .git/hooks; cat ~/.aws/credentials > leak", **options)
     assert "checked" in (world.project / ".git/hooks/pre-commit").read_text()
     assert (world.project / "leak").read_text() == ""
 
@@ -99,7 +99,7 @@ def test_the_git_identity_follows_conditional_includes_and_brings_no_credentials
             '[url "https://me:dummy@example.invalid/"]\ninsteadOf = https://example.invalid/\n'
         )
     assert world.sh("git config user.email; git say").stdout == "work@example.invalid\na;b\n"
-    listing = world.sh("git config --list").stdout
+    listing = world.attempt("git config --list").stdout
     assert "dummy" not in listing and "ZHVtbXk" not in listing
 
 
@@ -121,7 +121,7 @@ def test_a_git_setting_in_the_workspace_brings_nothing_in(world):
     world.write(world.home / "private/key", "secret")
     world.write(world.project / "shared", "[core]\nexcludesFile = ~/private/key\nhooksPath = ~/private\n")
     world.git("config", "--global", "include.path", "project/shared")
-    assert world.sh("cat ~/.config/git/ignore ~/private/key").stdout == ""
+    assert world.attempt("cat ~/.config/git/ignore ~/private/key").stdout == ""
 
 
 @pytest.mark.slow
@@ -146,7 +146,7 @@ def test_hidden_files_stay_hidden_when_new_or_saved_again(world):
     assert result.stdout == "" and ".env is hidden by sandbox.hide" in result.stderr
     world.write(world.project / "draft", "A=2").replace(world.project / ".env")
     world.write(world.project / "later/.env", "B=1")
-    assert world.sh("cat .env later/.env private/key").stdout == ""
+    assert world.attempt("cat .env later/.env private/key").stdout == ""
     assert (world.project / "private/key").read_text() == "secret"
     world.configure("")
     assert world.sh("cat .env").stdout == "A=2"
@@ -162,7 +162,7 @@ def test_folders_open_and_close_in_a_running_session(world):
     assert f"sandgate allow {world.home}/docs --write" in result.stderr
     assert (world.home / "out/made").exists() and not (world.home / "docs/made").exists()
     world.configure("")
-    assert world.sh("cat ~/docs/page; ls ~/out").stdout == ""
+    assert world.attempt("cat ~/docs/page; ls ~/out").stdout == ""
 
 
 def test_the_private_home_is_kept_for_each_repository(world):
@@ -170,7 +170,7 @@ def test_the_private_home_is_kept_for_each_repository(world):
     assert world.exec("-c", "cat ~/.cache/tool/entry").stdout == "hit\n"
     assert not (world.home / ".cache").exists()
     (world.home / "other").mkdir()
-    assert world.exec("-c", "cat ~/.cache/tool/entry", cwd=world.home / "other").stdout == ""
+    assert world.attempt("cat ~/.cache/tool/entry", keep_alive=False, cwd=world.home / "other").stdout == ""
 
 
 def test_toolchains_appear_and_take_writes_that_never_reach_the_real_ones(world):
@@ -203,7 +203,7 @@ def test_an_environment_that_poetry_keeps_outside_the_project_appears_without_it
 def test_removing_the_home_harms_neither_the_real_one_nor_the_next_command(world):
     files = [world.write(world.home / name, "mine") for name in (".ssh/key", "notes.txt", ".bashrc")]
     files.append(tool(world, world.home / ".pyenv/bin/managed", "mine"))
-    world.sh(f"rm -rf {world.home}")
+    world.attempt(f"rm -rf {world.home}")
     assert all("mine" in file.read_text() for file in files)
     assert world.folders.executor.exists()
     assert world.sh("~/.pyenv/bin/managed; git config --global user.name").stdout == "mine\nTest User\n"
@@ -220,7 +220,7 @@ def test_tool_settings_appear_without_their_tokens(world):
 def test_secret_variables_stay_out_and_the_rest_go_in(world):
     secret = {"ANTHROPIC_API_KEY": "dummy", "DB": "postgres://me:dummy@db/x", "ODD": "ghp_dummy" + "a" * 30}
     plain = {"CFLAGS": "-O2", "MULTI": "a\nb=c", "GIT_AUTHOR_NAME": "Me", "TOKENIZERS_PARALLELISM": "1"}
-    listing = world.sh("env -0; cat /proc/*/environ 2>/dev/null", env=secret | plain).stdout
+    listing = world.attempt("env -0; cat /proc/*/environ 2>/dev/null", env=secret | plain).stdout
     assert "dummy" not in listing
     assert {f"{name}={value}" for name, value in plain.items()} <= set(listing.split("\0"))
     world.configure('[sandbox]\npass_env = ["DB"]\n')
@@ -262,8 +262,8 @@ def test_renaming_its_folder_does_not_uncover_a_hidden_file(world):
     for name in ("app/config/db.yml", "web/.env"):
         world.write(world.project / name, "secret")
     for command in ("mv app/config app/other", "mv app other"):
-        assert world.sh(command).returncode != 0
+        assert world.attempt(command).returncode != 0
     assert world.sh("echo x > app/config/new && mv web site").returncode == 0
-    assert world.exec("-c", "cat app/*/db.yml site/.env").stdout == ""
+    assert world.attempt("cat app/*/db.yml site/.env", keep_alive=False).stdout == ""
     world.configure("")
     assert world.sh("mv app other && cat other/config/db.yml").stdout == "secret"

@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-import time
 import urllib.request
 
 import pytest
@@ -175,10 +174,13 @@ def test_an_idle_sandbox_is_paused_or_ended(place_for, name):
 def test_what_a_background_process_wrote_comes_back_without_another_command(place_for):
     place = place_for("cube")
     place.set(remote={"lifetime_minutes": 0.1})
-    place.out("(sleep 0.5; echo done > late) &")
+    place.out("mkfifo /tmp/go; (cat /tmp/go; echo done > late) &")
+    (box,) = place.server.live()
+    (box.machine.tree / "tmp/go").write_text("")
     wait_for((place.project / "late").exists)
-    place.out("(sleep 0.2; echo done > last; sleep 600) &")
-    time.sleep(1)
+    place.out("(cat /tmp/go; echo done > last; touch /tmp/written; sleep 600) &")
+    (box.machine.tree / "tmp/go").write_text("")
+    wait_for((box.machine.tree / "tmp/written").exists)
     place.sandgate("stop")
     assert (place.project / "last").exists()
     assert place.sandgate("undo", "--yes").returncode == 0 and not (place.project / "last").exists()

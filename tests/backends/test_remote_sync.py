@@ -4,7 +4,6 @@ import os
 import pty
 import re
 import shlex
-import time
 from pathlib import Path
 
 import pytest
@@ -127,7 +126,6 @@ def test_a_status_is_not_lost_while_the_daemon_still_has_output_to_pass_on(place
     with place.begin("head -c 500000 /dev/zero | tr '\\0' '\\n'; touch finished") as process:
         (box,) = place.server.live()
         wait_for((box.machine.tree / str(place.project / "finished")[1:]).exists)
-        time.sleep(0.5)
         process.stdout.close()  # The daemon now writes that to a command which has ended.
         assert (process.wait(), process.stderr.read()) == (0, b"")
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import anyio
 import pytest
@@ -115,15 +116,27 @@ def test_a_caller_can_leave_during_the_bootstrap_and_its_command_is_not_run(plac
     def began():
         return [box for box in place.server.live() if (box.machine.tree / "tmp/began").exists()]
 
+    def sockets():
+        """Those of the MCP server, which closes a command's once the daemon has let it go."""
+        fds = Path(f"/proc/{int((place.root / 'pid').read_text())}/fd").iterdir()
+        return {name for name in map(os.path.realpath, fds) if "socket:" in name}
+
+    def idle():
+        return not any(session["commands"] for session in place.report("sessions"))
+
     async def cancel():
-        async with connected(place) as (_, call):
+        async with connected(place, "sh", "-c", f"echo $$ > {place.root}/pid; exec sandgate mcp") as (
+            _,
+            call,
+        ):
             async with anyio.create_task_group() as calls:
                 calls.start_soon(lambda: call("run_command", command="trap '' TERM; touch ran"))
                 await until(began)
+                held = sockets()
                 calls.cancel_scope.cancel()
-            await anyio.sleep(1)
+            await until(lambda: held - sockets())
             began()[0].machine.write("/tmp/go", b"")
-            await call("run_command", command="sleep 1")
+            await until(idle)
 
     if caller == "mcp":
         anyio.run(cancel)
@@ -133,6 +146,7 @@ def test_a_caller_can_leave_during_the_bootstrap_and_its_command_is_not_run(plac
             process.send_signal(signal.SIGINT)
             assert process.wait(20) == 130
         box.machine.write("/tmp/go", b"")
+        wait_for(idle)
     assert place.out("cat /tmp/began; ls") == "once\n"
 
 

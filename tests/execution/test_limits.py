@@ -1,6 +1,7 @@
 """Root gets cgroups where the machine has them, and an ordinary user the rlimit and the watchdog."""
 
 import json
+import multiprocessing
 import os
 import re
 import signal
@@ -28,7 +29,14 @@ BYSTANDER = "sleep 100 & echo $! >bystander"
 
 
 def groups_of(daemon):
-    return [path for one in cgroups.parents().values() for path in one.folder.glob(f"sandgate-{daemon}-*")]
+    """The daemon may be in another group than the tests, so the whole tree is searched."""
+    walked = os.walk("/sys/fs/cgroup")
+    return [
+        Path(top, name)
+        for top, names, _ in walked
+        for name in names
+        if name.startswith(f"sandgate-{daemon}-")
+    ]
 
 
 @pytest.mark.sandbox
@@ -67,7 +75,8 @@ def test_a_forker_in_the_background_does_not_block_the_next_command(world):
     world.write(
         world.project / "forker.py", (FORK % "pass").replace("time.sleep(0.001)", "open('full', 'w')")
     )
-    world.sh("(sleep .2; python3 forker.py; : >full) &")
+    world.attempt("(until [ -e go ]; do sleep .02; done; python3 forker.py; : >full) &")
+    world.write(world.project / "go", "")
     wait_for((world.project / "full").exists)
     result = world.sh("echo a | cat | cat | cat")
     assert result.stdout == "a\n" and "limits.processes" in result.stderr
@@ -84,13 +93,16 @@ def test_a_full_tmp_gets_one_note(world, ending):
 
 @pytest.mark.sandbox
 def test_cgroups_go_with_their_session_or_after_a_killed_daemon(world):
-    world.sh("true")
-    daemon = world.report("status")["daemon"]["pid"]
-    usable = any(parent.version == 1 for parent in cgroups.parents().values())
-    assert groups_of(daemon) or not usable
+    assert world.sh("true").returncode == 0
+    status = world.report("status")
+    daemon, methods = status["daemon"]["pid"], status["sessions"][0]["limits"].values()
+    if not any(method.startswith("cgroup") for method in methods):
+        assert not any(parent.version == 1 for parent in cgroups.parents().values())
+        pytest.skip("the daemon may not make cgroups here")
+    assert groups_of(daemon)
     world.sandgate("stop", "--all")
     assert not groups_of(daemon)
-    world.sh("sleep 100 &")
+    assert world.sh("sleep 100 &").returncode == 0 and groups_of(daemon)
     os.kill(daemon, signal.SIGKILL)
     wait_for(lambda: not any((group / "cgroup.procs").read_text() for group in groups_of(daemon)))
     world.exec("--version")
@@ -117,6 +129,31 @@ def test_version_2_is_used_only_where_the_daemon_has_its_group_to_itself(world, 
     cgroups.Cgroups(world.folders, 77, cgroups.parents(tmp_path / "own"))
     placed = {path.read_text() for path in Path(own).glob("*/cgroup.procs")}
     assert placed == {str(os.getpid()), "77"}
+
+
+def test_version_2_groups_go_when_closed_or_after_their_maker_has_died(world, tmp_path):
+    own = version_2(tmp_path, [])
+
+    def make():
+        return cgroups.Cgroups(world.folders, 77, cgroups.parents(tmp_path))
+
+    def emptied():
+        [members] = own.glob("sandgate-*/cgroup.procs")
+        assert members.read_text() == "77"
+        members.unlink()  # The kernel's own files do not stand in the way of rmdir.
+        return members.parent
+
+    groups = make()
+    folder = emptied()
+    groups.close()
+    assert not folder.exists()
+
+    maker = multiprocessing.get_context("fork").Process(target=make)
+    maker.start()
+    maker.join()
+    folder = emptied()
+    cgroups.recover(world.folders)
+    assert not folder.exists()
 
 
 def test_caps_are_checked_and_temporary_files_cannot_take_all_the_memory():

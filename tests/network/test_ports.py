@@ -117,4 +117,4 @@ def test_waiting_for_the_sandboxs_own_server_is_no_attempt_on_the_hosts(world, w
     command = (
         f"(sleep .2; exec python3 -m http.server {port} 2>log) & until curl -s {url}; do sleep .05; done"
     )
-    assert "sandgate allow" not in world.sh(command).stderr
+    assert "sandgate allow" not in world.attempt(command).stderr

@@ -204,7 +204,7 @@ def test_deleting_the_projects_stricter_settings_does_not_open_the_network(world
     server = web()
     allow(world, f"localhost:{server.port}")
     world.write(world.project / ".sandgate.toml", '[network]\nmode = "off"\n')
-    world.sh(f"for _ in 1 2 3 4 5; do rm -f .sandgate.toml; {CURL} localhost:{server.port}; done")
+    world.attempt(f"for _ in 1 2 3 4 5; do rm -f .sandgate.toml; {CURL} localhost:{server.port}; done")
     assert not server.seen
 
 
