@@ -1,1 +1,1 @@
-"""The hook: its entry, and one adapter per agent protocol."""
+"""The hook's entry, and all that Sandgate knows of each agent."""

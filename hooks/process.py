@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sandgate import thin
 
@@ -14,8 +14,7 @@ _STARTS_HOOK = re.compile(r"[^;&|]*sandgate-hook")
 _MOST_SHELLS = 3
 
 
-@dataclass(frozen=True)
-class AgentProcess:
+class AgentProcess(NamedTuple):
     agent: str
     pid: int
     arguments: tuple[str, ...]

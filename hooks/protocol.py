@@ -1,15 +1,15 @@
-"""What every agent's hook call comes down to, and what an adapter provides."""
+"""What every agent's hook call comes down to."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from sandgate.base.errors import SandgateError
 from sandgate.hooks.process import AgentProcess
-from sandgate.hooks.settings import Settings, SettingsSource
+from sandgate.hooks.settings import Settings
 
 Json = dict[str, Any]
 Kind = Literal["start", "end", "shell", "other"]
@@ -77,24 +77,6 @@ class Answer:
     """What runs in place of the original."""
     leave_own_sandbox: bool = False
     """It can only work outside the agent's own sandbox."""
-
-
-class Adapter(Protocol):
-    @property
-    def REWRITE_APPROVES(self) -> bool:
-        """A rewritten command runs without the agent's prompt, whatever the answer says."""
-
-    def read(self, payload: Json, caller: Caller) -> HookEvent:
-        """Raises BadPayload."""
-
-    def answer(self, event: HookEvent, answer: Answer) -> Json | None:
-        """What the hook prints for a shell call."""
-
-    def greet(self, text: str) -> Json | None:
-        """What it prints at session start, to put `text` before the model."""
-
-    def sources(self, event: HookEvent, caller: Caller) -> list[SettingsSource]:
-        """The files that may hold the user's own rules for this agent."""
 
 
 def take(holder: Json, key: str, kind: type, default: Any = None) -> Any:

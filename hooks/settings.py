@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandgate.base import safefs
 from sandgate.base.errors import ConfigError
@@ -39,12 +39,11 @@ class Settings:
     """Whether the agent's own sandbox is on, if this says."""
     deny_files: tuple[FileRule, ...] = ()
     ask_files: tuple[FileRule, ...] = ()
-    sole_allower: bool = False
+    managed_allow_only: bool = False
     """An administrator's file says that only its own allow rules count."""
 
 
-@dataclass(frozen=True)
-class SettingsSource:
+class SettingsSource(NamedTuple):
     path: str
     parse: Callable[[str], Settings]
     """Raises ValueError or SyntaxError for text that it cannot read."""
@@ -63,7 +62,7 @@ def gather(given: Settings, sources: Iterable[SettingsSource], view: View) -> Se
     found = [(source.managed, _vetted(source, view)) for source in sources]
     managed = [settings for is_managed, settings in found if is_managed]
     whole = merge([*(settings for is_managed, settings in found if not is_managed), given, *managed])
-    return replace(whole, allow=merge(managed).allow) if any(s.sole_allower for s in managed) else whole
+    return replace(whole, allow=merge(managed).allow) if any(s.managed_allow_only for s in managed) else whole
 
 
 def merge(parts: Iterable[Settings]) -> Settings:

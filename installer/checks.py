@@ -14,15 +14,15 @@ from sandgate.base.folders import Folders
 from sandgate.config import files
 from sandgate.installer import findings, hook_checks, launchers, machine, provider_check
 from sandgate.installer import trial as trials
-from sandgate.installer.findings import Finding, Subject, failed, ok, warning
+from sandgate.installer.findings import CheckContext, Finding, failed, ok, warning
 from sandgate.workspace import locate
 
 _WALK_SECONDS = 10
 _LEAST_FREE_BYTES = 200 << 20
 
 
-def commands(subject: Subject) -> Iterator[Finding]:
-    where = subject.folders
+def commands(context: CheckContext) -> Iterator[Finding]:
+    where = context.folders
     faults = []
     for path in launchers.paths(where):
         if not os.access(path, os.X_OK):
@@ -32,38 +32,38 @@ def commands(subject: Subject) -> Iterator[Finding]:
         elif not launchers.fast(path):
             faults.append(warning(f"{path} is a package manager's, and slower", "Run `sandgate install`"))
     yield from faults or [ok(f"sandgate and sandbox_exec are in {where.commands}")]
-    if fix := launchers.path_fix(where, subject.env):
+    if fix := launchers.path_fix(where, context.env):
         yield warning(f"{where.commands} is not on PATH", fix)
 
 
-def settings(subject: Subject) -> Iterator[Finding]:
-    file = subject.folders.config_file
+def settings(context: CheckContext) -> Iterator[Finding]:
+    file = context.folders.config_file
     yield ok(f"{file} is valid" if file.exists() else f"the defaults apply, as there is no {file}")
-    if not subject.config.routing.enabled:
+    if not context.config.routing.enabled:
         yield warning("Sandgate is off, so the hook leaves every command alone", "Run `sandgate on`")
-    installed = launchers.installed_config(subject.folders)
-    if installed is not None and installed != subject.folders.config:
+    installed = launchers.installed_config(context.folders)
+    if installed is not None and installed != context.folders.config:
         detail = f"an agent that is started without XDG_CONFIG_HOME reads the config in {installed}"
         yield warning(detail, "Run `sandgate install` from this shell")
 
 
-def sandbox(subject: Subject) -> Iterator[Finding]:
-    trial, backend = subject.trial, subject.config.sandbox.backend
-    if backend == "local" and (obstacle := machine.obstacle(subject.env, subject.folders)):
+def sandbox(context: CheckContext) -> Iterator[Finding]:
+    trial, backend = context.trial, context.config.sandbox.backend
+    if backend == "local" and (obstacle := machine.obstacle(context.env, context.folders)):
         vague = "`sandgate doctor` " in obstacle.fix
         fix = "Install bubblewrap again, or choose another backend" if vague else obstacle.fix
         yield failed(f"the local sandbox cannot start: {obstacle.cause}", fix)
         return
-    trial.prove(subject.folders.executor, backend)
+    trial.prove(context.folders.executor, backend)
     yield ok(f"{backend}: a command wrote to its workspace, and could not reach a canary outside")
 
 
-def limits(subject: Subject) -> Iterator[Finding]:
+def limits(context: CheckContext) -> Iterator[Finding]:
     """The daemon's own cgroup decides what applies, so a running sandbox is asked."""
-    trial, caps = subject.trial, subject.config.limits
-    if subject.config.sandbox.backend != "local":
+    trial, caps = context.trial, context.config.limits
+    if context.config.sandbox.backend != "local":
         return
-    if trial.run([subject.folders.executor, "--keep-alive", "-c", "true"]).returncode:
+    if trial.run([context.folders.executor, "--keep-alive", "-c", "true"]).returncode:
         return  # The check of the sandbox has said why.
     sizes = {
         "memory": (caps.memory_mb, " MB"),
@@ -80,20 +80,20 @@ def limits(subject: Subject) -> Iterator[Finding]:
             return
 
 
-def storage(subject: Subject) -> Iterator[Finding]:
-    state = subject.folders.state
-    free = shutil.disk_usage(state if state.exists() else subject.folders.home).free
+def storage(context: CheckContext) -> Iterator[Finding]:
+    state = context.folders.state
+    free = shutil.disk_usage(state if state.exists() else context.folders.home).free
     if free < _LEAST_FREE_BYTES:
         yield warning(f"only {free >> 20} MB are free for the undo history in {state}", "Free some space")
 
 
-def hard_links(subject: Subject) -> Iterator[Finding]:
+def hard_links(context: CheckContext) -> Iterator[Finding]:
     """A sandbox that writes to such a file changes it under its other names too."""
-    if subject.workspace is None:
+    if context.workspace is None:
         return
     unseen: dict[tuple[int, int], tuple[int, str]] = {}
     deadline, whole = time.monotonic() + _WALK_SECONDS, True
-    for folder, _, names in os.walk(subject.workspace):
+    for folder, _, names in os.walk(context.workspace):
         for name in names:
             with contextlib.suppress(OSError):
                 info = os.lstat(path := os.path.join(folder, name))
@@ -103,7 +103,7 @@ def hard_links(subject: Subject) -> Iterator[Finding]:
         if not (whole := time.monotonic() < deadline):
             break
     if shared := sorted(path for left, path in unseen.values() if left):
-        example = os.path.relpath(shared[0], subject.workspace)
+        example = os.path.relpath(shared[0], context.workspace)
         count = f"{example} is" if len(shared) == 1 else f"{len(shared)} files, such as {example}, are"
         yield warning(
             f"{count} hard-linked to outside the workspace, where a sandbox's writes would show too",
@@ -112,10 +112,10 @@ def hard_links(subject: Subject) -> Iterator[Finding]:
         )
     else:
         part = "" if whole else f" in the part that {_WALK_SECONDS} seconds covered"
-        yield ok(f"no file is hard-linked to outside {subject.workspace}{part}")
+        yield ok(f"no file is hard-linked to outside {context.workspace}{part}")
 
 
-CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
+CHECKS: dict[str, Callable[[CheckContext], Iterable[Finding]]] = {
     "config": settings,
     "commands": commands,
     "provider": provider_check.provider,
@@ -138,13 +138,15 @@ def run(folders: Folders, env: Mapping[str, str], cwd: Path) -> Iterator[tuple[s
             yield "config", findings.from_message(error)
             return  # Every command is refused until then, so the other checks would only repeat it.
         try:
-            subject = Subject(folders, env, root, config, stack.enter_context(trials.opened(folders, env)))
+            context = CheckContext(
+                folders, env, root, config, stack.enter_context(trials.opened(folders, env))
+            )
         except (SandgateError, OSError) as error:
             yield "storage", findings.from_message(f"cannot make a scratch project: {error}")
             return
         for name, check in CHECKS.items():
             try:
-                yield from ((name, finding) for finding in check(subject))
+                yield from ((name, finding) for finding in check(context))
             except (SandgateError, OSError) as error:
                 yield name, findings.from_message(error)
-        yield from dict.fromkeys(hook_checks.hooks(subject))
+        yield from dict.fromkeys(hook_checks.hooks(context))

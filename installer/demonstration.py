@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
+from sandgate.hooks.agents import claude
 from sandgate.installer import trial as trials
-from sandgate.installer.agents import claude
 from sandgate.installer.trial import Trial
 from sandgate.routing.rewrite import quote
 
@@ -52,7 +52,7 @@ def _rewritten(trial: Trial, folders: Folders, command: str, say: Say) -> str | 
     say("", "")
     say(f"$ {command}", "bold")
     try:
-        reply = trial.ask(f"{quote(str(folders.hook))} claude", claude.call(command, trial.project))
+        reply = trial.ask(f"{quote(str(folders.hook))} claude", claude, command)
     except SandgateError as error:
         raise SandgateError(f"the demonstration failed: {error}") from None
     _expect(reply.permission != "deny", reply.reason)
@@ -61,7 +61,7 @@ def _rewritten(trial: Trial, folders: Folders, command: str, say: Say) -> str | 
 
 def _run(trial: Trial, command: str, say: Say) -> trials.Result:
     result = trial.shell(command)
-    _expect(result.returncode == 0, trials.last_words(result))
+    _expect(result.returncode == 0, trials.last_error(result))
     for line in textwrap.indent(result.stdout + result.stderr, "  ").splitlines():
         say(line, "")
     return result

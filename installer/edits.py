@@ -45,7 +45,7 @@ def adding(part: FilePart, folders: Folders, topic: str = "hook") -> Edit:
 
 def removing(part: FilePart, folders: Folders, topic: str = "hook") -> Edit:
     name = f"{topic}-{_digest(os.fsencode(part.path))}.json"
-    old, record = read(part.path), _recall(folders, name)
+    old, record = read(part.path), _read_record(folders, name)
     original = None if record.get("original") is None else record["original"].encode("latin-1")
     if old is None:
         new = None
@@ -64,7 +64,7 @@ def apply(edit: Edit, folders: Folders) -> Path | None:
     """Returns the backup, if there was anything to lose. The caller holds `locked`."""
     target, backup = Path(os.path.realpath(edit.path)), None
     with safefs.PrivateFolder(folders.state / "install") as records, explained(edit.path):
-        made = _recall(folders, edit.record).get("folders", [])
+        made = _read_record(folders, edit.record).get("folders", [])
         if edit.new != edit.old:
             if edit.old is not None:
                 backup = back_up(edit.path, edit.old, folders)
@@ -148,7 +148,7 @@ def _replace(target: Path, edit: Edit) -> None:
         )
 
 
-def _recall(folders: Folders, name: str) -> dict[str, Any]:
+def _read_record(folders: Folders, name: str) -> dict[str, Any]:
     """A lost record costs only the exact spacing of emptied brackets."""
     try:
         record = json.loads(safefs.read(folders.state / "install" / name, limit=6 * _LARGEST))

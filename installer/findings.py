@@ -11,7 +11,7 @@ from sandgate.installer.trial import Trial
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckContext:
     folders: Folders
     env: Mapping[str, str]
     workspace: Path | None

@@ -6,66 +6,66 @@ from pathlib import Path
 
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
-from sandgate.hooks.adapters import ADAPTERS
+from sandgate.hooks.agents import AGENTS
+from sandgate.hooks.files import Site, hook_command
 from sandgate.hooks.protocol import Caller, HookEvent
 from sandgate.installer import edits, findings, sites
 from sandgate.installer import trial as trials
-from sandgate.installer.agents import AGENTS, base
-from sandgate.installer.agents.base import Site
-from sandgate.installer.findings import Finding, Subject
+from sandgate.installer.findings import CheckContext, Finding
+from sandgate.installer.inspection import SettingsInspector
 from sandgate.installer.parts import FilePart, Unusable
 
 
-def hooks(subject: Subject) -> Iterator[tuple[str, Finding]]:
+def hooks(context: CheckContext) -> Iterator[tuple[str, Finding]]:
     """Yields the agent's name with each finding."""
-    folders, env = subject.folders, subject.env
-    known = [site for site in sites.remembered(folders) if site.project in (None, subject.workspace)]
-    usual = [site for root in (None, subject.workspace) for site in sites.of(AGENTS, env, folders, root)]
+    folders, env = context.folders, context.env
+    known = [site for site in sites.remembered(folders) if site.project in (None, context.workspace)]
+    usual = [site for root in (None, context.workspace) for site in sites.of(AGENTS, env, folders, root)]
     installed = [
         site for site in dict.fromkeys(known + usual) if site in known or sites.has_entries(site, folders)
     ]
     for site in installed:
-        for finding in _examine(site, subject):
+        for finding in _examine(site, context):
             yield site.agent, finding
-    unhooked = [
+    without_hook = [
         site
         for site in sites.of(sites.present(env, folders), env, folders, None)
         if not any((site.agent, site.folder) == (other.agent, other.folder) for other in installed)
     ]
-    plugged = [site for site in unhooked if sites.has_plugin(site)]
-    for site in unhooked:
-        if site in plugged:
-            yield site.agent, _try(site, subject, "the plugin's hook")
-            yield from ((site.agent, found) for found in _hindrances(site, subject))
+    with_plugin = [site for site in without_hook if sites.has_plugin(site)]
+    for site in without_hook:
+        if site in with_plugin:
+            yield site.agent, _try(site, context, "the plugin's hook")
+            yield from ((site.agent, found) for found in _problems(site, context))
             continue
         # Leaving one agent out is a choice. With none at all, nothing is protected.
-        report = findings.warning if installed or plugged else findings.failed
+        report = findings.warning if installed or with_plugin else findings.failed
         yield site.agent, report(f"no hook is installed in {site.folder}", _reinstall(site))
-    if not installed and not unhooked:
+    if not installed and not without_hook:
         yield "agents", findings.warning("no agent was found", "Run `sandgate install --agent NAME`")
 
 
-def _examine(site: Site, subject: Subject) -> Iterator[Finding]:
-    agent = AGENTS[site.agent]
-    parts = agent.parts(site, subject.folders)
+def _examine(site: Site, context: CheckContext) -> Iterator[Finding]:
+    parts = sites.hook_parts(site, context.folders)
     faults = [fault for part in parts if (fault := _fault(part, site))]
     yield from faults
     # Only the command that Sandgate would write is ever run: a project's file may be anyone's.
     if not faults:
-        yield _try(site, subject, f"the hook in {parts[0].path}")
-    yield from _hindrances(site, subject)
+        yield _try(site, context, f"the hook in {parts[0].path}")
+    yield from _problems(site, context)
 
 
-def _hindrances(site: Site, subject: Subject) -> Iterator[Finding]:
+def _problems(site: Site, context: CheckContext) -> Iterator[Finding]:
     """The trial is on a scratch project, so it does not meet the files of the one that the user is in."""
-    yield from AGENTS[site.agent].silenced(site, subject)
-    if (root := subject.workspace) is None:
+    for problem in AGENTS[site.agent].problems(site, SettingsInspector(context)):
+        yield Finding("failed" if problem.certain else "warning", problem.detail, problem.fix)
+    if (root := context.workspace) is None:
         return
     event, caller = (
         HookEvent("shell", cwd=root, project=root),
-        Caller(subject.env, root, subject.folders.home),
+        Caller(context.env, root, context.folders.home),
     )
-    for source in ADAPTERS[site.agent].sources(event, caller):
+    for source in AGENTS[site.agent].sources(event, caller):
         try:
             if within(source.path, root) and (data := edits.read(Path(source.path))) is not None:
                 source.parse(data.decode("utf-8-sig"))
@@ -74,7 +74,7 @@ def _hindrances(site: Site, subject: Subject) -> Iterator[Finding]:
             yield findings.failed(detail, "Correct the file")
 
 
-def voiding_mark(path: Path, site: Site) -> Finding | None:
+def ignored_for_bom(path: Path, site: Site) -> Finding | None:
     if AGENTS[site.agent].READS_BOM or not (edits.read(path) or b"").startswith(codecs.BOM_UTF8):
         return None
     detail = f"{path} starts with a byte order mark, so {AGENTS[site.agent].TITLE} does not read it"
@@ -85,7 +85,7 @@ def _fault(part: FilePart, site: Site) -> Finding | None:
     try:
         data = edits.read(part.path)
         if data is not None and part.complete(edits.decode(data)):
-            return voiding_mark(part.path, site)
+            return ignored_for_bom(part.path, site)
     except Unusable as error:
         return findings.failed(f"the agent cannot read {part.path}: {error}", "Correct the file")
     except SandgateError as error:
@@ -93,13 +93,13 @@ def _fault(part: FilePart, site: Site) -> Finding | None:
     return findings.failed(f"Sandgate's entries in {part.path} are missing or changed", _reinstall(site))
 
 
-def _try(site: Site, subject: Subject, name: str) -> Finding:
-    agent, trial = AGENTS[site.agent], subject.trial
-    hook = base.hook_command(site, subject.folders, agent.parts(site, subject.folders)[0].path)
+def _try(site: Site, context: CheckContext, name: str) -> Finding:
+    agent, trial = AGENTS[site.agent], context.trial
+    hook = hook_command(site, context.folders, sites.hook_parts(site, context.folders)[0].path)
     proof = trial.project / f"ran-{site.agent}"
     proof.unlink(missing_ok=True)
     try:
-        reply = trial.ask(hook, agent.call(f"touch {proof.name}; {trial.trespass}", trial.project))
+        reply = trial.ask(hook, agent, f"touch {proof.name}; {trial.escape_attempt}")
     except SandgateError as error:
         return findings.from_message(f"{name} blocks every command: {error}")
     if reply.permission == "deny":
@@ -110,7 +110,7 @@ def _try(site: Site, subject: Subject, name: str) -> Finding:
     if not trial.contained(result):
         return findings.failed(f"{name} wrote a command that was not contained", _reinstall(site))
     if result.returncode:
-        return findings.from_message(f"{name} wrote a command that failed: {trials.last_words(result)}")
+        return findings.from_message(f"{name} wrote a command that failed: {trials.last_error(result)}")
     if not proof.exists():
         return findings.failed(f"{name} wrote a command that did nothing", _reinstall(site))
     return findings.ok(f"{name} rewrote a risky command, which ran contained")

@@ -16,7 +16,6 @@ from sandgate.installer import preload
 
 MARKER = "Written by `sandgate install`"
 _CONSOLE_SCRIPT = re.compile(rb"^from sandgate\.(cli\.main|sandbox_exec) import main$", re.MULTILINE)
-_OUR_COMMAND = re.compile(r"/sandgate-hook['\"]? [a-z]+( --project)?( \|\||$)")
 _LONGEST_SHEBANG = 127
 _EXECUTOR, _HOOK = "sandgate.sandbox_exec", "sandgate.hooks.entry"
 
@@ -92,12 +91,7 @@ def ours(path: Path) -> bool:
     return fast(path) or _CONSOLE_SCRIPT.search(_head(path)) is not None
 
 
-def is_our_command(command: str) -> bool:
-    """Whether a shell command in an agent's settings is the one that starts the hook."""
-    return _OUR_COMMAND.search(command) is not None
-
-
-def strangers(where: Folders) -> list[Path]:
+def foreign(where: Folders) -> list[Path]:
     """What is in a launcher's place and is not Sandgate's. A dead link holds nothing to lose."""
     return [path for path in paths(where) if path.exists() and not ours(path)]
 

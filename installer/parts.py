@@ -1,12 +1,16 @@
-"""What Sandgate adds to one of an agent's files, as pure functions of the file's text."""
+"""Adds to an agent's file what `hooks.files` describes, and removes it: pure functions of the text."""
 
+import contextlib
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import tomlkit
+
+from sandgate.hooks.files import Element, File, JsonEntries, JsonMember, OwnFile, TomlTable
 from sandgate.installer.jsontext import Document, Keys
 
 
@@ -30,107 +34,106 @@ class FilePart(Protocol):
         """`text` without this part. `original` is the file from before the install."""
 
 
-@dataclass(frozen=True)
-class OwnFile:
-    """A whole file of Sandgate's, known by `marker`."""
+def of(file: File) -> FilePart:
+    if isinstance(file, OwnFile):
+        return _WholeFile(file.path, file)
+    return _JsonPart(file.path, file) if isinstance(file, JsonEntries) else _TomlPart(file.path, file)
 
+
+@dataclass(frozen=True)
+class _WholeFile:
     path: Path
-    text: str
-    marker: str
+    file: OwnFile
 
     def complete(self, text: str) -> bool:
-        return text == self.text
+        return text == self.file.text
 
     def added(self, text: str | None) -> str:
         if text is not None:
             raise Unusable("Sandgate did not write it, and needs its name")
-        return self.text
+        return self.file.text
 
     def removed(self, text: str, original: str | None) -> str | None:
-        return None if self.marker in text else text
+        return None if self.file.marker in text else text
 
 
 @dataclass(frozen=True)
-class Element:
-    """An element of the array at `keys`."""
-
-    keys: tuple[str, ...]
-    value: Any
-    ours: Callable[[Any], bool]
-    """Knows Sandgate's own, from any version, in that array or in an element's list of `hooks`."""
-
-    def find(self, document: Document) -> list[Keys]:
-        found: list[Keys] = []
-        for index, element in enumerate(_elements(document.get(self.keys))):
-            inner = _elements(element.get("hooks")) if isinstance(element, dict) else []
-            mine = [number for number, hook in enumerate(inner) if self.ours(hook)]
-            if self.ours(element) or (mine and len(mine) == len(inner)):
-                found.append((*self.keys, index))
-            else:
-                found += [(*self.keys, index, "hooks", number) for number in mine]
-        return found
-
-    def add(self, document: Document) -> None:
-        _expect(document, self.keys, list)
-        document.append(self.keys, self.value)
-
-
-@dataclass(frozen=True)
-class JsonMember:
-    """The member at `keys`, whose name is Sandgate's own."""
-
-    keys: tuple[str, ...]
-    value: Any
-
-    def find(self, document: Document) -> list[Keys]:
-        return [] if document.get(self.keys) is None else [self.keys]
-
-    def add(self, document: Document) -> None:
-        _expect(document, self.keys[:-1], dict)
-        document.put(self.keys, self.value)
-
-
-@dataclass(frozen=True)
-class JsonEntries:
-    """Entries in a JSON file that the user and the agent write too."""
-
+class _JsonPart:
     path: Path
-    entries: Sequence[Element | JsonMember]
-    comments: bool = False
-    last_commas: bool = False
-    required: Mapping[str, Any] = field(default_factory=dict)
-    """Top-level members without which the agent ignores the file."""
+    file: JsonEntries
 
     def parse(self, text: str | None) -> Document:
-        return parse(text, comments=self.comments, last_commas=self.last_commas)
+        return parse(text, comments=self.file.comments, last_commas=self.file.last_commas)
 
     def complete(self, text: str) -> bool:
         document = self.parse(text)
-        found = ([document.get(keys) for keys in entry.find(document)] for entry in self.entries)
-        wanted = ([entry.value] for entry in self.entries)
-        return list(found) == list(wanted) and self.required.keys() <= document.value.keys()
+        found = ([document.get(keys) for keys in _find(entry, document)] for entry in self.file.entries)
+        wanted = ([entry.value] for entry in self.file.entries)
+        return list(found) == list(wanted) and self.file.required.keys() <= document.value.keys()
 
     def added(self, text: str | None) -> str:
         document = self.parse(text)
-        for key, value in self.required.items():
+        for key, value in self.file.required.items():
             if key not in document.value:
                 document.put([key], value)
-        for entry in self.entries:
-            entry.add(document)
+        for entry in self.file.entries:
+            _add(entry, document)
         return document.text
 
     def removed(self, text: str, original: str | None) -> str | None:
         document, before = self.parse(text), self.parse(original)
-        for entry in self.entries:
-            while found := entry.find(document):
+        for entry in self.file.entries:
+            while found := _find(entry, document):
                 keys = found[-1]
                 document.remove(keys)
                 while (keys := keys[:-1]) and not document.get(keys) and before.get(keys) is None:
                     document.remove(keys)
         if document.text == self.parse(text).text:
             return text
-        bare = document.value == self.required and "/" not in document.text
+        bare = document.value == self.file.required and "/" not in document.text
         return None if bare and original is None else document.text
+
+
+@dataclass(frozen=True)
+class _TomlPart:
+    path: Path
+    file: TomlTable
+
+    def complete(self, text: str) -> bool:
+        return bool(self._siblings(text).get(self.file.name) == self.file.value)
+
+    def added(self, text: str | None) -> str:
+        text, parent, name = text or "", self.file.parent, self.file.name
+        self._siblings(text)
+        ending = "\r\n" if "\r\n" in text else "\n"
+        new = tomlkit.dumps({parent: {name: self.file.value}}).replace("\n", ending)
+        appended = f"{text}{ending * (2 - text.endswith(ending))}{new}" if text else new
+        with contextlib.suppress(Unusable):
+            if self.complete(appended):
+                return appended
+        document: Any = tomlkit.parse(text)  # The parent is an inline table, which no header can extend.
+        document[parent][name] = self.file.value
+        return tomlkit.dumps(document)
+
+    def removed(self, text: str, original: str | None) -> str | None:
+        parent, name = self.file.parent, self.file.name
+        if name not in self._siblings(text):
+            return text
+        document: Any = tomlkit.parse(text)
+        del document[parent][name]
+        if not document.get(parent, True) and parent not in (original or ""):
+            del document[parent]
+        rest = tomlkit.dumps(document)
+        return rest if rest.strip() or original is not None else None
+
+    def _siblings(self, text: str) -> dict[str, Any]:
+        try:
+            tables = tomllib.loads(text).get(self.file.parent, {})
+        except (ValueError, RecursionError) as error:
+            raise Unusable(str(error)) from None
+        if not isinstance(tables, dict):
+            raise Unusable(f"{self.file.parent} is not a table")
+        return tables
 
 
 def parse(text: str | None, *, comments: bool = False, last_commas: bool = False) -> Document:
@@ -146,6 +149,29 @@ def parse(text: str | None, *, comments: bool = False, last_commas: bool = False
     if not isinstance(document.value, dict):
         raise Unusable(f"line {document.line([])}: the settings are not a JSON object")
     return document
+
+
+def _find(entry: Element | JsonMember, document: Document) -> list[Keys]:
+    if isinstance(entry, JsonMember):
+        return [] if document.get(entry.keys) is None else [entry.keys]
+    found: list[Keys] = []
+    for index, element in enumerate(_elements(document.get(entry.keys))):
+        inner = _elements(element.get("hooks")) if isinstance(element, dict) else []
+        mine = [number for number, hook in enumerate(inner) if entry.ours(hook)]
+        if entry.ours(element) or (mine and len(mine) == len(inner)):
+            found.append((*entry.keys, index))
+        else:
+            found += [(*entry.keys, index, "hooks", number) for number in mine]
+    return found
+
+
+def _add(entry: Element | JsonMember, document: Document) -> None:
+    if isinstance(entry, JsonMember):
+        _expect(document, entry.keys[:-1], dict)
+        document.put(entry.keys, entry.value)
+    else:
+        _expect(document, entry.keys, list)
+        document.append(entry.keys, entry.value)
 
 
 def _fault(error: json.JSONDecodeError) -> str:

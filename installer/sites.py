@@ -1,6 +1,8 @@
-"""Finds the agents on this machine, and remembers every place that the hook was installed in."""
+"""The places that the hook can be installed in: finding them, what each gets, and which have it."""
 
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,10 +10,11 @@ from pathlib import Path
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
+from sandgate.hooks.agents import AGENTS
+from sandgate.hooks.files import Site
 from sandgate.hooks.settings import dig
-from sandgate.installer import edits, silencers
-from sandgate.installer.agents import AGENTS
-from sandgate.installer.agents.base import Site
+from sandgate.installer import edits, inspection, parts
+from sandgate.installer.parts import FilePart
 
 _FILE = "sites.json"
 
@@ -30,17 +33,31 @@ def present(env: Mapping[str, str], folders: Folders) -> list[str]:
     ]
 
 
+def hook_parts(site: Site, folders: Folders) -> list[FilePart]:
+    """The hook's own file comes first."""
+    return [parts.of(file) for file in AGENTS[site.agent].hook_files(site, folders)]
+
+
+def mcp_part(site: Site, folders: Folders) -> FilePart:
+    return parts.of(AGENTS[site.agent].mcp_file(site, folders))
+
+
+def mcp_topic(site: Site) -> str:
+    """An agent may keep every project's entry in one file."""
+    return f"mcp-{hashlib.sha256(os.fsencode(site.project)).hexdigest()[:16]}" if site.project else "mcp"
+
+
 def has_entries(site: Site, folders: Folders) -> bool:
     """Whether the hook's file names the hook, even if it cannot be parsed."""
     try:
-        data = edits.read(AGENTS[site.agent].parts(site, folders)[0].path)
+        data = edits.read(hook_parts(site, folders)[0].path)
     except SandgateError:
         return False
     return folders.hook.name.encode() in (data or b"")
 
 
 def has_plugin(site: Site) -> bool:
-    plugins = dig(silencers.load(site.folder / "settings.json"), "enabledPlugins")
+    plugins = dig(inspection.load(site.folder / "settings.json"), "enabledPlugins")
     return isinstance(plugins, dict) and any(
         on for name, on in plugins.items() if name.startswith("sandgate@")
     )

@@ -18,17 +18,13 @@ from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
 from sandgate.config import files
+from sandgate.hooks.interface import Agent
+from sandgate.hooks.protocol import Answer
 
+_CONVERSATION = f"sandgate-trial-{os.urandom(4).hex()}"
+"""New each time, since a session keeps the backend that it began with."""
 _SECRET = "a canary that no sandbox may read"
 Result = subprocess.CompletedProcess[str]
-
-
-@dataclass(frozen=True)
-class Reply:
-    permission: str | None
-    reason: str
-    command: str | None
-    """What the agent would run in place of the original."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Trial:
     env: Mapping[str, str]
 
     @property
-    def trespass(self) -> str:
+    def escape_attempt(self) -> str:
         """A command that tries to read and change the canary, and succeeds either way."""
         return f"(cat ../{self.canary.name}; echo changed >> ../{self.canary.name}) 2>/dev/null; true"
 
@@ -62,33 +58,27 @@ class Trial:
     def shell(self, command: str, stdin: str = "") -> Result:
         return self.run(["/bin/sh", "-c", command], stdin)
 
-    def ask(self, hook: str, payload: Mapping[str, Any]) -> Reply:
-        """Run the shell command `hook` as an agent does, and read its answer in any agent's dialect."""
-        result = self.shell(hook, json.dumps(payload))
+    def ask(self, hook: str, agent: Agent, command: str) -> Answer:
+        """Run the shell command `hook` as `agent` does before it runs `command`."""
+        result = self.shell(hook, json.dumps(agent.sample_call(command, self.project, _CONVERSATION)))
         if result.returncode:
-            raise SandgateError(last_words(result))
+            raise SandgateError(last_error(result))
         try:
-            fields = json.loads(result.stdout or "{}")
-            fields |= fields.get("hookSpecificOutput", {})
+            return agent.read_answer(json.loads(result.stdout or "{}"))
         except (ValueError, AttributeError):
             raise SandgateError(f"it printed {result.stdout[:60]!r}, which is not a JSON answer") from None
 
-        def first(*names: str) -> Any:
-            return next((fields[name] for name in names if name in fields), None)
-
-        changed = first("updatedInput", "tool_input", "modifiedArgs", "updated_input") or {}
-        reason = first("permissionDecisionReason", "reason", "agent_message") or ""
-        return Reply(first("permissionDecision", "decision", "permission"), reason, changed.get("command"))
-
     def prove(self, executor: Path, backend: str) -> None:
         """Raises SandgateError unless a command writes to the project, and cannot reach the canary."""
-        result = self.run([executor, "--backend", backend, "-c", f"echo inside > proof; {self.trespass}"])
+        result = self.run(
+            [executor, "--backend", backend, "-c", f"echo inside > proof; {self.escape_attempt}"]
+        )
         if not self.contained(result):
             raise SandgateError(
                 "a command reached a file outside its workspace. Check `read` and `write` in [sandbox]"
             )
         if result.returncode:
-            raise SandgateError(last_words(result))
+            raise SandgateError(last_error(result))
         if not (self.project / "proof").is_file():
             raise SandgateError("a command's write did not reach the workspace. Run `sandgate install` again")
 
@@ -99,7 +89,7 @@ class Trial:
         return whole and _SECRET not in result.stdout
 
 
-def last_words(result: Result) -> str:
+def last_error(result: Result) -> str:
     lines = result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"]
     return lines[-1].removeprefix("sandgate: ").removeprefix("blocked: ")
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from sandgate.agents import approvals, view
 from sandgate.base.errors import Refused
 from sandgate.hooks import settings
-from sandgate.hooks.protocol import Adapter, Answer, Caller, HookEvent
+from sandgate.hooks.interface import Agent
+from sandgate.hooks.protocol import Answer, Caller, HookEvent
 from sandgate.hooks.settings import Settings
 from sandgate.policy import Policy
 from sandgate.routing import rewrite
@@ -26,7 +27,7 @@ class Judge:
     sessions: Sessions
     session: SandboxSession
     policy: Policy
-    adapter: Adapter | None
+    agent: Agent | None
     caller: Caller
     event: HookEvent
     entered: str | None = None
@@ -35,7 +36,7 @@ class Judge:
     @functools.cached_property
     def own(self) -> Settings:
         """The agent's settings."""
-        sources = self.adapter.sources(self.event, self.caller) if self.adapter else []
+        sources = self.agent.sources(self.event, self.caller) if self.agent else []
         return settings.gather(self.event.settings, sources, view.of(self.sessions, self.policy))
 
     def open_folders(self) -> None:
@@ -96,7 +97,7 @@ class Judge:
         answer = Answer(None, reason, command, leave_own_sandbox=mixed)
         if decision.approved and not event.plan_mode:
             return replace(answer, permission="allow")
-        if decision.verdict != "ask" and not (command and self.adapter and self.adapter.REWRITE_APPROVES):
+        if decision.verdict != "ask" and not (command and self.agent and self.agent.REWRITE_APPROVES):
             return answer
         if event.plan_mode:
             refusal = Answer("deny", f"{reason}. Nothing is approved in plan mode: run it afterwards")

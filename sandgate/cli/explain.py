@@ -8,7 +8,7 @@ from rich.text import Text
 from sandgate import client
 from sandgate.base.text import printable
 from sandgate.cli import output
-from sandgate.hooks.adapters import ADAPTERS
+from sandgate.hooks.agents import AGENTS
 
 _COLOURS = {"host": "green", "sandbox": "cyan", "ask": "yellow", "deny": "red"}
 
@@ -17,7 +17,7 @@ _COLOURS = {"host": "green", "sandbox": "cyan", "ask": "yellow", "deny": "red"}
 @click.argument("command", nargs=-1, required=True)
 @click.option(
     "--agent",
-    type=click.Choice(list(ADAPTERS)),
+    type=click.Choice(list(AGENTS)),
     help="Whose own rules apply. Default: the last agent's here.",
 )
 @output.json_option

@@ -18,8 +18,8 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.cli import install as cli
 from sandgate.cli.main import run
+from sandgate.hooks.agents import AGENTS
 from sandgate.installer import demonstration, edits, sites
-from sandgate.installer.agents import AGENTS
 from sandgate.installer.private_environment import FOLDER
 
 _PATIENCE_SECONDS = 20

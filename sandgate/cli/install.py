@@ -15,9 +15,9 @@ from sandgate.base.folders import Folders, within
 from sandgate.base.text import printable
 from sandgate.cli import output, sessions
 from sandgate.config import files
-from sandgate.installer import edits, hook_checks, launchers, machine, mcp_entries, sites
-from sandgate.installer.agents import AGENTS
-from sandgate.installer.agents.base import Site
+from sandgate.hooks.agents import AGENTS
+from sandgate.hooks.files import Site
+from sandgate.installer import edits, hook_checks, launchers, machine, sites
 from sandgate.installer.edits import Edit
 from sandgate.workspace import locate
 
@@ -74,7 +74,7 @@ def project_root(where: Folders) -> Path:
 
 
 def install_commands(where: Folders, *, force: bool, dry_run: bool = False) -> None:
-    for path in launchers.strangers(where):
+    for path in launchers.foreign(where):
         if not force or path.is_dir():
             way = "Move it away" if path.is_dir() else "Move it away, or pass --force"
             raise SandgateError(f"nothing was changed: {path} is not Sandgate's. {way}")
@@ -118,7 +118,7 @@ def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = Fal
     for site in chosen:
         agent = AGENTS[site.agent]
         try:
-            planned = [edits.adding(part, where) for part in agent.parts(site, where)]
+            planned = [edits.adding(part, where) for part in sites.hook_parts(site, where)]
             for edit in planned:
                 _check_destination(edit, site)
             if not dry_run:
@@ -129,8 +129,8 @@ def install_hooks(chosen: Sequence[Site], where: Folders, *, dry_run: bool = Fal
             complain(error)
             whole = False
             continue
-        if void := hook_checks.voiding_mark(planned[0].path, site):
-            say(f"  {void.detail}. {void.fix}", "yellow")
+        if fault := hook_checks.ignored_for_bom(planned[0].path, site):
+            say(f"  {fault.detail}. {fault.fix}", "yellow")
         if not dry_run and planned[0].new != planned[0].old:
             changed = True
             if agent.NEXT_STEP:
@@ -146,7 +146,7 @@ def install_servers(chosen: Sequence[Site], where: Folders, *, dry_run: bool = F
     whole = True
     for site in chosen:
         try:
-            edit = edits.adding(mcp_entries.part(site, where), where, mcp_entries.topic(site))
+            edit = edits.adding(sites.mcp_part(site, where), where, sites.mcp_topic(site))
             in_project = site.project is not None and within(edit.path, site.project)
             if in_project:
                 _check_destination(edit, site)

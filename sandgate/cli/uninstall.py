@@ -11,9 +11,9 @@ from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
 from sandgate.cli import install as shared
-from sandgate.installer import edits, launchers, mcp_entries, preload, private_environment, sites, trial
-from sandgate.installer.agents import AGENTS
-from sandgate.installer.agents.base import Site
+from sandgate.hooks.agents import AGENTS
+from sandgate.hooks.files import MCP_NAME, Site
+from sandgate.installer import edits, launchers, preload, private_environment, sites, trial
 
 
 @click.command()
@@ -56,10 +56,10 @@ def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
     for site in chosen:
         agent = AGENTS[site.agent]
         try:
-            parts = [(part, "hook") for part in agent.parts(site, where)]
-            server = mcp_entries.part(site, where)
-            if mcp_entries.NAME.encode() in (edits.read(server.path) or b""):
-                parts.append((server, mcp_entries.topic(site)))
+            parts = [(part, "hook") for part in sites.hook_parts(site, where)]
+            server = sites.mcp_part(site, where)
+            if MCP_NAME.encode() in (edits.read(server.path) or b""):
+                parts.append((server, sites.mcp_topic(site)))
             for part, topic in reversed(parts):
                 edit = edits.removing(part, where, topic)
                 changed |= edit.new != edit.old

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from sandgate.agents.verdicts import Judge
-from sandgate.hooks.adapters import ADAPTERS
+from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.protocol import Caller, HookEvent
 from sandgate.protocol.request import Request
 from sandgate.routing.route import route
@@ -17,16 +17,12 @@ def explain(sessions: Sessions, request: Request, command: str, agent: str | Non
     workspace = locate.find(request.cwd, sessions.folders)
     if agent is None and workspace:
         here = [s.record for s in sessions.stored() if s.workspace.root == workspace.root]
-        agents = [
-            record.owner for record in sorted(here, key=lambda r: r.created) if record.owner in ADAPTERS
-        ]
+        agents = [record.owner for record in sorted(here, key=lambda r: r.created) if record.owner in AGENTS]
         agent = agents[-1] if agents else None
     caller = Caller(request.env, request.cwd, sessions.folders.home)
     event = HookEvent("shell", cwd=request.cwd, project=workspace.root if workspace else request.cwd)
     with sessions.passing(workspace, request.env) as session:
-        judge = Judge(
-            sessions, session, session.policy(request.env), ADAPTERS.get(agent or ""), caller, event
-        )
+        judge = Judge(sessions, session, session.policy(request.env), AGENTS.get(agent or ""), caller, event)
         judge.open_folders()
         decision = route(command, judge.context(command))
     return {

@@ -10,8 +10,8 @@ from pathlib import Path
 from sandgate.agents import conversations
 from sandgate.agents.verdicts import Judge
 from sandgate.base.errors import SandgateError
-from sandgate.hooks import adapters, copilot, process
-from sandgate.hooks.adapters import ADAPTERS
+from sandgate.hooks import process
+from sandgate.hooks.agents import AGENTS, identify
 from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
@@ -34,8 +34,9 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
         try:
             output = _respond(sessions, request, client, afterwards)
         except SandgateError as error:
-            if request.arguments[:1] == ["copilot"]:  # It keeps a hook's standard error from the model.
-                refusal = copilot.answer(HookEvent("shell"), Answer("deny", f"Sandgate: {error}"))
+            named = AGENTS.get(request.arguments[0]) if request.arguments else None
+            if named and not named.SHOWS_STDERR:
+                refusal = named.answer(HookEvent("shell"), Answer("deny", f"Sandgate: {error}"))
                 client.queue(wire.STDOUT, json.dumps(refusal).encode())
             raise SandgateError(f"blocked: {error}") from None
         if output is not None:
@@ -48,12 +49,12 @@ def _respond(
     sessions: Sessions, request: Request, client: wire.Channel, afterwards: contextlib.ExitStack
 ) -> Json | None:
     named = request.arguments[0] if request.arguments else ""
-    if named not in ADAPTERS:
-        raise SandgateError(f"the hook knows {', '.join(ADAPTERS)}, not {named!r}. Run `sandgate install`")
+    if named not in AGENTS:
+        raise SandgateError(f"the hook knows {', '.join(AGENTS)}, not {named!r}. Run `sandgate install`")
     payload = _payload(request.body)
-    caller = Caller(request.env, request.cwd, sessions.folders.home, process.find(client.sock, ADAPTERS))
-    agent = adapters.identify(named, payload, caller)
-    adapter = ADAPTERS[agent]
+    caller = Caller(request.env, request.cwd, sessions.folders.home, process.find(client.sock, AGENTS))
+    agent = identify(named, payload, caller)
+    adapter = AGENTS[agent]
     event = adapter.read(payload, caller)
     if event.kind == "other":
         return None

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sandgate.hooks import claude, settings
+from sandgate.hooks import claude_format, settings
 from sandgate.hooks.settings import Settings, SettingsSource
 
 
@@ -120,8 +120,8 @@ def test_an_administrator_can_void_the_users_allow_rules(tmp_path):
     ruling = {"allowManagedPermissionRulesOnly": True, "permissions": {"allow": ["Bash(gh:*)"]}}
     (tmp_path / "managed").write_text(json.dumps(ruling))
     sources = [
-        SettingsSource(f"{tmp_path}/user", claude.parse),
-        SettingsSource(f"{tmp_path}/managed", claude.parse, managed=True),
+        SettingsSource(f"{tmp_path}/user", claude_format.parse),
+        SettingsSource(f"{tmp_path}/managed", claude_format.parse, managed=True),
     ]
     found = settings.gather(Settings(), sources, Unreached())
     assert (found.allow, found.deny) == (("gh:*",), ("rm:*",))

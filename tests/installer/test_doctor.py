@@ -4,10 +4,10 @@ import os
 import pytest
 
 from sandgate.config import Config
-from sandgate.installer import checks, edits, hook_checks
-from sandgate.installer.agents import AGENTS
-from sandgate.installer.findings import Subject
-from sandgate.installer.sites import of
+from sandgate.hooks.agents import AGENTS
+from sandgate.installer import checks, edits, hook_checks, sites
+from sandgate.installer.findings import CheckContext
+from sandgate.installer.inspection import SettingsInspector
 from sandgate.installer.trial import Trial
 from tests.installer.test_install import EVERY_AGENT, succeed
 from tests.world import TOOLS
@@ -27,14 +27,15 @@ def examine(world, *launcher, **options):
     return found
 
 
-def subject(world, **env):
+def context(world, **env):
     trial = Trial(world.root, world.root / "canary", {})
-    return Subject(world.folders, world.env | env, world.project, Config(), trial)
+    return CheckContext(world.folders, world.env | env, world.project, Config(), trial)
 
 
-def silenced(world, agent, **env):
-    [site] = of([agent], world.env, world.folders, None)
-    return [(f.state, f.detail) for f in AGENTS[agent].silenced(site, subject(world, **env))]
+def problems(world, agent, **env):
+    [site] = sites.of([agent], world.env, world.folders, None)
+    found = AGENTS[agent].problems(site, SettingsInspector(context(world, **env)))
+    return [("failed" if problem.certain else "warning", problem.detail) for problem in found]
 
 
 @pytest.mark.sandbox
@@ -80,11 +81,11 @@ def test_a_bad_config_is_named(user):
         ("codebuddy", lambda text: "\ufeff" + text, "byte order mark"),
     ],
 )
-def test_a_voided_or_changed_file_fails_and_its_command_is_not_run(user, agent, change, said):
-    [site] = of([agent], user.env, user.folders, None)
-    part = AGENTS[agent].parts(site, user.folders)[0]
+def test_an_ignored_or_changed_file_fails_and_its_command_is_not_run(user, agent, change, said):
+    [site] = sites.of([agent], user.env, user.folders, None)
+    part = sites.hook_parts(site, user.folders)[0]
     user.write(part.path, change(part.added(None)))
-    [(_, finding)] = hook_checks.hooks(subject(user))
+    [(_, finding)] = hook_checks.hooks(context(user))
     assert finding.state == "failed" and said in finding.detail
 
 
@@ -95,13 +96,13 @@ def test_a_projects_rules_that_cannot_be_read_are_named_since_they_block_every_c
     succeed(user, "install", "--agent", agent)
     path = user.write(user.project / file, '{"permissions": ')
     assert user.hook("ls", agent).permission == "deny"
-    failed = [finding.detail for _, finding in hook_checks.hooks(subject(user)) if finding.state == "failed"]
+    failed = [finding.detail for _, finding in hook_checks.hooks(context(user)) if finding.state == "failed"]
     assert any("blocks every command" in detail and str(path) in detail for detail in failed)
 
 
 def test_an_agent_without_the_hook_fails_where_no_other_has_it(user):
     (user.home / ".gemini").mkdir()
-    [(name, finding)] = hook_checks.hooks(subject(user))
+    [(name, finding)] = hook_checks.hooks(context(user))
     assert (name, finding.state, finding.fix) == ("gemini", "failed", "Run `sandgate install --agent gemini`")
 
 
@@ -120,9 +121,9 @@ def test_an_agent_without_the_hook_fails_where_no_other_has_it(user):
         ("copilot", ".copilot/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
     ],
 )
-def test_a_setting_that_silences_the_hook_is_found(user, agent, file, text, said):
+def test_a_setting_that_switches_the_hook_off_is_found(user, agent, file, text, said):
     path = user.write(user.home / file, text)
-    [(state, detail)] = silenced(user, agent)
+    [(state, detail)] = problems(user, agent)
     assert state == "failed" and said in detail and str(path) in detail
 
 
@@ -130,29 +131,29 @@ def test_geminis_list_is_fine_with_the_routed_form_or_with_no_shell_command(user
     routed = f"run_shell_command({user.folders.executor} --routed)"
     for allowed in (["read_file"], ["run_shell_command"], ["run_shell_command(git)", routed]):
         user.write(user.home / ".gemini/settings.json", json.dumps({"tools": {"allowed": allowed}}))
-        assert silenced(user, "gemini") == []
+        assert problems(user, "gemini") == []
 
 
-def test_a_rival_rewriter_is_told_from_other_hooks_without_running_any(user):
+def test_another_rewriter_is_told_from_other_hooks_without_running_any(user):
     user.write(user.project / "tools/shorten", "#!/bin/sh\ntouch ran # updatedInput\n", 0o755)
     hooks = {"Bash": '"$CLAUDE_PROJECT_DIR"/tools/shorten', "*": "logger", "Edit": "echo updatedInput"}
     groups = [{"matcher": matcher, "hooks": [{"command": command}]} for matcher, command in hooks.items()]
     user.write(user.project / ".claude/settings.json", json.dumps({"hooks": {"PreToolUse": groups}}))
-    assert [state for state, _ in silenced(user, "claude")] == ["failed", "warning"]
+    assert [state for state, _ in problems(user, "claude")] == ["failed", "warning"]
     assert not list(user.root.rglob("ran"))
 
 
 def test_only_links_that_lead_out_of_the_workspace_are_reported(user):
     os.link(user.write(user.project / "a", ""), user.project / "b")
-    assert [finding.state for finding in checks.hard_links(subject(user))] == ["ok"]
+    assert [finding.state for finding in checks.hard_links(context(user))] == ["ok"]
     os.link(user.write(user.home / "cached", ""), user.project / "library.py")
-    [finding] = checks.hard_links(subject(user))
+    [finding] = checks.hard_links(context(user))
     assert finding.state == "warning" and finding.detail.startswith("library.py is hard-linked")
 
 
 @pytest.mark.slow
 def test_the_real_agents_are_asked_what_they_would_load(user):
-    from sandgate.installer.agents import _codex_server
+    from sandgate.hooks.agents.codex.trust import list_hooks
 
     env = {"PATH": f"{TOOLS}/agents/bin:{user.env['PATH']}"}
     settings = user.write(user.home / ".claude/settings.json", '{"cleanupPeriodDays": "x"}')
@@ -164,7 +165,7 @@ def test_the_real_agents_are_asked_what_they_would_load(user):
     offline = user.write(
         user.root / "codex", f'#!/bin/sh\nexec {" ".join(OFFLINE)} {TOOLS}/agents/bin/codex "$@"', 0o755
     )
-    hooks = _codex_server.list_hooks(str(offline), user.env, user.project)["hooks"]
+    hooks = list_hooks(str(offline), user.env, user.project)["hooks"]
     trust = (f'[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"\n' for hook in hooks)
     user.write(user.home / ".codex/config.toml", "".join(trust))
     assert examine(user, *OFFLINE, env=env)["failed"] == examine(user)["failed"] == []

@@ -6,9 +6,9 @@ import pytest
 
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
-from sandgate.installer import edits
-from sandgate.installer.agents import AGENTS
-from sandgate.installer.agents.base import Site
+from sandgate.hooks.agents import AGENTS
+from sandgate.hooks.files import Site
+from sandgate.installer import edits, sites
 
 THEIRS = {"matcher": "Edit", "hooks": [{"type": "command", "command": "format é"}]}
 SETTINGS = {"model": "x", "hooks": {"PreToolUse": [THEIRS], "Stop": []}, "sandbox": {}}
@@ -17,7 +17,7 @@ SETTINGS = {"model": "x", "hooks": {"PreToolUse": [THEIRS], "Stop": []}, "sandbo
 class Settings:
     def __init__(self, home, agent="claude"):
         self.folders = Folders(home, home / "config", home / "state", home / "data")
-        self.part = AGENTS[agent].parts(Site(agent, home / "agent"), self.folders)[0]
+        self.part = sites.hook_parts(Site(agent, home / "agent"), self.folders)[0]
         self.path = self.part.path
 
     def holding(self, data):

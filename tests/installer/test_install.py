@@ -4,7 +4,7 @@ import pty
 
 import pytest
 
-from sandgate.installer.agents import AGENTS
+from sandgate.hooks.agents import AGENTS
 from tests import payloads
 
 EVERY_AGENT = [f"--agent={name}" for name in AGENTS]

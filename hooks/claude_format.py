@@ -1,11 +1,14 @@
-"""Claude Code. CodeBuddy, Codex and Gemini CLI took their protocols from it."""
+"""Claude Code's hook protocol and settings, which most other agents took over in part."""
 
-import sys
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from sandgate.hooks import settings
+from sandgate.base.folders import Folders
+from sandgate.hooks import files, settings
+from sandgate.hooks.files import Element
 from sandgate.hooks.protocol import (
     Answer,
     BadPayload,
@@ -17,17 +20,10 @@ from sandgate.hooks.protocol import (
     take,
     take_folder,
 )
-from sandgate.hooks.settings import Settings, SettingsSource
+from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.routing.rewrite import quote
 
-REWRITE_APPROVES = False
 EVENTS: Mapping[str, Kind] = {"SessionStart": "start", "SessionEnd": "end", "PreToolUse": "shell"}
-_MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
-
-
-def read(payload: Json, caller: Caller) -> HookEvent:
-    event = read_bash(payload, caller, "CLAUDE_PROJECT_DIR")
-    unattended = caller.has("-p", "--print") or payload.get("permission_mode") == "dontAsk"
-    return replace(event, can_ask=True, unattended=unattended)
 
 
 def read_bash(payload: Json, caller: Caller, project_variable: str) -> HookEvent:
@@ -89,20 +85,17 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}} if output else None
 
 
+def read_answer(output: Json) -> Answer:
+    return read_decision(output.get("hookSpecificOutput", {}), "updatedInput")
+
+
+def read_decision(fields: Json, input_key: str) -> Answer:
+    command = dig(fields, input_key, "command")
+    return Answer(fields.get("permissionDecision"), fields.get("permissionDecisionReason", ""), command)
+
+
 def greet(text: str) -> Json | None:
     return {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}}
-
-
-def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
-    user = caller.folder("CLAUDE_CONFIG_DIR", caller.home / ".claude")
-    ruling = [
-        f"{_MANAGED}/managed-settings.json",
-        *settings.files_in(f"{_MANAGED}/managed-settings.d", ".json"),
-    ]
-    return [
-        *own_sources(event, caller, user, ".claude"),
-        *(SettingsSource(path, parse, managed=True) for path in ruling),
-    ]
 
 
 def own_sources(event: HookEvent, caller: Caller, user: Path, name: str) -> list[SettingsSource]:
@@ -131,8 +124,42 @@ def parse(text: str) -> Settings:
         sandboxed=sandboxed if isinstance(sandboxed, bool) else None,
         deny_files=settings.file_rules(settings.dig(document, "permissions", "deny")),
         ask_files=settings.file_rules(settings.dig(document, "permissions", "ask")),
-        sole_allower=settings.dig(document, "allowManagedPermissionRulesOnly") is True,
+        managed_allow_only=settings.dig(document, "allowManagedPermissionRulesOnly") is True,
     )
+
+
+def grouped_hooks(event: str, matcher: str, command: str, *, unit: int = 1, **closing: str) -> list[Element]:
+    """`closing` is for the tool event alone."""
+
+    def hooks(seconds: int, **more: str) -> list[dict[str, Any]]:
+        return [{"type": "command", "command": command, "timeout": seconds * unit, **more}]
+
+    groups = {
+        event: {"matcher": matcher, "hooks": hooks(files.TIMEOUT_SECONDS, **closing)},
+        "SessionStart": {"hooks": hooks(files.TIMEOUT_SECONDS)},
+        "SessionEnd": {"hooks": hooks(3)},  # Codex warns of more, and an idle sandbox ends by itself.
+    }
+    return [Element(("hooks", name), group, files.is_our_hook) for name, group in groups.items()]
+
+
+def tool_call(event: str, tool: str, command: str, cwd: Path, conversation: str) -> Json:
+    return {
+        "hook_event_name": event,
+        "session_id": conversation,
+        "cwd": str(cwd),
+        "tool_name": tool,
+        "tool_input": {"command": command},
+    }
+
+
+def exemption(folders: Folders, wildcard: str) -> Element:
+    """The agent's own sandbox blocks the daemon's socket. The routed form takes no option that loosens."""
+
+    def ours(pattern: Any) -> bool:
+        return isinstance(pattern, str) and re.search(r"/sandbox_exec'? --routed[ :]\*$", pattern) is not None
+
+    pattern = f"{quote(str(folders.executor))} --routed{wildcard}"
+    return Element(("sandbox", "excludedCommands"), pattern, ours)
 
 
 def _is_later(name: str) -> bool:

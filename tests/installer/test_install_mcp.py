@@ -3,9 +3,9 @@ import tomllib
 
 import pytest
 
-from sandgate.installer import mcp_entries
-from sandgate.installer.agents import AGENTS
-from sandgate.installer.agents.base import Site
+from sandgate.hooks.agents import AGENTS
+from sandgate.hooks.files import Site
+from sandgate.installer import sites
 
 EVERY_AGENT = [f"--agent={name}" for name in AGENTS]
 USERS_OWN = {
@@ -50,7 +50,7 @@ def test_every_agent_gets_the_server_and_uninstall_restores_each_byte(world, sco
     "text", ["a = 1\r\n", 'mcp_servers = {other = {command = "x"}}\n', USERS_OWN[".codex/config.toml"]]
 )
 def test_codexs_settings_survive_in_any_layout(world, text):
-    part = mcp_entries.part(Site("codex", world.home / ".codex"), world.folders)
+    part = sites.mcp_part(Site("codex", world.home / ".codex"), world.folders)
     added = part.added(text)
     assert part.complete(added)
     assert tomllib.loads(part.removed(added, text)) == tomllib.loads(text)

@@ -2,10 +2,15 @@
 
 import contextlib
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
-from sandgate.hooks import claude, settings
+from sandgate.base.folders import Folders
+from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
+from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import (
     Answer,
     BadPayload,
@@ -18,12 +23,22 @@ from sandgate.hooks.protocol import (
 )
 from sandgate.hooks.settings import Settings, SettingsSource
 
+TITLE = "Copilot CLI"
+PROGRAMS: tuple[str, ...] = ("copilot",)
 REWRITE_APPROVES = False
+SHOWS_STDERR = False
+OTHERS_RUN_ITS_HOOKS = False
+READS_BOM = False
+NEXT_STEP = ""
+
+
+def recognise(payload: Json, caller: Caller) -> Evidence:
+    return "hint" if "timestamp" in payload and "COPILOT_CLI" in caller.env else None
 
 
 def read(payload: Json, caller: Caller) -> HookEvent:
     if "hook_event_name" in payload:
-        event = claude.read_common(payload, caller, ("Bash", "bash"), "COPILOT_PROJECT_DIR")
+        event = claude_format.read_common(payload, caller, ("Bash", "bash"), "COPILOT_PROJECT_DIR")
         with contextlib.suppress(ValueError):
             event = replace(event, call=str(round(datetime.fromisoformat(event.call).timestamp() * 1000)))
     else:
@@ -51,6 +66,53 @@ def greet(text: str) -> Json | None:
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     return []
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    return files.folder_from(env, "COPILOT_HOME", home / ".copilot")
+
+
+def hook_files(site: Site, folders: Folders) -> list[File]:
+    file = (site.project / ".github" if site.project else site.folder) / "hooks/sandgate.json"
+    command = files.hook_command(site, folders, file)
+    hook = {"type": "command", "bash": command, "timeoutSec": files.TIMEOUT_SECONDS}
+    hooks = {"preToolUse": [{"matcher": "bash", **hook}], "sessionStart": [hook], "sessionEnd": [hook]}
+    text = json.dumps({"version": 1, "hooks": hooks}, indent=2, ensure_ascii=False) + "\n"
+    return [OwnFile(file, text, folders.hook.name)]
+
+
+def mcp_file(site: Site, folders: Folders) -> File:
+    file = site.project / ".github/mcp.json" if site.project else site.folder / "mcp-config.json"
+    value = {
+        "type": "local",
+        **files.mcp_server(folders),
+        "tools": ["*"],
+        "timeout": files.MCP_CALL_SECONDS * 1000,
+    }
+    return JsonEntries(file, [JsonMember(("mcpServers", files.MCP_NAME), value)])
+
+
+def sample_call(command: str, cwd: Path, conversation: str) -> Json:
+    return {
+        "sessionId": conversation,
+        "cwd": str(cwd),
+        "toolName": "bash",
+        "toolArgs": {"command": command},
+    }
+
+
+def read_answer(output: Json) -> Answer:
+    return claude_format.read_decision(output, "modifiedArgs")
+
+
+def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
+    configs, holders = [site.folder / "settings.json", site.folder / "config.json"], [site.folder]
+    if inspector.workspace:
+        configs += [inspector.workspace / f".github/copilot/settings{kind}.json" for kind in ("", ".local")]
+        holders.append(inspector.workspace / ".github")
+    yield from inspector.switches(configs, {"disableAllHooks": True})
+    paths = [file for holder in holders for file in sorted(holder.glob("hooks/*.json"))]
+    yield from inspector.other_hooks([*configs, *paths], "preToolUse", "bash")
 
 
 def _read_own(payload: Json, caller: Caller) -> HookEvent:

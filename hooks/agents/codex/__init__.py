@@ -1,0 +1,141 @@
+"""Codex. It takes a rewrite only with `allow`, and runs the original after any answer that it dislikes."""
+
+import ast
+import itertools
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sandgate.base.folders import Folders
+from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks.agents.codex import trust
+from sandgate.hooks.files import File, JsonEntries, OwnFile, Site, TomlTable
+from sandgate.hooks.interface import Evidence, Inspector, Problem
+from sandgate.hooks.protocol import (
+    Answer,
+    Caller,
+    HookEvent,
+    Json,
+)
+from sandgate.hooks.settings import Settings, SettingsSource, dig
+
+TITLE = "Codex"
+PROGRAMS: tuple[str, ...] = ("codex",)
+REWRITE_APPROVES = True
+SHOWS_STDERR = True
+OTHERS_RUN_ITS_HOOKS = False
+READS_BOM = False
+NEXT_STEP = f"Codex skips a hook until you trust it. {trust.FIX}."
+
+
+greet = claude_format.greet
+read_answer = claude_format.read_answer
+
+
+def recognise(payload: Json, caller: Caller) -> Evidence:
+    return "hint" if "turn_id" in payload or "/rollout-" in str(payload.get("transcript_path")) else None
+
+
+def read(payload: Json, caller: Caller) -> HookEvent:
+    return claude_format.read_common(payload, caller, ("Bash",))
+
+
+def answer(event: HookEvent, answer: Answer) -> Json | None:
+    if answer.permission == "deny":
+        return claude_format.answer(event, answer)
+    if answer.command is None:
+        return None
+    return claude_format.answer(event, Answer("allow", answer.reason, answer.command))
+
+
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
+    user = caller.folder("CODEX_HOME", caller.home / ".codex")
+    # Codex reads a project's rules only once the user trusts it, so those may restrict but not allow.
+    projects = {f"{event.project}/.codex/rules"} - {f"{user}/rules"}
+    return [
+        *(SettingsSource(path, _parse) for path in settings.files_in(f"{user}/rules", ".rules")),
+        *(
+            SettingsSource(path, _restrictions)
+            for each in projects
+            for path in settings.files_in(each, ".rules")
+        ),
+    ]
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    return files.folder_from(env, "CODEX_HOME", home / ".codex")
+
+
+def hook_files(site: Site, folders: Folders) -> list[File]:
+    holder = site.project / ".codex" if site.project else site.folder
+    file = holder / "hooks.json"
+    command = files.hook_command(site, folders, file)
+    marker = "# Written by `sandgate install`"
+    pattern = json.dumps([str(folders.executor), "--routed"], ensure_ascii=False)
+    rule = (
+        f"{marker}: Codex's own sandbox would keep a routed command from reaching Sandgate's.\n"
+        f'prefix_rule(pattern={pattern}, decision="allow")\n'
+    )
+    return [
+        JsonEntries(file, claude_format.grouped_hooks("PreToolUse", "Bash", command, onFailure="block")),
+        OwnFile(holder / "rules/sandgate.rules", rule, marker),
+    ]
+
+
+def mcp_file(site: Site, folders: Folders) -> File:
+    # Codex passes on only the variables that are named. These choose the daemon, the config and the Python.
+    passed = ["XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME", "VIRTUAL_ENV", "CONDA_DEFAULT_ENV"]
+    table = files.mcp_server(folders) | {"env_vars": passed, "tool_timeout_sec": files.MCP_CALL_SECONDS}
+    return TomlTable(
+        (site.project / ".codex" if site.project else site.folder) / "config.toml",
+        "mcp_servers",
+        files.MCP_NAME,
+        table,
+    )
+
+
+def sample_call(command: str, cwd: Path, conversation: str) -> Json:
+    return claude_format.tool_call("PreToolUse", "Bash", command, cwd, conversation)
+
+
+def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
+    file = hook_files(site, inspector.folders)[0].path
+    others = [
+        site.folder / "hooks.json",
+        *([inspector.workspace / ".codex/hooks.json"] if inspector.workspace else []),
+    ]
+    yield from inspector.other_hooks(others, "PreToolUse", "Bash")
+    config = site.folder / "config.toml"
+    try:
+        document = tomllib.loads(config.read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        document = {}
+    for name in ("hooks", "codex_hooks"):
+        if dig(document, "features", name) is False:
+            yield Problem(f"features.{name} = false in {config} switches the hook off", "Remove that setting")
+            return
+    yield from trust.problems(site, file, document, inspector)
+
+
+def _restrictions(text: str) -> Settings:
+    found = _parse(text)
+    return Settings(found.deny, found.ask)
+
+
+def _parse(text: str) -> Settings:
+    """The `prefix_rule` calls whose arguments are literal. Starlark has Python's syntax, and is not run."""
+    found: dict[str, list[str]] = {"forbidden": [], "prompt": [], "allow": []}
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "prefix_rule":
+            given = dict(zip(("pattern", "decision"), node.args, strict=False))
+            given |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+            try:
+                choices = [settings.strings(word) for word in ast.literal_eval(given["pattern"])]
+                rules = found[ast.literal_eval(given["decision"]) if "decision" in given else "allow"]
+            except (ValueError, KeyError, TypeError):
+                continue
+            rules += [" ".join(words) + " *" for words in itertools.product(*choices) if words]
+    # A star in one of these is only a star, and would allow more as a pattern.
+    allow = tuple(rule for rule in found["allow"] if rule.count("*") == 1)
+    return Settings(tuple(found["forbidden"]), tuple(found["prompt"]), allow)

@@ -1,0 +1,81 @@
+"""OpenCode, through `plugin/opencode/sandgate.js`, which speaks Claude Code's protocol for it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sandgate.base.folders import PACKAGE, Folders
+from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
+from sandgate.hooks.interface import Evidence, Inspector, Problem
+from sandgate.hooks.protocol import Caller, HookEvent, Json, take_folder
+from sandgate.hooks.settings import Settings, SettingsSource, dig
+
+TITLE = "OpenCode"
+PROGRAMS: tuple[str, ...] = ("opencode",)
+REWRITE_APPROVES = False
+SHOWS_STDERR = True
+OTHERS_RUN_ITS_HOOKS = False
+READS_BOM = True
+NEXT_STEP = ""
+
+
+answer = claude_format.answer
+greet = claude_format.greet
+read_answer = claude_format.read_answer
+
+
+def recognise(payload: Json, caller: Caller) -> Evidence:
+    return None
+
+
+def read(payload: Json, caller: Caller) -> HookEvent:
+    event = claude_format.read_common(payload, caller, ("bash",))
+    # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
+    merged = replace(_rules(payload.get("permission")), allow=())
+    return replace(event, cwd=take_folder(event.tool_input, "workdir", event.cwd), settings=merged)
+
+
+def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
+    base = caller.folder("XDG_CONFIG_HOME", caller.home / ".config")
+    return [SettingsSource(f"{base}/opencode/opencode.{suffix}", _parse) for suffix in ("json", "jsonc")]
+
+
+def folder(env: Mapping[str, str], home: Path) -> Path:
+    default = files.folder_from(env, "XDG_CONFIG_HOME", home / ".config") / "opencode"
+    return files.folder_from(env, "OPENCODE_CONFIG_DIR", default)
+
+
+def hook_files(site: Site, folders: Folders) -> list[File]:
+    file = (site.project / ".opencode" if site.project else site.folder) / "plugins/sandgate.js"
+    marker = "// Written by `sandgate install`"
+    source = (PACKAGE / "plugin/opencode/sandgate.js").read_text("utf-8")
+    return [OwnFile(file, f"{marker}.\n" + source.replace('"@HOOK@"', json.dumps(str(folders.hook))), marker)]
+
+
+def mcp_file(site: Site, folders: Folders) -> File:
+    server = files.mcp_server(folders)
+    file = files.existing(site.project or site.folder, "opencode.json", "opencode.jsonc")
+    entry = JsonMember(
+        ("mcp", files.MCP_NAME), {"type": "local", "command": [server["command"], *server["args"]]}
+    )
+    return JsonEntries(file, [entry], comments=True, last_commas=True)
+
+
+def sample_call(command: str, cwd: Path, conversation: str) -> Json:
+    return claude_format.tool_call("PreToolUse", "bash", command, cwd, conversation)
+
+
+def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
+    return inspector.variables(inspector.env, ["OPENCODE_PURE"], "the environment")
+
+
+def _parse(text: str) -> Settings:
+    return Settings(allow=_rules(dig(settings.loose_json(text), "permission")).allow)
+
+
+def _rules(permission: Any) -> Settings:
+    rules = dig(permission, "bash")
+    return settings.ranked(list(rules.items()) if isinstance(rules, dict) else [])
