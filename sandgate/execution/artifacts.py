@@ -1,4 +1,9 @@
-"""`--get`: reads files back through the guest, so it works alike on every backend."""
+"""`--get`: reads files back through the guest, so it works alike on every backend.
+
+`tar` runs in the sandbox, and its output goes to a temporary file of bounded size. The archive is untrusted:
+every member's name and kind is checked before the first is written, and no write follows a link. Where files
+are replaced, undo records that as it would a command.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,11 @@
-"""The one executor: every command of every client comes through here."""
+"""The one executor: every command of every client comes through here.
+
+A request becomes a `Command`, is given a session, and is checked against the deny rules. Then the sandbox's
+middleware is entered in order, the relay runs the command, and the middleware is left in reverse. A failure
+before the relay means that the command never started, and a command that was lost is never run again. All of
+this happens on the client's thread. This module takes no lock, so the commands of one session run side by
+side.
+"""
 
 import contextlib
 import functools

@@ -1,4 +1,11 @@
-"""Carries one command's frames between the client and the guest, and ends the command when it must."""
+"""Carries one command's frames between the client and the guest, and ends the command when it must.
+
+One poll loop on the client's thread serves both sockets, so there are no locks. The guest is not read while
+the client has output waiting, so a slow reader slows the command. Once a signal is sent, some output is
+buffered, so that the status can get through. A signal or a time-out is followed by SIGKILL, and a client that
+leaves means SIGKILL at once. A guest that then stays silent, or that breaks the protocol, makes the command
+`lost`.
+"""
 
 import select
 import time

@@ -1,4 +1,9 @@
-"""`--copy`: a disposable copy of the workspace, kept in the state folder."""
+"""`--copy`: a disposable copy of the workspace, kept in the state folder.
+
+The copy is made by descriptor and follows no link, since a sandbox may be changing the workspace meanwhile.
+Its folder stays under `flock` while it is in use, and is created and locked under the lock of the parent
+folder. So a copy that can be locked was left by a killed daemon, and `recover` may remove it.
+"""
 
 import contextlib
 import errno

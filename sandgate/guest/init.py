@@ -22,17 +22,17 @@ def main() -> None:
         sys.exit("the guest cannot protect itself")
     libc.prctl(_PR_SET_NAME, b"sandgate-guest", 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    door = socket.socket(fileno=int(sys.argv[1]))
-    door.set_inheritable(False)
+    control = socket.socket(fileno=int(sys.argv[1]))
+    control.set_inheritable(False)
 
     def admit() -> socket.socket | None:
-        message, fds, _, _ = socket.recv_fds(door, 1, 1)
+        message, fds, _, _ = socket.recv_fds(control, 1, 1)
         if not message or not fds:
             return None
         os.set_inheritable(fds[0], False)
         return socket.socket(fileno=fds[0])
 
     os.dup2(1, 2)
-    door.send(wire.READY)
-    loop.serve(door, admit)
+    control.send(wire.READY)
+    loop.serve(control, admit)
     os._exit(0)  # The daemon is gone, and the kernel ends every other process with this one.

@@ -2,6 +2,11 @@
 
 The first frame is START: see protocol/start.py. A channel that gets LINE instead runs no command:
 see line.py.
+
+A job is driven by the guest's one thread (see loop.py), so it has no locks and must never wait. It reads
+output only while the channel has nothing left to send, and asks for input one piece at a time. EXIT is the
+last frame, and comes after all that the command wrote before it ended. If the channel closes before that, the
+command is killed.
 """
 
 from __future__ import annotations

@@ -1,6 +1,10 @@
 """The guest's side of the Python kernel: starts it, hands it one call at a time, and holds it when idle.
 
 An idle kernel is stopped, so it cannot touch the workspace and need not count as a running process.
+
+Calls wait in order, and each is finished exactly once: by the kernel's status, by a signal while it waits, or
+by the kernel's death. Code that has begun is never run again. Everything here runs on the guest's one thread,
+so there are no locks.
 """
 
 from __future__ import annotations

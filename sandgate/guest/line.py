@@ -1,11 +1,7 @@
 """The guest's end of the line to the host's services: it listens, and passes each connection on.
 
-The daemon's LINE frame holds `ports`, one for each registry, 0 for any. The answer holds the ports that were
-given, the `name` of the socket for calls, and the path of a `sandgate` command. Nothing is decided here: the
-daemon checks every request.
-
-A line with another `purpose` listens instead at those of its `places` that are free, and answers with their
-ports, 0 for one that is taken. A new line replaces the last one of the same purpose.
+A line is a channel that began with a LINE frame, which the guest answers with another. Nothing is decided
+here: the daemon checks every request. A new line replaces the last one of the same purpose.
 """
 
 from __future__ import annotations
@@ -18,7 +14,7 @@ import select
 import shlex
 import socket
 import struct
-from typing import Any, Callable, ClassVar  # noqa: UP035
+from typing import Callable, ClassVar, TypedDict  # noqa: UP035
 
 from sandgate.guest import process
 from sandgate.guest.streams import Streams
@@ -29,11 +25,32 @@ RELAY_ADDRESS = "127.83.71.1"
 MOST_STREAMS = 64
 
 
+class LineRequest(TypedDict):
+    ports: list[int]
+    """One for each registry, 0 for any."""
+    command: str
+    """The path of a `sandgate` command inside, or empty to have one written."""
+    purpose: str
+    """Empty for the host's services. Any other line listens at those of its `places` that are free."""
+    places: list[tuple[str, int]]
+
+
+class LineAnswer(TypedDict, total=False):
+    """It holds either `error` or all the rest."""
+
+    name: str
+    """Of the socket for calls."""
+    ports: list[int]
+    """Those that were given, and 0 for a place that is taken."""
+    command: str
+    error: str
+
+
 class GuestLine:
     current: ClassVar[dict[str, GuestLine]] = {}
 
-    def __init__(self, spec: dict[str, Any], send: Callable[[bytes, bytes], None]) -> None:
-        purpose = spec.get("purpose", "")
+    def __init__(self, spec: LineRequest, send: Callable[[bytes, bytes], None]) -> None:
+        purpose = spec["purpose"]
         if purpose in GuestLine.current:
             GuestLine.current[purpose].close()  # Its daemon is gone, or has given it up.
         GuestLine.current[purpose] = self
@@ -48,9 +65,9 @@ class GuestLine:
                 self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
                 ports = [self._relay(b"%d" % index, port) for index, port in enumerate(spec["ports"])]
                 command = spec["command"] or _write_command()
-            answer = {"name": process.LINE_NAME, "ports": ports, "command": command}
+            answer = LineAnswer(name=process.LINE_NAME, ports=ports, command=command)
         except OSError as error:
-            answer = {"error": str(error)}
+            answer = LineAnswer(error=str(error))
         send(wire.LINE, json.dumps(answer).encode())
 
     def close(self) -> None:

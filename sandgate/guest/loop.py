@@ -15,8 +15,8 @@ from sandgate.guest.kernel_host import KERNEL
 from sandgate.guest.process import Watch
 
 
-def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> None:
-    """Run commands until `admit`, which is called when `door` is readable, has no further channel."""
+def serve(control: socket.socket, admit: Callable[[], socket.socket | None]) -> None:
+    """Run commands until `admit`, which is called when `control` is readable, has no further channel."""
     jobs: list[GuestJob] = []
     wakeup, alarm = os.pipe()
     os.set_blocking(alarm, False)
@@ -41,7 +41,7 @@ def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> Non
         for job in jobs:
             watches += job.watches()
         poller = select.poll()
-        poller.register(door, select.POLLIN)
+        poller.register(control, select.POLLIN)
         for fd, events, _ in watches:
             poller.register(fd, events)
         deadlines = [job.deadline for job in jobs if job.deadline is not None]
@@ -49,7 +49,7 @@ def serve(door: socket.socket, admit: Callable[[], socket.socket | None]) -> Non
         for fd, _, handle in watches:
             if fd in ready:
                 handle(fd)
-        if door.fileno() in ready:
+        if control.fileno() in ready:
             channel = admit()
             if channel is None:
                 return

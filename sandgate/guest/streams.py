@@ -1,4 +1,9 @@
-"""Carries many connections over one channel. The guest and the daemon each run one end of it."""
+"""Carries many connections over one channel. The guest and the daemon each run one end of it.
+
+Each connection has a number and a window. An end sends no more than its peer has room for, and gets credit
+back as the bytes are passed on, so memory is bounded and one slow reader holds up no other. A peer that
+exceeds the window is an error. One poll loop owns each end, so there are no locks.
+"""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
-from sandgate.guest.line import MOST_STREAMS
+from sandgate.guest.line import MOST_STREAMS, LineAnswer, LineRequest
 from sandgate.guest.streams import Streams
 from sandgate.protocol import wire
 
@@ -37,9 +37,9 @@ class HostLine:
         try:
             sock.settimeout(_ANSWER_SECONDS)
             self._guest.receive()
-            spec = {"ports": ports, "command": command, "purpose": purpose, "places": places}
+            spec = LineRequest(ports=ports, command=command, purpose=purpose, places=list(places))
             self._guest.send(wire.LINE, json.dumps(spec).encode())
-            answer = json.loads(self._guest.receive()[1])
+            answer: LineAnswer = json.loads(self._guest.receive()[1])
             if "error" in answer:
                 raise ValueError(answer["error"])
             self.ports = [int(answer["ports"][index]) for index in range(len(ports or places))]

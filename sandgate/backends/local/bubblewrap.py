@@ -45,7 +45,7 @@ def interpreter() -> list[str]:
 
 
 class Namespaces:
-    """A running bubblewrap. `door` leads to the guest, which ends when it is closed."""
+    """A running bubblewrap. `control` leads to the guest, which ends when it is closed."""
 
     def __init__(self, policy: Policy) -> None:
         program = writable.find_program("bwrap", policy.env, policy.folders)
@@ -53,7 +53,7 @@ class Namespaces:
             raise SandgateError(
                 "bubblewrap is not installed, so the command was not run. Install the `bubblewrap` package"
             )
-        self.door, theirs = socket.socketpair()
+        self.control, theirs = socket.socketpair()
         self._pidfd = -1
         info, info_writer = os.pipe()
         rules = syscalls.memory_file("seccomp")
@@ -75,9 +75,9 @@ class Namespaces:
                 os.close(info_writer)
             assert self._process.stderr is not None
             with self._process.stderr as errors:
-                self.door.settimeout(_START_SECONDS)
+                self.control.settimeout(_START_SECONDS)
                 try:
-                    if self.door.recv(1) != wire.READY:
+                    if self.control.recv(1) != wire.READY:
                         raise ConnectionError
                     self.pid: int = json.load(report)["child-pid"]
                     self._pidfd = syscalls.open_process(self.pid)
@@ -99,7 +99,7 @@ class Namespaces:
             os.close(self._pidfd)
             self._pidfd = -1
         self._process.wait()
-        self.door.close()
+        self.control.close()
 
 
 def _diagnosis(complaint: str) -> str:

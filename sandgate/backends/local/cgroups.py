@@ -1,4 +1,10 @@
-"""A sandbox's control groups, version 1 or 2. They are only ever made below the daemon's own."""
+"""A sandbox's control groups, version 1 or 2. They are only ever made below the daemon's own.
+
+The guest is put into one group for each controller that can be had, and its commands inherit those. Version 2
+is used only where the daemon's group holds no other program, or already passes its controllers on. A group's
+name holds the daemon's pid, and its paths are recorded before it is made, so a later daemon can remove what a
+killed one left. The kernel refuses to remove a group that is in use, so that needs no lock.
+"""
 
 import contextlib
 import os

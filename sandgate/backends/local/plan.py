@@ -1,4 +1,10 @@
-"""Turns a policy into the list of mounts that a sandbox should have. It mounts nothing itself."""
+"""Turns a policy into the list of mounts that a sandbox should have. It mounts nothing itself.
+
+A plan maps each path in the sandbox to one mount, and a deeper mount overrides those above it. It has two
+parts, which change at different times: `surroundings` and `sharing`. A guard protects a path only while the
+path cannot be moved, so the shared folders and links on the way to it are pinned or guarded too. A plan holds
+until a path in `watched` changes. These functions take no lock: the sandbox calls them under its own.
+"""
 
 import contextlib
 import os

@@ -124,7 +124,7 @@ class LocalSandbox:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                socket.send_fds(self._namespaces.door, [b"+"], [theirs.fileno()])
+                socket.send_fds(self._namespaces.control, [b"+"], [theirs.fileno()])
             except OSError:
                 ours.close()
                 raise SandboxGone("the sandbox has ended") from None
@@ -152,7 +152,7 @@ class LocalSandbox:
             stamps = _stamps([self.storage.home, *self.storage.uppers()])
             if stamps != self._private_stamps:
                 self._private_stamps = stamps
-                if self.storage.wrecked():
+                if self.storage.toolchain_deleted():
                     raise SandboxGone("a command deleted the sandbox's view of a toolchain")
                 self.storage.seed(self._settings)
                 self._linked.clear()

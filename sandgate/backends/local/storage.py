@@ -1,4 +1,9 @@
-"""What a local sandbox keeps on the host: its repository's private home, and its layers over toolchains."""
+"""What a local sandbox keeps on the host: its repository's private home, and its layers over toolchains.
+
+The sessions of a repository share one home. An overlay's upper folder can have only one user, so each sandbox
+takes the first slot that it can `flock`, and holds it until it ends. Sandboxes write the home and the layers,
+so every write from here goes by descriptor and follows no link.
+"""
 
 import contextlib
 import fcntl
@@ -99,7 +104,7 @@ class Storage:
             name = hashlib.sha256(os.fsencode(toolchain)).hexdigest()[:16]
             path = f"{self._path}/layers/{name}"
             with safefs.folder("layers", self._slot, create=0o700) as layers:
-                if _wrecked(toolchain, path):
+                if _toolchain_deleted(toolchain, path):
                     safefs.remove_tree(name, layers)
                 for part in ("upper", "work"):
                     os.close(safefs.open_folder(f"{name}/{part}", layers, create=0o700))
@@ -109,9 +114,9 @@ class Storage:
     def uppers(self) -> list[str]:
         return [f"{layer}/upper" for layer in self._layers.values()]
 
-    def wrecked(self) -> bool:
+    def toolchain_deleted(self) -> bool:
         """Whether a command has deleted a toolchain, which only a new sandbox brings back."""
-        return any(itertools.starmap(_wrecked, self._layers.items()))
+        return any(itertools.starmap(_toolchain_deleted, self._layers.items()))
 
     def remove_mount_points(self, paths: Iterable[str]) -> None:
         """A worktree that the host has removed would otherwise stay in the home as an empty folder."""
@@ -142,7 +147,7 @@ class Storage:
             self._base.write(_SEEDED, json.dumps({"version": 1, "files": now}).encode())
 
 
-def _wrecked(toolchain: str, layer: str) -> bool:
+def _toolchain_deleted(toolchain: str, layer: str) -> bool:
     try:
         with os.scandir(f"{layer}/upper") as entries:
             deleted = {

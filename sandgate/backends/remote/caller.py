@@ -1,4 +1,10 @@
-"""Installs the guest in a sandbox, and makes calls to it. `guest/remote/protocol.py` has the format."""
+"""Installs the guest in a sandbox, and makes calls to it. `guest/remote/protocol.py` has the format.
+
+A call is a short command in the sandbox that passes one request to the guest's socket and prints the reply.
+Every request names the guest that it expects, so a guest that has been replaced answers `Absent` and does
+nothing. It also says which batches and jobs the guest may drop. Calls may come from several threads at once,
+and take no lock here.
+"""
 
 import base64
 import contextlib

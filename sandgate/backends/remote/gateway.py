@@ -1,4 +1,9 @@
-"""The daemon's way to a provider: a deadline for each request, backoff, and errors that name the fix."""
+"""The daemon's way to a provider: a deadline for each request, backoff, and errors that name the fix.
+
+Each set of provider settings has one worker process (see worker.py), which is started on demand and exits
+when idle. A request gets a socket of its own to the worker, so requests run side by side and each can be
+abandoned at its deadline. `_lock` guards the table of workers, and is never held while a provider is asked.
+"""
 
 import contextlib
 import pickle
@@ -28,7 +33,7 @@ T = TypeVar("T")
 _START_SECONDS = 60
 _TRIES = 6
 _LONGEST_LINE = 1 << 20
-_doors: dict[Access, socket.socket] = {}
+_workers: dict[Access, socket.socket] = {}
 _lock = threading.Lock()
 
 
@@ -80,7 +85,7 @@ def repeat(access: Access, attempt: Callable[[], T]) -> T:
             backoff.wait(error)
 
 
-def insist(access: Access, method: str, *arguments: object, seconds: float | None = None) -> Any:
+def ask_with_retries(access: Access, method: str, *arguments: object, seconds: float | None = None) -> Any:
     return repeat(access, lambda: ask(access, method, *arguments, seconds=seconds))
 
 
@@ -126,24 +131,24 @@ def _exchange(access: Access, method: str, arguments: object, seconds: float) ->
 def _connect(access: Access) -> socket.socket:
     ours, theirs = socket.socketpair()
     with _lock, theirs:
-        if access in _doors:
+        if access in _workers:
             with contextlib.suppress(OSError):
-                _hand_over(_doors[access], theirs)
+                _hand_over(_workers[access], theirs)
                 return ours
-            _doors.pop(access).close()  # It left when idle.
+            _workers.pop(access).close()  # It left when idle.
         try:
-            _doors[access] = _start_worker(access)
-            _hand_over(_doors[access], theirs)
+            _workers[access] = _start_worker(access)
+            _hand_over(_workers[access], theirs)
         except OSError as error:
             ours.close()
             raise SandgateError(f"its library does not load ({error}). Install Sandgate again") from None
     return ours
 
 
-def _hand_over(door: socket.socket, sock: socket.socket) -> None:
+def _hand_over(control: socket.socket, sock: socket.socket) -> None:
     """Waits for the receipt: macOS can discard a socket that its sender closes while it is on the way."""
-    socket.send_fds(door, [b"+"], [sock.fileno()])
-    if not door.recv(1):
+    socket.send_fds(control, [b"+"], [sock.fileno()])
+    if not control.recv(1):
         raise ConnectionError("its process has ended")
 
 
@@ -151,7 +156,7 @@ def _start_worker(access: Access) -> socket.socket:
     argv = bootstrap.command(
         sys.executable, str(PACKAGE.parent), "sandgate.backends.remote.worker", site=True
     )
-    door, theirs = socket.socketpair()
+    control, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
             argv,
@@ -162,8 +167,8 @@ def _start_worker(access: Access) -> socket.socket:
             start_new_session=True,
         )
     threads.start(process, process.wait)
-    door.settimeout(_START_SECONDS)
-    channel = wire.Channel(door)
+    control.settimeout(_START_SECONDS)
+    channel = wire.Channel(control)
     channel.send(wire.REQUEST, pickle.dumps(access))
     channel.receive()
-    return door
+    return control

@@ -1,4 +1,10 @@
-"""A sandbox as its provider knows it: found again or made, renewed, paused and ended."""
+"""A sandbox as its provider knows it: found again or made, renewed, paused and ended.
+
+The session's file names the sandbox (see state.py), and the sandbox's labels name the session, so either is
+enough to find it. A sandbox ends by itself unless it is renewed, so one that we lose costs at most a
+lifetime. Only a sandbox with our labels is adopted. A creation that got no answer is looked for before it is
+repeated. A lease has no lock: `acquire` is called while the sandbox starts, or under the lock of `Sync`.
+"""
 
 import contextlib
 import hashlib
@@ -77,7 +83,7 @@ class Lease:
             known = self.access().key
         if self.id and access.key != known:
             with contextlib.suppress(Gone):  # The next request finds that out too.
-                gateway.insist(access, "renew", self.id, self.lifetime)
+                gateway.ask_with_retries(access, "renew", self.id, self.lifetime)
         self.policy = policy
 
     def remember(self, **facts: Unpack[StateChanges]) -> None:
@@ -89,12 +95,12 @@ class Lease:
         """Repeats it where that may help, so only for what is safe to repeat."""
         access = self.access()
         try:
-            return gateway.insist(access, method, *arguments, seconds=seconds)
+            return gateway.ask_with_retries(access, method, *arguments, seconds=seconds)
         except BadKey:
             self._credentials.forget()
             if self.access() == access:
                 raise
-        return gateway.insist(self.access(), method, *arguments, seconds=seconds)
+        return gateway.ask_with_retries(self.access(), method, *arguments, seconds=seconds)
 
     def acquire(self) -> bool:
         """Have a running sandbox: the remembered one, else one with our labels. True if it is a new one."""

@@ -1,4 +1,11 @@
-"""One command's channel, carried over calls. To the daemon, its socket is a local guest's."""
+"""One command's channel, carried over calls. To the daemon, its socket is a local guest's.
+
+A provider offers no lasting connection, so the guest numbers and keeps a command's frames, and one thread
+here asks for them from the last number that it has. A second thread sends input and signals. Every call is
+safe to repeat, and the guest starts a job of one name only once. The command moves to a new sandbox only if
+it is certain that it never started. It waits for the lock of `Sync` before it starts, and runs without it.
+`_writing` keeps the two threads' frames whole.
+"""
 
 import contextlib
 import logging
@@ -134,7 +141,7 @@ class CommandLink:
 
     @contextlib.contextmanager
     def _turn(self, start: StartMessage | None) -> Iterator[None]:
-        """A command waits for an upload and the bootstrap. Our own errands may be a part of those."""
+        """A command waits for an upload and the bootstrap. Sandgate's own commands may be a part of those."""
         while not (start and start.aside):
             with self._host.sync.lock:
                 if not (start and self._host.bootstrap_due()):

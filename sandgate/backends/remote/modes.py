@@ -20,41 +20,41 @@ class ContainerModes:
         self._caller, self._lifting = caller, lifting
         self._running: collections.Counter[Choice] = collections.Counter()
         known = caller.lease.state.modes  # What an earlier daemon's commands left may still run.
-        self._elders: dict[Choice, set[str]] = {one: set() for one in (None, *MODES) if one in known}
+        self._older_processes: dict[Choice, set[str]] = {one: set() for one in (None, *MODES) if one in known}
         """For each choice in force, the processes that were there before it, and so are not under it."""
 
     def strictest(self, configured: Mode) -> Mode:
-        return max((one or configured for one in self._elders), key=MODES.index, default=configured)
+        return max((one or configured for one in self._older_processes), key=MODES.index, default=configured)
 
     def mixed(self, configured: Mode) -> bool:
-        return len({one or configured for one in self._elders}) > 1
+        return len({one or configured for one in self._older_processes}) > 1
 
     def enter(self, choice: Choice) -> None:
-        if self._elders.keys() != {choice}:
-            alive = self._processes() if self._elders else set()
+        if self._older_processes.keys() != {choice}:
+            alive = self._processes() if self._older_processes else set()
             self._keep({choice: alive or set()} | self._lasting(alive, choice))
         self._running[choice] += 1
 
     def leave(self, choice: Choice) -> None:
         self._running[choice] -= 1
-        if len(self._elders) > 1:
+        if len(self._older_processes) > 1:
             self._keep(self._lasting(self._processes()))
 
     def _lasting(self, alive: set[str] | None, *coming: Choice) -> dict[Choice, set[str]]:
         return {
-            one: elders
-            for one, elders in self._elders.items()
-            if alive is None or alive - elders or self._running[one] or one in coming
+            one: older_processes
+            for one, older_processes in self._older_processes.items()
+            if alive is None or alive - older_processes or self._running[one] or one in coming
         }
 
-    def _keep(self, elders: dict[Choice, set[str]]) -> None:
-        if self._elders.keys() - elders.keys():
+    def _keep(self, older_processes: dict[Choice, set[str]]) -> None:
+        if self._older_processes.keys() - older_processes.keys():
             self._lifting()
-        self._elders = elders
+        self._older_processes = older_processes
         self.save()
 
     def save(self) -> None:
-        self._caller.lease.remember(modes=list(self._elders))
+        self._caller.lease.remember(modes=list(self._older_processes))
 
     def _processes(self) -> set[str] | None:
         """None if the guest does not say."""

@@ -1,4 +1,10 @@
-"""One host folder that a remote sandbox has a copy of: what it should get, and what it has."""
+"""One host folder that a remote sandbox has a copy of: what it should get, and what it has.
+
+`base` is what the sandbox has, and a tracker says what the host has. Every path at which they may differ is
+in `dirty`, and `pending` turns those into an upload. Secret files, dependency folders and git's locks stay on
+their own side. A git config travels without its credentials, so states describe the content as it is sent.
+The caller holds the lock of `Sync`.
+"""
 
 import contextlib
 import hashlib

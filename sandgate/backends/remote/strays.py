@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
     def end(self) -> None:
         try:
-            gateway.insist(self.access, "destroy", self.id)
+            gateway.ask_with_retries(self.access, "destroy", self.id)
         except SandgateError as error:
             raise SandgateError(gateway.explain(self.access, error)) from None
 
@@ -41,7 +41,7 @@ def find(name: str, folders: Folders, config: Config, env: Mapping[str, str], la
     access = Credentials(name, folders).access(config.remote, env)
     labels = lease.owner_label(folders) | labels
     try:
-        listed: dict[str, Labels] = gateway.insist(access, "find", labels)
+        listed: dict[str, Labels] = gateway.ask_with_retries(access, "find", labels)
     except SandgateError as error:
         raise SandgateError(gateway.explain(access, error)) from None
     ours = lease.matching(listed, labels)

@@ -1,4 +1,11 @@
-"""Keeps the host's folders and the sandbox's copies in step. The caller holds `lock`."""
+"""Keeps the host's folders and the sandbox's copies in step. The caller holds `lock`.
+
+Each side keeps a base: the state of each path as the two last agreed on it. `greet` fetches the guest's base,
+`push` sends what differs from it before a command, and `pull` applies the guest's numbered batches
+afterwards. The number of the last applied batch is stored before the guest may drop it, so a lost reply loses
+nothing and a repeated one is skipped. Where both sides changed a path, the host wins and the sandbox's
+version is saved. The lock is one sandbox's, is reentrant, and is held across calls to the provider.
+"""
 
 import base64
 import binascii
@@ -15,8 +22,8 @@ from typing import IO, Any
 
 from sandgate.backends.remote import caller as calls
 from sandgate.backends.remote import share as shares
-from sandgate.backends.remote.arrivals import Arrivals, listed
 from sandgate.backends.remote.caller import GuestCaller
+from sandgate.backends.remote.incoming import IncomingChanges, listed
 from sandgate.backends.remote.share import GIT, WORKSPACE, Share
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
@@ -146,7 +153,7 @@ class Sync:
         if not batches:
             return
         policy = self._lease.policy
-        arrivals = Arrivals(self.shares, policy)
+        incoming = IncomingChanges(self.shares, policy)
         room = 2 * policy.config.remote.max_download_mib * _MIB
         try:
             with _untrusted():
@@ -159,10 +166,10 @@ class Sync:
                 if (room := room - size) < 0:
                     raise SandgateError("it offers more than remote.max_download_mib")
                 with io.BytesIO(small) if small else self._download(number, size) as file:
-                    arrivals.apply(file)
+                    incoming.apply(file)
                 self._lease.remember(applied=number)
         finally:
-            self._notes += arrivals.notes()
+            self._notes += incoming.notes()
         threads.later(self, _ACKNOWLEDGE_SECONDS, self._caller.acknowledge)
 
     @contextlib.contextmanager

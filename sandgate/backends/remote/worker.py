@@ -23,8 +23,8 @@ _IDLE_SECONDS = 900
 
 
 def main() -> None:
-    door = socket.socket(fileno=0)
-    access: Access = pickle.loads(wire.Channel(door).receive()[1])
+    control = socket.socket(fileno=0)
+    access: Access = pickle.loads(wire.Channel(control).receive()[1])
     try:
         provider = pkgutil.resolve_name(KINDS[access.name].source)(access)
     except ImportError as error:
@@ -34,14 +34,14 @@ def main() -> None:
         provider = SandgateError(f"{error}. Run `installer/install.sh{extra}`, or {other}")
     except SandgateError as error:
         provider = error
-    door.sendall(wire.frame(wire.READY))
+    control.sendall(wire.frame(wire.READY))
     calls: list[threading.Thread] = []
-    while select.select([door], [], [], _IDLE_SECONDS)[0] and (fds := socket.recv_fds(door, 1, 1)[1]):
+    while select.select([control], [], [], _IDLE_SECONDS)[0] and (fds := socket.recv_fds(control, 1, 1)[1]):
         with contextlib.suppress(OSError):
-            door.sendall(b"+")
+            control.sendall(b"+")
         calls = [thread for thread in calls if thread.is_alive()]
         calls.append(threads.start(provider, _attend, provider, access, fds[0]))
-    door.close()
+    control.close()
     for thread in calls:
         thread.join(access.request_seconds)
     os._exit(0)

@@ -1,4 +1,10 @@
-"""What a remote guest does for each call. `protocol` has the format."""
+"""What a remote guest does for each call. `protocol` has the format.
+
+Each call has a thread, and any call may come twice. So commands and uploads have names, and one that is known
+is not carried out again. A call meant for an earlier guest gets ABSENT, as does a start or an upload once the
+workspace has vanished. `_lock` makes the start of a command happen once, and `mirror.lock` guards the trees
+and batches.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +21,8 @@ from typing import IO, Any, Callable  # noqa: UP035
 from sandgate.guest import kernel_host
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.mirror import Mirror
+from sandgate.guest.remote.scan import Rules
 from sandgate.guest.remote.spool import ChannelSpool
-from sandgate.guest.remote.survey import Rules
 from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 

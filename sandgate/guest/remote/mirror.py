@@ -1,6 +1,10 @@
 """The sandbox's side of sync: it applies the host's batches, and packs what changed here.
 
 A batch for the host is kept until the host says that it is applied, so a lost reply loses nothing.
+
+Each tree's `base` is what the host has given or been sent, and a change is a difference from it. The host's
+changes always win: what they displace goes back in a batch, for the host to save. Callers hold `lock` for
+whatever reads or changes a tree's base.
 """
 
 from __future__ import annotations
@@ -15,7 +19,7 @@ from typing import IO, Any
 
 from sandgate.guest.remote import batch
 from sandgate.guest.remote.batch import BatchChange
-from sandgate.guest.remote.survey import Mirrored, Rules
+from sandgate.guest.remote.scan import MirroredTree, Rules
 from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree
 
 _INLINE_BYTES = 256 << 10
@@ -25,7 +29,7 @@ _MOST_LISTED = 2000
 class Mirror:
     def __init__(self, folder: str) -> None:
         self.lock = threading.RLock()
-        self.trees: dict[str, Mirrored] = {}
+        self.trees: dict[str, MirroredTree] = {}
         self.rules = Rules([], [], 0)
         self._folder = folder
         self._waiting: list[int] = []
@@ -34,7 +38,7 @@ class Mirror:
     def add(self, name: str, wanted: str, returns: bool) -> str:
         """Give the tree a place, at `wanted` if that can be ours alone. Returns the place."""
         if name not in self.trees:
-            tree = self.trees[name] = Mirrored(self._place(os.path.expanduser(wanted)), returns)
+            tree = self.trees[name] = MirroredTree(self._place(os.path.expanduser(wanted)), returns)
             # What an earlier guest left is only ever corrected from the host's side.
             tree.base = tree.scan(self.rules)
         return self.trees[name].root
@@ -182,7 +186,7 @@ def _make(path: str) -> bool:
     return True
 
 
-def _choose(tree: Mirrored, found: dict[str, State], room: float) -> tuple[list[str], list[str], float]:
+def _choose(tree: MirroredTree, found: dict[str, State], room: float) -> tuple[list[str], list[str], float]:
     """The changed paths that fit, those that do not, and the room that is left."""
     if found == tree.base:
         return [], [], room

@@ -33,28 +33,28 @@ def main(folder: str, release: str) -> None:
     if os.fork():
         return
     _detach(folder)
-    door, knocker = socket.socketpair()
-    arrivals: list[socket.socket] = []
+    wakeup, notifier = socket.socketpair()
+    pending: list[socket.socket] = []
 
-    def arrive(channel: socket.socket) -> None:
-        arrivals.append(channel)
-        knocker.send(b"+")
+    def submit(channel: socket.socket) -> None:
+        pending.append(channel)
+        notifier.send(b"+")
 
     def open_channel() -> socket.socket:
         ours, theirs = socket.socketpair()
-        arrive(theirs)
+        submit(theirs)
         return ours
 
     def admit() -> socket.socket:
-        door.recv(1)
-        return arrivals.pop(0)
+        wakeup.recv(1)
+        return pending.pop(0)
 
     calls = Calls(folder, release, open_channel)
     threads.start(calls, _accept, listener, lambda one: _attend(one, calls))
-    threads.start(calls, _accept, direct, arrive)
+    threads.start(calls, _accept, direct, submit)
     threads.start(calls, _keep_watch, folder, inode, calls)
     try:
-        loop.serve(door, admit)
+        loop.serve(wakeup, admit)
     finally:
         os._exit(1)
 

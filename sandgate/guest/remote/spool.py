@@ -1,4 +1,10 @@
-"""Stands in for the daemon on one command's channel, so that the command outlasts any connection."""
+"""Stands in for the daemon on one command's channel, so that the command outlasts any connection.
+
+One thread reads the channel, and numbers and keeps its frames. Asking for a number confirms all before it.
+The command is held up while too much is unconfirmed, and some confirmed output is kept for a daemon that died
+before passing it on. A command's last frame is CHANGES. `_changed` guards the frames. `_sending` guards input
+and writes to the channel, and neither is taken while the other is held.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +36,7 @@ class ChannelSpool:
         """Set while no daemon is known to want this command."""
         self.stdin_bytes = 0
         self._channel, self._changes = wire.Channel(sock), changes
-        self._turn = threading.Condition()
+        self._changed = threading.Condition()
         self._frames: collections.deque[bytes] = collections.deque()
         self._first = self._delivered = 0
         """The numbers of the oldest frame that is kept, and of the oldest that the daemon lacks."""
@@ -62,8 +68,8 @@ class ChannelSpool:
         def unread() -> int:
             return sum(map(len, list(self._stdin)))
 
-        with self._turn:
-            self._turn.wait_for(lambda: unread() < protocol.REPLY_BYTES or self.status_known, seconds)
+        with self._changed:
+            self._changed.wait_for(lambda: unread() < protocol.REPLY_BYTES or self.status_known, seconds)
             return unread()
 
     def holds(self, number: int) -> bool:
@@ -80,9 +86,9 @@ class ChannelSpool:
         self._release(number)
         deadline, sent = time.monotonic() + protocol.HOLD_SECONDS, 0
         while sent < protocol.REPLY_BYTES:
-            with self._turn:
+            with self._changed:
                 while number == self._first + len(self._frames):
-                    if self.finished or self._dropped or not self._turn.wait(deadline - time.monotonic()):
+                    if self.finished or self._dropped or not self._changed.wait(deadline - time.monotonic()):
                         return
                 if not self.holds(number):
                     return
@@ -99,12 +105,12 @@ class ChannelSpool:
         """Hang up, which ends the command if it still runs."""
         with contextlib.suppress(OSError):
             self._channel.sock.shutdown(socket.SHUT_RDWR)
-        with self._turn:
+        with self._changed:
             self._dropped = True
-            self._turn.notify_all()
+            self._changed.notify_all()
 
     def _release(self, number: int) -> None:
-        with self._turn:
+        with self._changed:
             while self._delivered < number:
                 size = len(self._frames[self._delivered - self._first])
                 self._ahead, self._behind = self._ahead - size, self._behind + size
@@ -112,7 +118,7 @@ class ChannelSpool:
             while self._behind > _BEHIND_BYTES and self._first < number:
                 self._behind -= len(self._frames.popleft())
                 self._first += 1
-            self._turn.notify_all()
+            self._changed.notify_all()
 
     def _send(self, kind: bytes, payload: bytes) -> None:
         with contextlib.suppress(OSError):  # The command has ended.
@@ -123,17 +129,17 @@ class ChannelSpool:
             if self._wanted and self._stdin:
                 self._wanted = False
                 self._send(wire.STDIN, self._stdin.popleft())
-        with self._turn:
-            self._turn.notify_all()
+        with self._changed:
+            self._changed.notify_all()
 
     def _keep(self, kind: bytes, payload: bytes) -> None:
-        with self._turn:
+        with self._changed:
             if self.is_command and kind not in (wire.STDOUT, wire.STDERR):
                 self._others.append(self._first + len(self._frames))
             self._frames.append(wire.frame(kind, payload))
             self._ahead += len(self._frames[-1])
             self.finished = kind == protocol.CHANGES
-            self._turn.notify_all()
+            self._changed.notify_all()
 
     def _gather(self) -> None:
         try:
@@ -145,8 +151,8 @@ class ChannelSpool:
                 elif kind != wire.READY:
                     self.status_known = kind == wire.EXIT
                     self._keep(kind, payload)
-                with self._turn:
-                    self._turn.wait_for(
+                with self._changed:
+                    self._changed.wait_for(
                         lambda: self._ahead < _AHEAD_BYTES or self._dropped or self.status_known
                     )
         except OSError:

@@ -1,4 +1,10 @@
-"""Applies a batch from a sandbox to the host. Nothing in it is trusted."""
+"""Applies a batch from a sandbox to the host. Nothing in it is trusted.
+
+Each change names the state that it replaces, and is taken only if the host still has that state. Otherwise
+the host's version stays, and the sandbox's is saved outside the workspace. The same goes for control files
+and hidden files. No write follows a link. What was not taken is marked dirty, so the next upload corrects the
+sandbox. The caller holds the lock of `Sync`.
+"""
 
 import hashlib
 import io
@@ -22,13 +28,13 @@ _NAMED = 3
 _KEPT_SECONDS = 14 * 24 * 3600
 
 
-class Arrivals:
+class IncomingChanges:
     def __init__(self, shares: Mapping[str, Share], policy: Policy) -> None:
         self._shares, self._policy = shares, policy
         self._limit = policy.config.remote.max_download_mib * (1 << 20)
         self._conflicts: list[str] = []
         self._refused: dict[str, list[str]] = {}
-        self._aside: Tree | None = None
+        self._conflict_folder: Tree | None = None
         self._agent_folders: list[str] | None = None
 
     def apply(self, file: IO[bytes]) -> None:
@@ -43,7 +49,7 @@ class Arrivals:
             self._refuse("the rest of its changes", str(error))
 
     def notes(self) -> list[str]:
-        saved = f". The sandbox's version is in {self._aside.root}" if self._aside else ""
+        saved = f". The sandbox's version is in {self._conflict_folder.root}" if self._conflict_folder else ""
         found = [
             f"not taken from the sandbox: {listed(paths)} ({why}){saved}"
             for why, paths in self._refused.items()
@@ -164,12 +170,14 @@ class Arrivals:
         data = content if change.new.kind == FILE else io.BytesIO(os.fsencode(change.new.content))
         path = share.in_repository(change.path)
         try:
-            self._aside = self._aside or self._new_aside()
-            self._aside.put(path.replace(".git/", "_git/"), State(FILE, 0o600, ""), data, time.time_ns())
+            self._conflict_folder = self._conflict_folder or self._new_conflict_folder()
+            self._conflict_folder.put(
+                path.replace(".git/", "_git/"), State(FILE, 0o600, ""), data, time.time_ns()
+            )
         except (OSError, ValueError):
             self._refuse(path, "its version could not be saved either")
 
-    def _new_aside(self) -> Tree:
+    def _new_conflict_folder(self) -> Tree:
         with safefs.PrivateFolder(self._policy.folders.state / "conflicts") as folder:
             for name in folder.names():
                 if time.time() - os.lstat(name, dir_fd=folder.fd).st_mtime > _KEPT_SECONDS:

@@ -33,7 +33,7 @@ class _TreeListing(NamedTuple):
     """It holds a file with a second name, and a write through that raises no event here."""
 
 
-class Mirrored(Tree):
+class MirroredTree(Tree):
     def __init__(self, root: str, returns: bool) -> None:
         super().__init__(root)
         self.returns = returns

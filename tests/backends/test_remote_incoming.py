@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from sandgate.backends.remote import share as shares
-from sandgate.backends.remote.arrivals import Arrivals
+from sandgate.backends.remote.incoming import IncomingChanges
 from sandgate.config import Config
 from sandgate.config.remote import Remote
 from sandgate.guest.remote import batch, protocol
@@ -32,9 +32,9 @@ def receive(world):
         for change in changes:
             writer.add(change, io.BytesIO(data) if change.new and change.new.kind == FILE else None)
         writer.finish()
-        arrivals = Arrivals({"workspace": share}, policy)
-        arrivals.apply(io.BytesIO(file.getvalue() if raw is None else raw))
-        return "\n".join(arrivals.notes())
+        incoming = IncomingChanges({"workspace": share}, policy)
+        incoming.apply(io.BytesIO(file.getvalue() if raw is None else raw))
+        return "\n".join(incoming.notes())
 
     yield apply
     share.close()
