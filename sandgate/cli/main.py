@@ -1,6 +1,5 @@
 """The `sandgate` command's entry."""
 
-import pkgutil
 import sys
 
 import click
@@ -9,55 +8,147 @@ from sandgate import __version__
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
 
-# By topic: the module, which is imported when the command is used, and a summary.
 _TOPICS = {
     "Set up": {
-        "install": ("cli.install", "Put the hook into your agents."),
-        "uninstall": ("cli.uninstall", "Take it out again."),
-        "doctor": ("cli.doctor", "Check the installation, and give each fix."),
-        "status": ("cli.status", "Show what applies in this folder."),
-        "on": ("cli.switch", "Route agents' commands again."),
-        "off": ("cli.switch", "Leave agents' commands alone."),
+        "install": "Put the hook into your agents.",
+        "uninstall": "Take it out again.",
+        "doctor": "Check the installation, and give each fix.",
+        "status": "Show what applies in this folder.",
+        "on": "Route agents' commands again.",
+        "off": "Leave agents' commands alone.",
     },
     "Decide what runs where": {
-        "explain": ("cli.explain", "Show a command's verdict, and why."),
-        "approve": ("cli.approve", "Let a refused command run once."),
-        "allow": ("cli.allow", "Open a host or a path to sandboxes."),
-        "trust": ("cli.trust", "Accept a project's config, or what a sandbox changed in git."),
-        "host": ("cli.host", "Run one command outside the sandbox."),
+        "explain": "Show a command's verdict, and why.",
+        "approve": "Let a refused command run once.",
+        "allow": "Open a host or a path to sandboxes.",
+        "trust": "Accept a project's config, or what a sandbox changed in git.",
+        "host": "Run one command outside the sandbox.",
     },
     "Review and undo": {
-        "log": ("cli.log", "List commands and what they changed."),
-        "diff": ("cli.diff", "Show what a command changed."),
-        "undo": ("cli.undo", "Revert one command."),
-        "restore": ("cli.undo", "Bring back one file or folder."),
-        "verify": ("cli.verify", "Check a receipt."),
+        "log": "List commands and what they changed.",
+        "diff": "Show what a command changed.",
+        "undo": "Revert one command.",
+        "restore": "Bring back one file or folder.",
+        "verify": "Check a receipt.",
     },
     "Sandboxes and tools": {
-        "sessions": ("cli.sessions", "List the sandboxes."),
-        "stop": ("cli.sessions", "End a sandbox."),
-        "login": ("cli.login", "Keep a provider's key in the keyring."),
-        "logout": ("cli.login", "Remove a provider's key."),
-        "mcp": ("mcp_server", "Serve sandbox tools to an MCP client."),
-        "call": ("cli.call", "Run one of your host tools."),
+        "sessions": "List the sandboxes.",
+        "stop": "End a sandbox.",
+        "login": "Keep a provider's key in the keyring.",
+        "logout": "Remove a provider's key.",
+        "mcp": "Serve sandbox tools to an MCP client.",
+        "call": "Run one of your host tools.",
     },
 }
-_MODULES = {name: module for topic in _TOPICS.values() for name, (module, _) in topic.items()}
+_NAMES = [name for topic in _TOPICS.values() for name in topic]
+
+
+def _load(name: str) -> click.Command | None:
+    """Only the subcommand that is used is imported."""
+    match name:
+        case "install":
+            from sandgate.cli.install import install
+
+            return install
+        case "uninstall":
+            from sandgate.cli.uninstall import uninstall
+
+            return uninstall
+        case "doctor":
+            from sandgate.cli.doctor import doctor
+
+            return doctor
+        case "status":
+            from sandgate.cli.status import status
+
+            return status
+        case "on":
+            from sandgate.cli.switch import on
+
+            return on
+        case "off":
+            from sandgate.cli.switch import off
+
+            return off
+        case "explain":
+            from sandgate.cli.explain import explain
+
+            return explain
+        case "approve":
+            from sandgate.cli.approve import approve
+
+            return approve
+        case "allow":
+            from sandgate.cli.allow import allow
+
+            return allow
+        case "trust":
+            from sandgate.cli.trust import trust
+
+            return trust
+        case "host":
+            from sandgate.cli.host import host
+
+            return host
+        case "log":
+            from sandgate.cli.log import log
+
+            return log
+        case "diff":
+            from sandgate.cli.diff import diff
+
+            return diff
+        case "undo":
+            from sandgate.cli.undo import undo
+
+            return undo
+        case "restore":
+            from sandgate.cli.undo import restore
+
+            return restore
+        case "verify":
+            from sandgate.cli.verify import verify
+
+            return verify
+        case "sessions":
+            from sandgate.cli.sessions import sessions
+
+            return sessions
+        case "stop":
+            from sandgate.cli.sessions import stop
+
+            return stop
+        case "login":
+            from sandgate.cli.login import login
+
+            return login
+        case "logout":
+            from sandgate.cli.login import logout
+
+            return logout
+        case "mcp":
+            from sandgate.mcp_server import mcp
+
+            return mcp
+        case "call":
+            from sandgate.cli.call import call
+
+            return call
+    return None
 
 
 class _Subcommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_NAMES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _MODULES.get(cmd_name)
-        return pkgutil.resolve_name(f"sandgate.{module}:{cmd_name}") if module else None
+        return _load(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, _MODULES))
+        width = max(map(len, _NAMES))
         for title, topic in _TOPICS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in topic.items()])
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in topic.items()])
 
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
