@@ -3,7 +3,8 @@
 import functools
 from dataclasses import dataclass, replace
 
-from sandgate.agents import approvals, view
+from sandgate.agents import approvals
+from sandgate.agents.view import SessionView
 from sandgate.base.errors import Refused
 from sandgate.hooks import settings
 from sandgate.hooks.interface import Agent
@@ -37,7 +38,14 @@ class Judge:
     def own(self) -> Settings:
         """The agent's settings."""
         sources = self.agent.sources(self.event, self.caller) if self.agent else []
-        return settings.gather(self.event.settings, sources, view.of(self.sessions, self.policy))
+        return settings.gather(self.event.settings, sources, self._view())
+
+    def _view(self) -> SessionView:
+        if self.policy.config.sandbox.backend == "local":
+            return SessionView(self.sessions, self.policy)
+        from sandgate.agents.remote_view import RemoteView
+
+        return RemoteView(self.sessions, self.policy)
 
     def open_folders(self) -> None:
         """Give the session the agent's additional directories."""
@@ -55,7 +63,7 @@ class Judge:
             workspace=self.session.workspace.root,
             env=self.caller.env,
             config=self.policy.config,
-            view=view.of(self.sessions, self.policy),
+            view=self._view(),
             executor=self.sessions.folders.executor,
             session=self.session.id,
             agent_rules=settings.rules_for(command, self.own),

@@ -77,11 +77,3 @@ class SessionView:
         if within(path, self._root):
             return self._root
         return next((tree for tree in self._trees if within(path, tree)), None)
-
-
-def of(sessions: Sessions, policy: Policy) -> SessionView:
-    if policy.config.sandbox.backend == "local":
-        return SessionView(sessions, policy)
-    from sandgate.agents.remote_view import RemoteView
-
-    return RemoteView(sessions, policy)
