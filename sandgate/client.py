@@ -59,6 +59,8 @@ def call(verb: str, env: Mapping[str, str] | None = None, /, **body: object) -> 
 def daemon_running(env: Mapping[str, str] | None = None) -> bool:
     try:
         sock = thin.connect(_encoded(env))
+    except BlockingIOError:
+        return True
     except thin.Unreachable as error:
         raise SandgateError(str(error)) from None
     if sock is not None:
@@ -71,7 +73,12 @@ def shut_down(env: Mapping[str, str] | None = None, *, if_idle: bool = False) ->
     if daemon_running(env):
         channel = request("shutdown", ["if-idle"] * if_idle, env=env)
         with contextlib.closing(channel.sock), contextlib.suppress(ConnectionError):
-            channel.receive()
+            if channel.take() is None:
+                try:
+                    thin.daemon_wait(_encoded(env)).leaving(channel)
+                except thin.Unreachable as error:
+                    raise SandgateError(str(error)) from None
+                channel.receive()
             return False
     return True
 

@@ -9,10 +9,14 @@ import sys
 
 from sandgate import __version__
 from sandgate.protocol import wire
+from sandgate.protocol.wire import Unreachable as Unreachable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandgate.protocol.launch import DaemonWait
 
-class Unreachable(Exception):
-    """The daemon cannot be reached. The message names the cause and the fix."""
+_SILENT_SECONDS = 1.0
+"""After this long without an answer, a client begins to watch the daemon."""
 
 
 def use_folders(installed: dict[bytes, bytes]) -> None:
@@ -79,7 +83,7 @@ def encode(text: str) -> bytes:
 
 
 def connect(env: dict[bytes, bytes]) -> _socket.socket | None:
-    """A connection to the running daemon, or None if there is none."""
+    """A connection to the running daemon, or None. Raises BlockingIOError if its queue is full."""
     folder = run_folder(env)
     shown = folder.decode(errors="replace")
     try:
@@ -97,6 +101,7 @@ def connect(env: dict[bytes, bytes]) -> _socket.socket | None:
             raise Unreachable(f"refusing {shown}/{socket_name()}: not a socket of yours. Remove it")
         sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
+            sock.settimeout(_SILENT_SECONDS)
             sock.connect(socket_address(fd, folder))
             if peer_uid(sock) != posix.geteuid():
                 raise Unreachable(f"another user is listening in {shown}. Remove that folder")
@@ -106,6 +111,8 @@ def connect(env: dict[bytes, bytes]) -> _socket.socket | None:
         return sock
     except (FileNotFoundError, ConnectionRefusedError):
         return None
+    except BlockingIOError:
+        raise
     except OSError as error:
         raise Unreachable(
             f"cannot reach the daemon: {error.strerror}. An agent's own sandbox blocks it: type `sandgate` "
@@ -126,25 +133,50 @@ def request(
     flags: bytes = b"",
     python: str = sys.executable,
 ) -> wire.Channel:
-    """Hand a request to the daemon, which is started with `python` if need be."""
+    """Hand a request to the daemon, which is started with `python` if need be.
+
+    It is sent again only when a daemon has closed the connection without accepting, so it never runs twice.
+    """
     fields = [__version__.encode(), verb, cwd, b"%d" % umask, flags, b"%d" % len(arguments), *arguments]
     fields += [name + b"=" + value for name, value in env.items()]
+    wait = None
     for _ in range(5):
-        sock = connect(env)
-        if sock is None:
-            from sandgate.protocol import launch
-
-            sock = launch.start(python, env)
-        channel = wire.Channel(sock)
         try:
-            channel.queue(wire.REQUEST, b"\0".join(fields))
-            channel.send(wire.BODY, body)
-            if channel.receive()[0] == wire.ACCEPTED:
+            sock = connect(env)
+        except BlockingIOError:
+            sock = None
+        if sock is None:
+            wait = wait or daemon_wait(env, python)
+            sock = wait.connection()
+        channel = wire.Channel(sock)
+        channel.queue(wire.REQUEST, b"\0".join(fields))
+        channel.queue(wire.BODY, body)
+        try:
+            while (answer := channel.take()) is None:
+                try:
+                    if channel.outbox:
+                        del channel.outbox[: sock.send(channel.outbox)]
+                    else:
+                        channel.fill()
+                except TimeoutError:
+                    wait = wait or daemon_wait(env, python)
+                    wait.silent(channel)
+            if answer[0] == wire.ACCEPTED:
+                sock.settimeout(None)
                 return channel
         except ConnectionError:
             pass  # It was just leaving, idle or replaced.
+        except BaseException:
+            sock.close()
+            raise
         sock.close()
     raise Unreachable("the daemon keeps closing the connection. Run `sandgate doctor`")
+
+
+def daemon_wait(env: dict[bytes, bytes], python: str = sys.executable) -> "DaemonWait":
+    from sandgate.protocol.launch import DaemonWait
+
+    return DaemonWait(python, env, run_folder(env) + b"/" + encode(socket_name()), connect)
 
 
 def write(fd: int, data: bytes) -> None:

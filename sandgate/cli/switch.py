@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from sandgate import client
 from sandgate.base import folders
-from sandgate.base.errors import ConfigError
+from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.config import files
@@ -37,7 +38,9 @@ def _switch(enabled: bool, as_json: bool) -> None:
     try:
         here = files.load(where, workspace.root if workspace else None).routing.enabled
         catch = "" if here == enabled else f"this project's {files.PROJECT_FILE} overrides that"
-    except ConfigError as error:
+        if not here:
+            client.call("status")  # It is the daemon that tells the hook, so a hung one is replaced now.
+    except SandgateError as error:
         here, catch = True, f"commands stay blocked here: {error}"
     if as_json:
         output.print_json({"enabled": enabled, "enabled_here": here})

@@ -44,6 +44,10 @@ CHUNK = 1 << 16
 MAX_FRAME = 16 << 20
 
 
+class Unreachable(Exception):
+    """The daemon cannot be reached. The message names the cause and the fix."""
+
+
 def frame(kind: bytes, payload: bytes = b"") -> bytes:
     return kind + len(payload).to_bytes(4, "big") + payload
 

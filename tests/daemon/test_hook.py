@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import sys
 
 import pytest
@@ -112,17 +111,6 @@ def test_a_config_error_blocks(world):
     assert reply.result.returncode == 2
     assert "config.toml" in reply.reason
     assert "config.toml" in world.hook("ls", "copilot").output["permissionDecisionReason"]
-
-
-@pytest.mark.slow
-def test_a_daemon_that_hangs_blocks(world):
-    world.hook("ls")
-    pid = world.report("status")["daemon"]["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        assert "no verdict within" in world.hook("ls").reason
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_nothing_is_approved_in_plan_mode(world):
