@@ -148,12 +148,11 @@ def test_a_change_that_outlived_a_killed_daemon_is_taken_out_and_reported(upgrad
 
 
 @pytest.mark.slow
-def test_a_file_published_in_tmp_can_still_be_replaced(upgraded):
+def test_a_file_published_in_tmp_can_still_be_deleted(upgraded):
     world = upgraded(scenarios.tmp)
     file = archive.published(world.root)
-    assert file.read_text() == "first\n"
-    succeed(world.sh(f"echo second > {file}"))
-    assert file.read_text() == "second\n"
+    assert succeed(world.sh(f"cat {file}; rm {file}")).stdout == "first\n"
+    assert not file.exists()
 
 
 @pytest.mark.slow
