@@ -140,6 +140,7 @@ def _relay(daemon: wire.Channel, python: str) -> int:
                 restore = terminal.attach(tell)
             elif kind == wire.EXIT:
                 _skip_stdin(shown)
+                thin.debug(posix.environ, b"exec", f"exit status {int(payload)}", daemon)
                 return int(payload)
     finally:
         if restore:

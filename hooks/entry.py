@@ -53,5 +53,8 @@ def _answer(python: str) -> int:
         elif kind == wire.STDERR:
             thin.write(2, data)
         elif kind == wire.EXIT:
+            thin.debug(
+                posix.environ, b"hook", f"status {data.decode()}, {len(answer)} bytes of answer", daemon
+            )
             thin.write(1, answer)
             return 0 if data == b"0" else BLOCK

@@ -140,6 +140,7 @@ def request(
     fields = [__version__.encode(), verb, cwd, b"%d" % umask, flags, b"%d" % len(arguments), *arguments]
     fields += [name + b"=" + value for name, value in env.items()]
     wait = None
+    debug(env, verb, "asking the daemon")
     for _ in range(5):
         try:
             sock = connect(env)
@@ -163,6 +164,8 @@ def request(
                     wait.silent(channel)
             if answer[0] == wire.ACCEPTED:
                 sock.settimeout(None)
+                channel.debug_id = answer[1]
+                debug(env, verb, "accepted", channel)
                 return channel
         except ConnectionError:
             pass  # It was just leaving, idle or replaced.
@@ -179,6 +182,14 @@ def daemon_wait(env: dict[bytes, bytes], python: str = sys.executable) -> "Daemo
     return DaemonWait(python, env, run_folder(env) + b"/" + encode(socket_name()), connect)
 
 
+def debug(env: dict[bytes, bytes], verb: bytes, message: str, channel: wire.Channel | None = None) -> None:
+    """Add a line to the debug log, if the caller has asked for one."""
+    if env.get(b"SANDGATE_DEBUG") == b"1":
+        from sandgate.protocol import debuglog
+
+        debuglog.from_client(run_folder(env), channel.debug_id if channel else b"", verb, message, env)
+
+
 def write(fd: int, data: bytes) -> None:
     """Write all of `data`, also to a descriptor that the caller left non-blocking."""
     while data:
@@ -193,5 +204,6 @@ def write(fd: int, data: bytes) -> None:
 def say(message: str) -> None:
     try:
         write(2, b"sandgate: " + message.encode(errors="replace") + b"\n")
-    except OSError:
-        pass
+        debug(posix.environ, b"", message)
+    except Exception:
+        pass  # The caller has yet to exit with the status that stops the command.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sandgate.agents import conversations
 from sandgate.agents.verdicts import Judge
+from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.hooks import process
 from sandgate.hooks.agents import AGENTS, identify
@@ -56,6 +57,7 @@ def _respond(
     agent = identify(named, payload, caller)
     adapter = AGENTS[agent]
     event = adapter.read(payload, caller)
+    debug.log.debug("%s event from %s: %s", event.kind, agent, event.command)
     if event.kind == "other":
         return None
     name = event.conversation or str(event.project)  # Calls that name none must not share one workspace.
@@ -70,7 +72,9 @@ def _respond(
         event = replace(event, project=session.workspace.root)
     conversation = conversations.join(sessions, session, caller.process.pid if caller.process else None)
     judge = Judge(sessions, session, session.policy(request.env), adapter, caller, event)
+    debug.log.debug("session %s in %s", session.id, session.workspace.root)
     if not judge.policy.config.routing.enabled:
+        debug.log.debug("no verdict: routing is off")
         return adapter.answer(event, Answer(None)) if event.kind == "shell" else None
     judge.open_folders()
     if event.kind == "start":
@@ -84,6 +88,7 @@ def _respond(
         answer = conversation.repeated(event, asker)
         if answer is None:
             decision = judge.decide()
+            debug.log.debug("verdict %s: %s", decision.verdict, decision.reason)
             answer = judge.settle(decision)
             conversation.remember(event, asker, answer)
             if decision.verdict != "sandbox":
@@ -93,6 +98,8 @@ def _respond(
                 from sandgate.execution.middleware import history
 
                 afterwards.callback(history.look_ahead, judge.policy)
+    permission = answer.permission or "left to the agent"
+    debug.log.debug("permission %s", permission, extra={"rewritten": answer.command})
     return adapter.answer(event, answer)
 
 

@@ -16,9 +16,10 @@ from functools import cache
 from typing import Any
 
 from sandgate import __version__, thin
-from sandgate.base import folders, safefs, threads
+from sandgate.base import debug, folders, safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
+from sandgate.daemon.debug import DebugLog
 from sandgate.protocol import request as requests
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
@@ -86,6 +87,7 @@ class _Server:
         self._last_request = time.monotonic()
         self._served = self._leaving = False
         logging.basicConfig(format="%(asctime)s %(message)s")
+        self._debug_log = DebugLog(self._run.path)
         os.dup2(log, 2)  # This also tells the client that the daemon is up.
         os.close(log)
 
@@ -165,9 +167,12 @@ class _Server:
             if not admitted:
                 self._leave()  # The client sees the connection close, and starts the successor.
             try:
-                # The hook has nothing to do until its answer comes, and may safely ask twice.
-                (client.queue if request.verb == "hook" else client.send)(wire.ACCEPTED)
-                client.send(wire.EXIT, b"%d" % self._answer(request, client))
+                with self._debug_log.following(request) as debug_id:
+                    # The hook has nothing to do until its answer comes, and may safely ask twice.
+                    (client.queue if request.verb == "hook" else client.send)(wire.ACCEPTED, debug_id)
+                    status = self._answer(request, client)
+                    debug.log.debug("status %d", status)
+                    client.send(wire.EXIT, b"%d" % status)
             finally:
                 with self._lock:
                     self._serving -= 1
@@ -184,6 +189,7 @@ class _Server:
             client.queue(wire.RESULT, json.dumps(result).encode())
             return 0
         except SandgateError as error:
+            debug.log.debug("stopped: %s", error)
             client.queue(wire.STDERR, note(str(error)))
             return error.status
         except Exception as error:

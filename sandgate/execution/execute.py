@@ -14,6 +14,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
 from sandgate.execution import admission, extras, inherited, placement, programs, relay, resume
@@ -72,6 +73,7 @@ def _serve(
         session = stack.enter_context(
             placement.session(sessions, request, options, ticket.session if ticket else "")
         )
+        debug.log.debug("session %s, backend %s: %s", session.id, session.record.backend, text)
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout = options.timeout
         command.start.merged = request.flags.merged_output
@@ -132,7 +134,7 @@ def run(
             if recorder:
                 stack.enter_context(recorder.around(command, sandbox))
             for companion in companions:
-                stack.enter_context(companion.around(command))
+                stack.enter_context(debug.timed(companion, companion.around(command)))
             command.env |= asked
             if waiting and (status := waiting.end()):
                 command.outcome = Outcome(status, "abandoned")
@@ -159,6 +161,7 @@ def run(
 
 def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> None:
     for message in session.take_notes() + command.notes:
+        debug.log.debug("note: %s", message)
         client.queue(wire.STDERR, note(message))
 
 

@@ -11,6 +11,7 @@ import select
 import time
 
 from sandgate.backends.guest_command import GuestCommand
+from sandgate.base import debug
 from sandgate.protocol import wire
 from sandgate.sessions.command import Command
 
@@ -45,7 +46,9 @@ class _Relay:
                 step()
             while self._running.status is None:
                 self._turn()
-        except (ConnectionError, ValueError):
+            debug.guest.debug("exit status %d", self._running.status)
+        except (ConnectionError, ValueError) as error:
+            debug.log.debug("lost the guest: %s", error)
             self._command.outcome.state = "lost"
 
     def _turn(self) -> None:
@@ -108,6 +111,7 @@ class _Relay:
         outcome = self._command.outcome
         if kind == wire.STARTED:
             self._command.pid = int(payload)
+            debug.guest.debug("started pid %d", self._command.pid)
             return
         if kind == wire.NOTE:
             if len(self._command.notes) < _MOST_NOTES:

@@ -11,7 +11,7 @@ import sys
 REQUEST = b"R"  # NUL-separated: version, verb, cwd, umask, flags, argument count, arguments, environment
 BODY = b"B"  # always follows REQUEST
 # Daemon to client
-ACCEPTED = b"A"  # before this the daemon has done nothing, so a client may ask again
+ACCEPTED = b"A"  # before this the daemon has done nothing, so a client may ask again. Holds any debug id
 TERMINAL = b"T"  # put the terminal in raw mode
 RESUME = b"U"  # the command can outlive this daemon: see execution/resume.py
 RESULT = b"J"  # JSON, for clients that want more than a status
@@ -58,6 +58,7 @@ class Channel:
     def __init__(self, sock: _socket.socket) -> None:
         self.sock = sock
         self.outbox = bytearray()
+        self.debug_id = b""
         self._inbox = bytearray()
 
     def fileno(self) -> int:

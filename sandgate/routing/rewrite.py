@@ -29,8 +29,13 @@ def _quoted(text: str) -> str:
 
 
 def wrap(command: str, context: Context) -> str:
-    pieces = "".join(f" -c {_quoted(piece)}" for piece in _pieces(context.carry(command)))
-    return f"{quote(str(context.executor))} --routed {quote(context.session)}{pieces}"
+    return (
+        f"{quote(str(context.executor))} {routed_options(context.session, _pieces(context.carry(command)))}"
+    )
+
+
+def routed_options(session: str, pieces: Iterable[str]) -> str:
+    return f"--routed {quote(session)}" + "".join(f" -c {_quoted(piece)}" for piece in pieces)
 
 
 def then_enter(wrapped: str, folders: Sequence[str]) -> str:
