@@ -41,7 +41,7 @@ def request(
 
 
 def call(verb: str, env: Mapping[str, str] | None = None, /, **body: object) -> Any:
-    """The JSON answer to one of the daemon's `CALLS`."""
+    """The JSON answer to one of the verbs in the daemon's `_call`."""
     channel = request(verb, body=json.dumps(body).encode(), env=env)
     frames: dict[bytes, bytes] = {}
     with contextlib.closing(channel.sock):

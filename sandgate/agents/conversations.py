@@ -1,6 +1,5 @@
 """What the daemon remembers of an agent's conversation between hook calls, and how one ends."""
 
-import logging
 import os
 import select
 import sys
@@ -17,7 +16,6 @@ from sandgate.protocol.request import Request
 from sandgate.sessions import stored_commands
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
-from sandgate.workspace import locate
 
 _REPEAT_SECONDS = 30
 
@@ -61,67 +59,65 @@ class Conversation:
         )
 
 
-_known: dict[tuple[str, str], Conversation] = {}
+class Conversations:
+    """Each conversation has its own lock, and a thread that ends with it or with its agent's process."""
 
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._known: dict[tuple[str, str], Conversation] = {}
 
-def join(sessions: Sessions, session: SandboxSession, pid: int | None) -> Conversation:
-    agent, name = session.record.owner, session.record.name
-    conversation = _known.setdefault((agent, name), Conversation())
-    with conversation.lock:
-        conversation.session, conversation.last_call = session, time.monotonic()
-        if pid != conversation.pid:
-            conversation.pid = pid
-            conversation.given.clear()
-            if pid is not None:
-                threads.start(conversation, _outlive, sessions, agent, name, pid)
-    return conversation
+    def join(self, session: SandboxSession, pid: int | None) -> Conversation:
+        agent, name = session.record.owner, session.record.name
+        conversation = self._known.setdefault((agent, name), Conversation())
+        with conversation.lock:
+            conversation.session, conversation.last_call = session, time.monotonic()
+            if pid != conversation.pid:
+                conversation.pid = pid
+                conversation.given.clear()
+                if pid is not None:
+                    threads.start(conversation, self._end_with_agent, agent, name, pid)
+        return conversation
 
+    def latest(self, request: Request) -> str | None:
+        """The id of the session in the caller's workspace whose agent called last, and has not left."""
+        workspace = self._sessions.workspace_at(request.cwd)
+        for conversation in sorted(self._known.values(), key=lambda one: -one.last_call):
+            if workspace and conversation.session and conversation.session.workspace.root == workspace.root:
+                return conversation.session.id
+        return None
 
-def latest(sessions: Sessions, request: Request) -> str | None:
-    """The id of the session in the caller's workspace whose agent called last, and has not left."""
-    workspace = locate.find(request.cwd, sessions.folders)
-    for conversation in sorted(_known.values(), key=lambda one: -one.last_call):
-        if workspace and conversation.session and conversation.session.workspace.root == workspace.root:
-            return conversation.session.id
-    return None
+    def end(self, agent: str, name: str) -> None:
+        """End its sandboxes: one started in the home folder has one for each project that it entered."""
+        self._known.pop((agent, name), None)
+        for session in self._sessions.stored():
+            if (session.record.owner, session.record.name) == (agent, name):
+                session.deferred_cd = None
+                session.end()
+                stored_commands.clear(self._sessions.folders, session.record.key)
+                with approvals.held(self._sessions.folders) as known:
+                    known.end(session.id)
 
+    def _end_with_agent(self, agent: str, name: str, pid: int) -> None:
+        """Agents that crash, and some that leave in good order, send no last event."""
 
-def end(sessions: Sessions, agent: str, name: str) -> None:
-    """End its sandboxes: one started in the home folder has one for each project that it entered."""
-    _known.pop((agent, name), None)
-    for session in sessions.stored():
-        if (session.record.owner, session.record.name) == (agent, name):
-            session.deferred_cd = None
-            session.end()
-            stored_commands.clear(sessions.folders, session.record.key)
-            with approvals.held(sessions.folders) as known:
-                known.end(session.id)
+        def current() -> bool:
+            return getattr(self._known.get((agent, name)), "pid", None) == pid
 
+        if sys.platform != "linux":
+            return
+        from sandgate.backends.local import syscalls
 
-def _outlive(sessions: Sessions, agent: str, name: str, pid: int) -> None:
-    """Agents that crash, and some that leave in good order, send no last event."""
-
-    def current() -> bool:
-        return getattr(_known.get((agent, name)), "pid", None) == pid
-
-    if sys.platform != "linux":
-        return
-    from sandgate.backends.local import syscalls
-
-    try:
-        handle = syscalls.open_process(pid)
-    except ProcessLookupError:
-        pass
-    except OSError:
-        return  # Idleness ends it.
-    else:
-        exits = select.poll()
-        exits.register(handle, select.POLLIN)
-        while current() and not exits.poll(60_000):
+        try:
+            handle = syscalls.open_process(pid)
+        except ProcessLookupError:
             pass
-        os.close(handle)
-    try:
+        except OSError:
+            return  # Idleness ends it.
+        else:
+            exits = select.poll()
+            exits.register(handle, select.POLLIN)
+            while current() and not exits.poll(60_000):
+                pass
+            os.close(handle)
         if current():
-            end(sessions, agent, name)
-    except Exception:
-        logging.exception("cannot end a conversation of %s", agent)
+            self.end(agent, name)

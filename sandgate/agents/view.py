@@ -68,10 +68,14 @@ class SessionView:
         return False
 
     def git_distrust(self, folder: Path) -> str | None:
-        return trust.distrust(self._policy.folders, folder, self._policy.workspace.root)
+        shared = self._sessions.workspaces
+        shared.recoveries.wait_at(folder)
+        return trust.distrust(shared.guards, self._policy.folders, folder, self._policy.workspace)
 
     def changed_git_hooks(self, folder: Path) -> Sequence[str]:
-        return trust.changed_hooks(self._policy.folders, folder, self._policy.workspace.root)
+        shared = self._sessions.workspaces
+        shared.recoveries.wait_at(folder)
+        return trust.changed_hooks(shared.guards, self._policy.folders, folder, self._policy.workspace)
 
     def _tree(self, path: str) -> str | None:
         if within(path, self._root):

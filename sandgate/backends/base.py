@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from sandgate.base.watch import Watchers
 from sandgate.policy import Policy
 
 
@@ -45,4 +46,4 @@ class Sandbox(Protocol):
         """The daemon lets go of it: `stop`, unless it can run on for the next daemon."""
 
 
-Start = Callable[[Policy, Memory], Sandbox]
+Start = Callable[[Policy, Memory, Watchers], Sandbox]

@@ -1,6 +1,6 @@
 """Tells any number of consumers which paths of a folder tree may have changed.
 
-    feed = watch.follow(root, on_event=callback)
+    feed = watchers.follow(root, on_event=callback)
     dirty = feed.drain()
     for path in dirty.paths: ...
     for tree in dirty.trees:
@@ -9,6 +9,9 @@
 Paths are relative to the root, which is "". Every folder is watched, `.git` and `node_modules` too. Where
 events are missing (no inotify, no watches left, a network file system, an unreadable folder, a full queue),
 that part is reported in `trees`, for the consumer to walk.
+
+The feeds of one tree share a watcher, whose thread ends when the last of them is closed. A watcher's lock
+covers its events and its feeds' sets. The lock of `Watchers` covers only the table, and never a walk.
 """
 
 from __future__ import annotations  # The remote guest uses this, on Python 3.9 or later.
@@ -31,8 +34,6 @@ _POLL_SECONDS = 1.0
 _MOST_PATHS = 100_000
 _ARRIVED = inotify.CREATE | inotify.MOVED_TO
 _GONE = inotify.DELETE | inotify.MOVED_FROM
-_watchers: dict[Path, _Watcher] = {}
-_registry = threading.Lock()
 
 
 class Dirty(NamedTuple):
@@ -42,16 +43,30 @@ class Dirty(NamedTuple):
     """Folders in which anything may have changed: new or moved ones, and those that give no events."""
 
 
-def follow(root: Path, on_event: Callable[[], None] | None = None) -> Feed:
-    """Start following `root`, a path free of links. It returns at once; the first drain names the whole tree.
+class Watchers:
+    """One watcher for each tree that is followed."""
 
-    `on_event` is called in a thread of its own soon after each change, and every second while events are
-    missing anywhere. It should drain the feed.
-    """
-    with _registry:
-        if root not in _watchers:
-            _watchers[root] = _Watcher(root)
-        return Feed(_watchers[root], on_event)
+    def __init__(self) -> None:
+        self._by_root: dict[Path, _Watcher] = {}
+        self._lock = threading.Lock()
+
+    def follow(self, root: Path, on_event: Callable[[], None] | None = None) -> Feed:
+        """Start following `root`, a path free of links. It returns at once; the first drain names all of it.
+
+        `on_event` is called in a thread of its own soon after each change, and every second while events are
+        missing anywhere. It should drain the feed.
+        """
+        with self._lock:
+            if root not in self._by_root:
+                self._by_root[root] = _Watcher(root)
+            return Feed(self, self._by_root[root], on_event)
+
+    def _remove(self, watcher: _Watcher, feed: Feed) -> None:
+        with self._lock:
+            if feed in watcher.feeds:
+                watcher.feeds = tuple(one for one in watcher.feeds if one is not feed)
+                if not watcher.feeds:
+                    self._by_root.pop(watcher.root).stop()
 
 
 def walk(root: Path, tree: str = "") -> Iterator[tuple[str, int, list[os.DirEntry[str]]]]:
@@ -101,8 +116,8 @@ def discarded(paths: set[str], removed: set[str]) -> list[str]:
 class Feed:
     """One consumer's place in the stream of changes."""
 
-    def __init__(self, watcher: _Watcher, on_event: Callable[[], None] | None) -> None:
-        self._watcher = watcher
+    def __init__(self, owner: Watchers, watcher: _Watcher, on_event: Callable[[], None] | None) -> None:
+        self._owner, self._watcher = owner, watcher
         self.removed: set[str] = set()
         """Those of the last drain's paths that were deleted or moved away, and never made or replaced."""
         self._dirty = Dirty(set(), {""})
@@ -124,13 +139,9 @@ class Feed:
         return dirty
 
     def close(self) -> None:
-        with _registry:
-            if not self._closed:
-                self._closed = True
-                self._wake.set()
-                self._watcher.feeds = tuple(feed for feed in self._watcher.feeds if feed is not self)
-                if not self._watcher.feeds:
-                    _watchers.pop(self._watcher.root).stop()
+        self._closed = True
+        self._wake.set()
+        self._owner._remove(self._watcher, self)
 
     def _add(self, dirty: Dirty, gone: set[str], arrived: set[str]) -> None:
         self._gone |= gone

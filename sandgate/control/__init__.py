@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sandgate.base.folders import Folders, within
 from sandgate.control import places, records
 from sandgate.control.records import PlaceRecord
-from sandgate.control.survey import Item, Place, digest
+from sandgate.control.survey import Item, Place, Survey, digest
 from sandgate.git import gitconfig, keys
 from sandgate.policy import control_files
 from sandgate.workspace import writable
@@ -74,34 +74,37 @@ def restored(folders: Folders, workspace: Workspace, paths: Iterable[str]) -> No
     root = str(workspace.root)
     written = {os.path.join(root, path) for path in paths}
     known = writable.places(folders) | {root}
+
+    def exposed(path: str) -> bool:
+        return writable.covers(known, path)
+
     with records.opened(folders) as store:
-        for record in store.all():
-            touched = written & {*record.originals, *(item.path for item in (*record.past, *record.seen))}
-            if not touched and not any(within(path, record.place.path) for path in written):
-                continue
-            survey = places.look(record.place, folders, lambda path: writable.covers(known, path))
-            back = {item for item in survey.items if item.path in written and item in record.past}
-            record.seen = {item for item in record.seen if item.path not in written or item in survey.items}
-            record.adopt({item for item in back if item.kind != "pointer"})
-            # Undo also removes, such as a project file that the user had made.
-            record.own -= {
-                item
-                for item in record.own - set(survey.items)
-                if item.kind == "file" and item.path in written
-            }
-            store.write(record)
-            Review(folders, store, lambda path: writable.covers(known, path), written.__contains__).run(
-                record.place
-            )
+        for listed in store.all():
+            touched = written & {*listed.originals, *(item.path for item in (*listed.past, *listed.seen))}
+            if touched or any(within(path, listed.place.path) for path in written):
+                with store.locked(listed.place):
+                    if record := store.read(listed.place):
+                        _take_back(record, places.look(record.place, folders, exposed), written)
+                        store.write(record)
+                        Review(folders, store, exposed, written.__contains__).run(record.place)
         # A repository that was never the user's has no record left, and would next be taken for theirs.
         new = {Place("git", found["git"]) for found in map(_IN_GIT_FOLDER.fullmatch, written) if found}
         with_links = {os.path.dirname(path) for path in written if os.path.islink(path)}
         for place in new | {Place("store", folder) for folder in with_links if places.is_store(folder)}:
-            if store.read(place) is None:
-                Review(folders, store, lambda path: writable.covers(known, path), written.__contains__).run(
-                    place
-                )
+            with store.locked(place):
+                if store.read(place) is None:
+                    Review(folders, store, exposed, written.__contains__).run(place)
         store.announce()
+
+
+def _take_back(record: PlaceRecord, survey: Survey, written: set[str]) -> None:
+    back = {item for item in survey.items if item.path in written and item in record.past}
+    record.seen = {item for item in record.seen if item.path not in written or item in survey.items}
+    record.adopt({item for item in back if item.kind != "pointer"})
+    # Undo also removes, such as a project file that the user had made.
+    record.own -= {
+        item for item in record.own - set(survey.items) if item.kind == "file" and item.path in written
+    }
 
 
 def unaccepted(folders: Folders, workspace: Workspace) -> list[Item]:
@@ -115,11 +118,13 @@ def accept(folders: Folders, workspace: Workspace, items: Iterable[Item]) -> Non
     """Make what `unaccepted` returned the user's own, so that git may run on the host again."""
     shown = set(items)
     with records.opened(folders) as store:
-        for record in _records_of(store, workspace):
-            accepted = shown.intersection(record.unaccepted())
-            record.adopt(accepted)
-            record.own -= accepted - record.seen  # Those that stand for a removed remote.
-            store.write(record)
+        for listed in _records_of(store, workspace):
+            with store.locked(listed.place):
+                if record := store.read(listed.place):
+                    accepted = shown.intersection(record.unaccepted())
+                    record.adopt(accepted)
+                    record.own -= accepted - record.seen  # Those that stand for a removed remote.
+                    store.write(record)
         store.announce()
 
 

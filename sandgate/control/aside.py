@@ -96,7 +96,7 @@ def put_back(folders: Folders, kept: str) -> str:
     place, items, mode, data = read(folders, kept)
     kind, path = items[0][:2]
     parent, name = os.path.split(path)
-    with records.opened(folders) as store, safefs.folder(parent, create=0o777) as holder:
+    with records.opened(folders) as store, store.locked(place), safefs.folder(parent, create=0o777) as holder:
         record = store.read(place) or PlaceRecord(place)
         record.adopt(set(items))
         if kind not in ("key", "step"):

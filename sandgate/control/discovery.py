@@ -20,13 +20,15 @@ _OTHERS_CODE = frozenset({"node_modules", "site-packages", "vendor"})
 
 
 class Finder:
-    def __init__(self, root: str, folders: Folders, on_event: Callable[[], None] | None) -> None:
+    def __init__(
+        self, root: str, folders: Folders, watchers: watch.Watchers, on_event: Callable[[], None] | None
+    ) -> None:
         self._root, self._folders = root, folders
         self.touched: set[str] = set()
         """The folders in which something has changed, until `unlock` has looked at them."""
         self._git_folders: set[str] = set()
         """Those that have been walked as such."""
-        self._feed = watch.follow(Path(root), on_event)
+        self._feed = watchers.follow(Path(root), on_event)
 
     def news(self) -> set[Place] | None:
         """Places that may be new since the last call. None if nothing at all has changed."""

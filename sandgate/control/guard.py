@@ -1,10 +1,12 @@
 """Watches over the control files that one sandbox can write.
 
 Nothing on disk says who wrote a file, so time decides. The guard opens when a command starts, and shuts once
-no process is left in the sandbox and a last check is done. What changes while it is shut is the user's.
+no process is left in the sandbox and a last check is done. What changes while it is shut is the user's. The
+caller holds the repository's lock, but any project's check may call `can_write` and `tell`.
 """
 
 import os
+import threading
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from sandgate.base.stamps import Stamp
 from sandgate.config import files
 from sandgate.control import checker, messages
 from sandgate.control.discovery import Finder
+from sandgate.control.open_guards import OpenGuards
 from sandgate.control.review import ReviewEvent
 from sandgate.control.survey import Item, Place, unchanged
 from sandgate.workspace import writable
@@ -37,17 +40,17 @@ class Reach:
 
 
 class Guard:
-    """Its caller holds `checker.lock`."""
-
-    def __init__(self, folders: Folders, reach: Reach, on_event: Callable[[], None] | None) -> None:
+    def __init__(
+        self, folders: Folders, guards: OpenGuards, reach: Reach, on_event: Callable[[], None] | None
+    ) -> None:
         self.commands = 0
         self.since_ns = 0
         self.is_open = False
         self.unfinished = False
         """Something is waiting to be checked again, even if nothing more changes."""
-        self._folders, self._on_event = folders, on_event
+        self._folders, self._guards, self._on_event = folders, guards, on_event
         self._root = reach.trees[0]
-        self._checker = checker.Checker(folders)
+        self._checker = checker.Checker(folders, guards)
         self._finders: dict[str, Finder] = {}
         self._fixed = {Place("user", str(folders.home))}
         self._found: set[Place] = set()
@@ -57,6 +60,7 @@ class Guard:
         self._writable: set[str] = set()
         self._sealed = reach.sealed
         self._events: list[ReviewEvent] = []
+        self._events_lock = threading.Lock()
         self._before: list[checker.Known] = []
         """How things stood when the guard opened, or when notes were last taken."""
         self._stuck: set[ReviewEvent] = set()
@@ -71,15 +75,21 @@ class Guard:
         return writable.covers(self._writable, path) and not self._sealed(path)
 
     def tell(self, events: list[ReviewEvent]) -> None:
-        for event in events:
-            if event.what == "aside":  # Of a key that is set again and again, the last value counts.
-                self._events = [one for one in self._events if _subject(one) != _subject(event)]
-            if event not in self._events and event not in self._stuck and len(self._events) < _MOST_EVENTS:
-                self._events.append(event)
-                self._stuck.update([event] if event.what == "stuck" else [])
+        with self._events_lock:
+            for event in events:
+                if event.what == "aside":  # Of a key that is set again and again, the last value counts.
+                    self._events = [one for one in self._events if _subject(one) != _subject(event)]
+                if (
+                    event not in self._events
+                    and event not in self._stuck
+                    and len(self._events) < _MOST_EVENTS
+                ):
+                    self._events.append(event)
+                    self._stuck.update([event] if event.what == "stuck" else [])
 
     def take_notes(self) -> list[str]:
-        events, self._events = self._events, []
+        with self._events_lock:
+            events, self._events = self._events, []
         before, self._before = self._before, list(self._checker.known.values())
         if not events:
             return []
@@ -101,7 +111,7 @@ class Guard:
             self._writable, self._before = set(), list(self._checker.known.values())
             for finder in self._finders.values():
                 finder.touched.clear()
-            checker.writers.append(self)
+            self._guards.add(self)
             files.hold(self._checker.project_files)
         self._writable.update(reach.trees)
 
@@ -109,7 +119,7 @@ class Guard:
         """No process is left, and `check` has run since."""
         if self.is_open:
             self.is_open = False
-            checker.writers.remove(self)
+            self._guards.remove(self)
             files.release(self._checker.project_files)
 
     def close(self) -> None:
@@ -135,7 +145,7 @@ class Guard:
         self._young = {
             place: born
             for place, born in self._young.items()
-            if time.monotonic() - born < _GRACE_SECONDS and checker.is_running(place.path)
+            if time.monotonic() - born < _GRACE_SECONDS and self._guards.is_running(place.path)
         }
         known = self._checker.known = self._checker.check([*self._fixed, *(self._found - self._young.keys())])
         self._found -= {place for place, state in known.items() if state.stamps.get(place.path) is None}
@@ -153,7 +163,7 @@ class Guard:
         self.check()
         for tree, finder in self._finders.items():
             # A test that is running may rely on its locked folder.
-            if not finder.touched or checker.is_running(tree):
+            if not finder.touched or self._guards.is_running(tree):
                 continue
             if os.geteuid() == 0:  # No mode keeps root out.
                 finder.touched.clear()
@@ -170,7 +180,7 @@ class Guard:
     def _note(self, new: Collection[Place]) -> None:
         self._found.update(new)
         for place in new:
-            if place.kind not in ("top", "store") and checker.is_running(place.path):
+            if place.kind not in ("top", "store") and self._guards.is_running(place.path):
                 self._young[place] = time.monotonic()
 
     def _extend(self, reach: Reach) -> None:
@@ -185,7 +195,7 @@ class Guard:
         self._fixed.update(Place("git", tree) for tree in reach.trees)
         for tree in reach.trees:
             if len(self._finders) < _MOST_FOLLOWED and not writable.covers(set(self._finders), tree):
-                self._finders[tree] = Finder(tree, self._folders, self._on_event)
+                self._finders[tree] = Finder(tree, self._folders, self._guards.watchers, self._on_event)
 
 
 def _items(states: list[checker.Known]) -> set[Item]:

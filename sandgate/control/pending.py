@@ -1,15 +1,17 @@
 """What outlives a daemon: that a guard was open, and notes that no caller has seen."""
 
-import contextlib
 import fcntl
 import json
 import os
+from pathlib import Path
 
 from sandgate.base import safefs
 from sandgate.base.folders import Folders
-from sandgate.control import checker
 from sandgate.control.guard import Guard, Reach
+from sandgate.control.open_guards import OpenGuards
 from sandgate.control.survey import digest
+from sandgate.workspace import locate
+from sandgate.workspace.recoveries import Recoveries
 
 _OPEN, _SHUT = b"1", b"0"
 
@@ -44,8 +46,12 @@ class Marker:
         os.close(self._fd)
 
 
-def recover(folders: Folders) -> None:
-    """Do the last check of each guard that was open when its daemon died."""
+def recover(folders: Folders, guards: OpenGuards, recoveries: Recoveries) -> None:
+    """Open again each guard that was open when its daemon died, and have its last check done.
+
+    All are open before any check begins, so that none takes another sandbox's work for the user's.
+    """
+    abandoned = []
     with _markers(folders) as markers, markers.locked():
         for name in markers.names():
             with open(markers.open(name), "rb") as file:
@@ -53,9 +59,13 @@ def recover(folders: Folders) -> None:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     continue
-                if file.read(1) == _OPEN:
-                    _finish(folders, [json.loads(line) for line in file if line.endswith(b"\n")])
-                markers.remove(name)
+                was_open = file.read(1) == _OPEN
+                if was_open and (lines := [json.loads(line) for line in file if line.endswith(b"\n")]):
+                    abandoned.append(_AbandonedGuard(folders, guards, name, os.dup(file.fileno()), lines))
+                else:
+                    markers.remove(name)
+    for guard in abandoned:
+        recoveries.add(guard.trees, guard.finish)
 
 
 def save_notes(folders: Folders, root: str, notes: list[str]) -> None:
@@ -72,18 +82,29 @@ def take_notes(folders: Folders, root: str) -> list[str]:
     return list(json.loads(data)["notes"]) if data else []
 
 
-def _finish(folders: Folders, lines: list[dict[str, list[str]]]) -> None:
-    if not lines:
-        return
-    trees, tops = (
-        list(dict.fromkeys(path for line in lines for path in line[key])) for key in ("trees", "tops")
-    )
-    reach = Reach(trees, tops)
-    with checker.lock, contextlib.closing(Guard(folders, reach, None)) as guard:
-        guard.open(reach)
-        guard.since_ns = 0  # When it really opened is not known.
-        guard.check_in_full()
-        save_notes(folders, trees[0], guard.take_notes())
+class _AbandonedGuard:
+    def __init__(
+        self, folders: Folders, guards: OpenGuards, name: str, fd: int, lines: list[dict[str, list[str]]]
+    ) -> None:
+        """`fd` holds the lock of the marker `name`."""
+        self._folders, self._guards, self._name, self._fd = folders, guards, name, fd
+        self.trees, tops = (
+            list(dict.fromkeys(path for line in lines for path in line[key])) for key in ("trees", "tops")
+        )
+        reach = Reach(self.trees, tops)
+        self._guard = Guard(folders, guards, reach, None)
+        self._guard.open(reach)
+        self._guard.since_ns = 0  # When it really opened is not known.
+
+    def finish(self) -> None:
+        """If it fails, the guard stays open and the marker stays."""
+        with self._guards.lock_of(locate.at(Path(self.trees[0]))):
+            self._guard.check_in_full()
+            save_notes(self._folders, self.trees[0], self._guard.take_notes())
+            with _markers(self._folders) as markers:
+                markers.remove(self._name)
+            self._guard.close()
+        os.close(self._fd)
 
 
 def _markers(folders: Folders) -> safefs.PrivateFolder:

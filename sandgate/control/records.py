@@ -1,6 +1,11 @@
-"""What is known of each place: `control/places/` in the state folder. The CLI writes here too."""
+"""What is known of each place: `control/places/` in the state folder. The CLI writes here too.
+
+A record is one file that is replaced whole, so reading it needs no lock. Whoever changes one holds
+`locked(place)` from reading it to writing it, and holds no other place's lock meanwhile.
+"""
 
 import contextlib
+import fcntl
 import json
 import os
 from collections.abc import Iterator
@@ -53,6 +58,20 @@ class PlaceRecords:
     def __init__(self, folder: safefs.PrivateFolder) -> None:
         self._folder = folder
 
+    @contextlib.contextmanager
+    def locked(self, place: Place) -> Iterator[None]:
+        """Keep every other thread and process from changing this place's record."""
+        name = f".{_name(place)}.lock"
+        while True:
+            with open(self._folder.open(name, os.O_RDWR | os.O_CREAT), "rb", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if os.fstat(file.fileno()).st_nlink:  # Else the last holder has removed it.
+                    try:
+                        yield
+                    finally:
+                        self._folder.remove(name)
+                    return
+
     def read(self, place: Place) -> PlaceRecord | None:
         return self._read(_name(place))
 
@@ -90,8 +109,7 @@ class PlaceRecords:
 
 @contextlib.contextmanager
 def opened(folders: Folders) -> Iterator[PlaceRecords]:
-    """Locked against other processes for the length of the block."""
-    with safefs.PrivateFolder(folders.state / "control/places") as folder, folder.locked():
+    with safefs.PrivateFolder(folders.state / "control/places") as folder:
         yield PlaceRecords(folder)
 
 

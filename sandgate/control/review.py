@@ -1,4 +1,9 @@
-"""Compares one place with its record: adopts the user's changes, and deals with a sandbox's."""
+"""Compares one place with its record: adopts the user's changes, and deals with a sandbox's.
+
+A review surveys the place. A new item at a path that no sandbox could write becomes the user's. Any other
+that would make the host run code is put aside, and the place is surveyed again until none is left. Nothing is
+removed without a copy being kept. The caller holds the record's lock for the whole review.
+"""
 
 import contextlib
 import os

@@ -8,22 +8,24 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.control import checker, messages, places
 from sandgate.control.checker import Known
+from sandgate.control.open_guards import OpenGuards
 from sandgate.control.survey import Place
 from sandgate.git import index
 from sandgate.workspace import writable
+from sandgate.workspace.locate import Workspace
 
 _MOST_NAMED = 3
 _MOST_KNOWN = 2000
 
 
-def distrust(folders: Folders, folder: Path, root: Path) -> str | None:
-    """Why not, with paths given from `root`. None if all is as it was recorded outside any sandbox."""
+def distrust(guards: OpenGuards, folders: Folders, folder: Path, workspace: Workspace) -> str | None:
+    """Why not, with paths given from the workspace. None if all is as it was recorded outside any sandbox."""
     try:
-        known = _around(folders, folder)
+        known = _around(guards, folders, folder, workspace)
     except (OSError, SandgateError) as error:
         return f"its control files cannot be checked: {error}"
     items = [item for state in known.values() for item in state.unaccepted]
-    if changes := list(dict.fromkeys(messages.change(item, str(root)) for item in items)):
+    if changes := list(dict.fromkeys(messages.change(item, str(workspace.root)) for item in items)):
         more = f" and {len(changes) - _MOST_NAMED} more" if len(changes) > _MOST_NAMED else ""
         return (
             f"a sandbox changed {', '.join(changes[:_MOST_NAMED])}{more}; `sandgate trust --git` accepts that"
@@ -33,17 +35,21 @@ def distrust(folders: Folders, folder: Path, root: Path) -> str | None:
         if place.kind == "git" and writable.covers(exposed, place.path):
             for path in state.indexes:
                 if fault := _index_fault(path, state, known):
-                    return f"{messages.short(path, str(root))} {fault}"
+                    return f"{messages.short(path, str(workspace.root))} {fault}"
     return None
 
 
-def changed_hooks(folders: Folders, folder: Path, root: Path) -> list[str]:
+def changed_hooks(guards: OpenGuards, folders: Folders, folder: Path, workspace: Workspace) -> list[str]:
     """The hooks, and the files that they run, that a sandbox changed."""
-    items = [item for state in _around(folders, folder).values() for item in state.unaccepted]
-    return sorted({messages.short(item.path, str(root)) for item in items if item.kind in ("hook", "file")})
+    items = [
+        item for state in _around(guards, folders, folder, workspace).values() for item in state.unaccepted
+    ]
+    return sorted(
+        {messages.short(item.path, str(workspace.root)) for item in items if item.kind in ("hook", "file")}
+    )
 
 
-def _around(folders: Folders, folder: Path) -> dict[Place, Known]:
+def _around(guards: OpenGuards, folders: Folders, folder: Path, workspace: Workspace) -> dict[Place, Known]:
     """Every repository above counts, as git passes over a `.git` that it finds broken."""
     starts = [Place("user", str(folders.home))]
     path = os.path.realpath(folder)
@@ -53,17 +59,19 @@ def _around(folders: Folders, folder: Path) -> dict[Place, Known]:
         if os.access(f"{path}/HEAD", os.F_OK, follow_symlinks=False) and places.is_git_folder(path):
             starts.append(Place("git", path))
         path = path.rpartition("/")[0]
-    with checker.lock:
-        shared = _checker(folders, writable.places(folders))
+    with guards.lock_of(workspace):
+        shared = _checker(guards, folders, workspace.repository_key, writable.places(folders))
         if shared.outdated() or len(shared.known) > _MOST_KNOWN:
             shared.known.clear()
         return shared.check(starts, all_worktrees=False)
 
 
-@functools.lru_cache(maxsize=4)
-def _checker(folders: Folders, exposed: frozenset[str]) -> checker.Checker:
+@functools.lru_cache(maxsize=32)
+def _checker(
+    guards: OpenGuards, folders: Folders, repository: str, exposed: frozenset[str]
+) -> checker.Checker:
     """A survey holds only for as long as the same folders are exposed."""
-    return checker.Checker(folders)
+    return checker.Checker(folders, guards)
 
 
 def _index_fault(path: str, state: Known, known: dict[Place, Known]) -> str | None:

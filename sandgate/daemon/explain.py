@@ -9,12 +9,11 @@ from sandgate.hooks.protocol import Caller, HookEvent
 from sandgate.protocol.request import Request
 from sandgate.routing.route import route
 from sandgate.sessions.registry import Sessions
-from sandgate.workspace import locate
 
 
 def explain(sessions: Sessions, request: Request, command: str, agent: str | None) -> dict[str, Any]:
     """Routes `command` as the hook would, with the rules of `agent`, or of the last one to work here."""
-    workspace = locate.find(request.cwd, sessions.folders)
+    workspace = sessions.workspace_at(request.cwd)
     if agent is None and workspace:
         here = [s.record for s in sessions.stored() if s.workspace.root == workspace.root]
         agents = [record.owner for record in sorted(here, key=lambda r: r.created) if record.owner in AGENTS]

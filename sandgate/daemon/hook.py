@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from sandgate.agents import conversations
+from sandgate.agents.conversations import Conversations
 from sandgate.agents.verdicts import Judge
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
@@ -30,10 +30,10 @@ credentials, and reaches only allowed hosts. Servers keep running between calls.
 If it is not on PATH, it is {program}."""
 
 
-def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
+def serve(sessions: Sessions, conversations: Conversations, request: Request, client: wire.Channel) -> int:
     with contextlib.ExitStack() as afterwards:
         try:
-            output = _respond(sessions, request, client, afterwards)
+            output = _respond(sessions, conversations, request, client, afterwards)
         except SandgateError as error:
             named = AGENTS.get(request.arguments[0]) if request.arguments else None
             if named and not named.SHOWS_STDERR:
@@ -47,7 +47,11 @@ def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
 
 
 def _respond(
-    sessions: Sessions, request: Request, client: wire.Channel, afterwards: contextlib.ExitStack
+    sessions: Sessions,
+    conversations: Conversations,
+    request: Request,
+    client: wire.Channel,
+    afterwards: contextlib.ExitStack,
 ) -> Json | None:
     named = request.arguments[0] if request.arguments else ""
     if named not in AGENTS:
@@ -62,7 +66,7 @@ def _respond(
         return None
     name = event.conversation or str(event.project)  # Calls that name none must not share one workspace.
     if event.kind == "end":
-        conversations.end(sessions, agent, name)
+        conversations.end(agent, name)
         return None
     # The hook's own folder comes from the kernel, free of links, and is usually the same.
     if event.cwd != request.cwd:
@@ -70,7 +74,7 @@ def _respond(
     session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
     if not event.project_named and event.project != session.workspace.root:
         event = replace(event, project=session.workspace.root)
-    conversation = conversations.join(sessions, session, caller.process.pid if caller.process else None)
+    conversation = conversations.join(session, caller.process.pid if caller.process else None)
     judge = Judge(sessions, session, session.policy(request.env), adapter, caller, event)
     debug.log.debug("session %s in %s", session.id, session.workspace.root)
     if not judge.policy.config.routing.enabled:
@@ -97,7 +101,7 @@ def _respond(
             elif session.sandbox is not None:
                 from sandgate.execution.middleware import history
 
-                afterwards.callback(history.look_ahead, judge.policy)
+                afterwards.callback(history.look_ahead, sessions.workspaces.timelines, judge.policy)
     permission = answer.permission or "left to the agent"
     debug.log.debug("permission %s", permission, extra={"rewritten": answer.command})
     return adapter.answer(event, answer)

@@ -1,4 +1,10 @@
-"""Listens on the user's socket and gives each request a thread."""
+"""Listens on the user's socket, and gives each request a thread and its handler.
+
+One daemon serves a user, and holds a lock file for life. It may be killed at any moment, so it starts by
+finding what its predecessor left unfinished. It owns the sessions, and through them all that a workspace has
+open; its workers end with the process. Its own lock covers only counters and flags, and is never held while a
+request is served. Once `_leaving` is set no request is admitted, and the client starts a successor.
+"""
 
 import contextlib
 import fcntl
@@ -6,55 +12,34 @@ import gc
 import json
 import logging
 import os
-import pkgutil
 import signal
 import socket
 import sys
 import threading
 import time
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sandgate import __version__, thin
+from sandgate.backends.local import cgroups
 from sandgate.base import debug, folders, safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
+from sandgate.control import pending
 from sandgate.daemon.debug import DebugLog
+from sandgate.execution import throwaway
 from sandgate.protocol import request as requests
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
+from sandgate.undo import recovery
 
-# Each is imported at its first use, so that a cold call pays only for its own.
-VERBS = {
-    "exec": "sandgate.execution.execute:serve",
-    "hook": "sandgate.daemon.hook:serve",
-}
-"""`(sessions, request, client) -> exit status`, for requests that write to the client themselves."""
-CALLS = {
-    "status": "sandgate.daemon.reports:status",
-    "sessions": "sandgate.daemon.reports:sessions",
-    "explain": "sandgate.daemon.explain:explain",
-    "conversation": "sandgate.agents.conversations:latest",
-    "elsewhere": "sandgate.daemon.reports:elsewhere",
-    "stop": "sandgate.daemon.reports:stop",
-    "history": "sandgate.daemon.undo:update",
-    "revert": "sandgate.daemon.undo:revert",
-}
-"""`(sessions, request, **body) -> JSON`, for `client.call`."""
-RECOVERIES: tuple[str, ...] = (
-    "sandgate.control.pending:recover",
-    "sandgate.execution.throwaway:recover",
-    "sandgate.backends.local.cgroups:recover",
-    "sandgate.undo.recovery:recover",
-)
-"""`(folders) -> None`: what a killed daemon left unfinished. They run before the first request."""
+if TYPE_CHECKING:
+    from sandgate.agents.conversations import Conversations
 
 _IDLE_SECONDS = 600
 _TICK_SECONDS = 1
 _SPARE_WORKERS = 2
 _LOG_BYTES = 1 << 20
-_resolve = cache(pkgutil.resolve_name)
 
 
 def serve() -> None:
@@ -75,8 +60,8 @@ class _Server:
         # Held for life. A predecessor that is still ending its sandboxes is waited for.
         fcntl.flock(self._run.open(self._name + ".lock", os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX)
         self._sessions = Sessions(self._folders)
-        for name in RECOVERIES:
-            _resolve(name)(self._folders)
+        self._conversations: Conversations | None = None
+        self._recover()
         log = self._run.open("daemon.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self._run.remove(self._name)
         self._listener = socket.socket(socket.AF_UNIX)
@@ -91,11 +76,20 @@ class _Server:
         os.dup2(log, 2)  # This also tells the client that the daemon is up.
         os.close(log)
 
+    def _recover(self) -> None:
+        """Find what a killed daemon left. Its control files are checked before its undo is finished."""
+        shared = self._sessions.workspaces
+        pending.recover(self._folders, shared.guards, shared.recoveries)
+        throwaway.recover(self._folders)
+        cgroups.recover(self._folders)
+        recovery.recover(self._folders, shared.timelines, shared.recoveries)
+
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: threads.start(self, self._leave))
         gc.freeze()
+        self._sessions.workspaces.recoveries.start()
         self._add_worker()
-        self._keep_house()
+        self._maintain()
 
     def _add_worker(self) -> None:
         threads.start(self, self._work)
@@ -122,7 +116,7 @@ class _Server:
                 logging.exception("cannot take a request")
                 time.sleep(0.1)
 
-    def _keep_house(self) -> None:
+    def _maintain(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
             try:
@@ -130,10 +124,11 @@ class _Server:
                 if os.fstat(2).st_size > _LOG_BYTES:
                     os.ftruncate(2, 0)
             except Exception:
-                logging.exception("housekeeping failed")
+                logging.exception("maintenance failed")
             with self._lock:
                 idle = not self._serving and time.monotonic() - self._last_request > _IDLE_SECONDS
-                self._leaving |= idle and not self._sessions.running()
+                busy = self._sessions.running() or self._sessions.workspaces.recoveries.pending()
+                self._leaving |= idle and not busy
             if self._leaving or not os.path.lexists(self._run.path / self._name):
                 self._leave()
 
@@ -180,14 +175,7 @@ class _Server:
 
     def _answer(self, request: Request, client: wire.Channel) -> int:
         try:
-            if request.verb in VERBS:
-                status: int = _resolve(VERBS[request.verb])(self._sessions, request, client)
-                return status
-            if request.verb not in CALLS:
-                raise SandgateError(f"this daemon does not know {request.verb!r}. Install Sandgate again")
-            result: Any = _resolve(CALLS[request.verb])(self._sessions, request, **json.loads(request.body))
-            client.queue(wire.RESULT, json.dumps(result).encode())
-            return 0
+            return self._dispatch(request, client)
         except SandgateError as error:
             debug.log.debug("stopped: %s", error)
             client.queue(wire.STDERR, note(str(error)))
@@ -197,6 +185,56 @@ class _Server:
             cause = str(error) if isinstance(error, OSError) else f"internal error {error!r}"
             client.queue(wire.STDERR, note(f"stopped: {cause}. Run `sandgate doctor`"))
             return SandgateError.status
+
+    def _dispatch(self, request: Request, client: wire.Channel) -> int:
+        """Handlers are imported at their first use, so that a cold call pays only for its own."""
+        if request.verb == "exec":
+            from sandgate.execution import execute
+
+            return execute.serve(self._sessions, request, client)
+        if request.verb == "hook":
+            from sandgate.daemon import hook
+
+            return hook.serve(self._sessions, self._known_conversations(), request, client)
+        client.queue(wire.RESULT, json.dumps(self._call(request)).encode())
+        return 0
+
+    def _call(self, request: Request) -> object:
+        """The answer to `client.call`, whose keywords come as the request's body."""
+        from sandgate.daemon import reports
+
+        sessions = self._sessions
+        body: dict[str, Any] = json.loads(request.body or b"{}")
+        match request.verb:
+            case "status":
+                return reports.status(sessions, request)
+            case "sessions":
+                return reports.sessions(sessions, request)
+            case "elsewhere":
+                return reports.elsewhere(sessions, request)
+            case "stop":
+                return reports.stop(sessions, request, **body)
+            case "conversation":
+                return self._known_conversations().latest(request)
+            case "explain":
+                from sandgate.daemon import explain
+
+                return explain.explain(sessions, request, **body)
+            case "history" | "revert":
+                from sandgate.daemon import undo
+
+                if request.verb == "revert":
+                    return undo.revert(sessions, request, **body)
+                undo.update(sessions, request, **body)
+                return None
+        raise SandgateError(f"this daemon does not know {request.verb!r}. Install Sandgate again")
+
+    def _known_conversations(self) -> "Conversations":
+        from sandgate.agents.conversations import Conversations
+
+        with self._lock:
+            self._conversations = self._conversations or Conversations(self._sessions)
+            return self._conversations
 
 
 def _newer(version: str) -> bool:

@@ -11,7 +11,7 @@ from sandgate.config import files
 from sandgate.execution.middleware.history import History
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
-from sandgate.undo import heartbeat, open_timelines, planning, reverting
+from sandgate.undo import heartbeat, planning, reverting, upkeep
 from sandgate.undo.store import Record, Step
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import access, journal, locate
@@ -22,11 +22,11 @@ _MOST_LISTED = 10_000
 def update(sessions: Sessions, request: Request, root: str) -> None:
     """Bring the stored history up to this moment, for the caller to read."""
     with _timeline(sessions, request, root) as timeline:
-        if timeline.open_trees is not None or timeline.pulse.state != heartbeat.IDLE:
+        if timeline.open_trees is not None or timeline.heartbeat.state != heartbeat.IDLE:
             _look_closely(timeline)
         timeline.store.take_journal()
         if timeline.open_trees is None:
-            open_timelines.prune(timeline)
+            upkeep.prune(timeline)
 
 
 def revert(
@@ -92,6 +92,7 @@ def revert(
 
 def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.AbstractContextManager[Timeline]:
     folders = sessions.folders.for_caller(request.env)
+    sessions.workspaces.recoveries.wait_at(Path(root))
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # After `chmod -R 644 .`, the top itself cannot be entered.
             stack.enter_context(access.folder("", stack.enter_context(access.top(root))))
@@ -99,7 +100,8 @@ def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.Abs
     stored = heartbeat.read(journal.location(folders, Path(root)))
     if workspace.common_dir is None and stored is not None:
         workspace = stored.workspace  # A command may have broken the link to its git folder.
-    return open_timelines.locked(folders, workspace, settings)
+    sessions.workspaces.recoveries.wait(workspace)
+    return sessions.workspaces.timelines.locked(folders, workspace, settings)
 
 
 def _check_undoable(found: list[Record]) -> None:

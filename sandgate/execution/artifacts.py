@@ -24,18 +24,21 @@ from sandgate.execution.middleware import history
 from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
+from sandgate.undo.open_timelines import OpenTimelines
 
 _SILENT_SECONDS = 60
 _PACK = 'test -e "$1/$2" || exit 66; cd "$1" && exec tar -cf - "./$2"'
 _MISSING = 66
 
 
-def bring_back(paths: tuple[str, ...], cwd: Path, command: Command, sandbox: Sandbox) -> bool:
+def bring_back(
+    paths: tuple[str, ...], cwd: Path, command: Command, sandbox: Sandbox, timelines: OpenTimelines
+) -> bool:
     """Whether all arrived. `cwd` is the command's folder as the host knows it."""
     whole = True
     for given in paths:
         try:
-            _bring(Path(os.path.normpath(cwd / given)), cwd, command, sandbox)
+            _bring(Path(os.path.normpath(cwd / given)), cwd, command, sandbox, timelines)
         except (SandgateError, OSError, tarfile.TarError) as error:
             cause = getattr(error, "strerror", None) or error
             command.notes.append(f"--get {given}: {cause}")
@@ -43,7 +46,7 @@ def bring_back(paths: tuple[str, ...], cwd: Path, command: Command, sandbox: San
     return whole
 
 
-def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox) -> None:
+def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox, timelines: OpenTimelines) -> None:
     policy = command.policy
     root = policy.workspace.root
     if within(root, path):
@@ -67,7 +70,7 @@ def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox) -> None:
             replaces = any(os.path.lexists(root / name) for name, one in members.items() if not one.isdir())
             text = f"--get {shlex.quote(os.path.relpath(path, cwd))}"
             with (
-                history.recorded(command, text) if replaces else contextlib.nullcontext(),
+                history.recorded(timelines, command, text) if replaces else contextlib.nullcontext(),
                 safefs.folder(root) as top,
             ):
                 for name, member in members.items():

@@ -154,7 +154,7 @@ def run(
         if options.get and command.outcome.state in ("completed", "timed_out"):
             from sandgate.execution import artifacts
 
-            if not artifacts.bring_back(options.get, cwd, command, sandbox):
+            if not artifacts.bring_back(options.get, cwd, command, sandbox, session.workspaces.timelines):
                 return command.outcome.status or SandgateError.status
     return command.outcome.status
 

@@ -22,8 +22,10 @@ from sandgate.workspace.locate import Workspace
 def _workspace(sessions: Sessions, request: Request, options: Options) -> Workspace | None:
     folders = sessions.folders.for_caller(request.env)
     if options.workspace is None:
+        sessions.workspaces.recoveries.wait_at(request.cwd)
         return locate.find(request.cwd, folders)
     root = Path(os.path.realpath(request.cwd / options.workspace))
+    sessions.workspaces.recoveries.wait_at(root)
     cause = locate.unfit(root, folders) if options.workspace and root.is_dir() else "it is not a folder"
     if cause:
         raise SandgateError(f"--workspace {printable(options.workspace)}: {cause}. Name a project's folder")

@@ -1,8 +1,13 @@
-"""Finds, makes and ends sessions."""
+"""Finds, makes and ends sessions.
+
+A session's file is the truth: each look-up reads it, and replaces the loaded session if the two disagree.
+There is at most one loaded session for a key. Each key has its own lock, held while its session is loaded,
+made, replaced or removed; listing takes none for a loaded session. A session is handed out only once its
+workspace is recovered, and no lock is held during that wait.
+"""
 
 import contextlib
 import os
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,10 +15,12 @@ from pathlib import Path
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
+from sandgate.base.locks import KeyedLocks
 from sandgate.config import files
 from sandgate.sessions import records
 from sandgate.sessions.records import SessionRecord, SessionRecords
 from sandgate.sessions.session import SandboxSession
+from sandgate.sessions.workspaces import Workspaces
 from sandgate.workspace import locate
 from sandgate.workspace.locate import Workspace
 
@@ -25,23 +32,29 @@ _DAMAGED = "the session file was damaged, so this is a fresh sandbox"
 class Sessions:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
+        self.workspaces = Workspaces()
         self._records = SessionRecords(folders.state)
         self._scratch = f"{folders.state}/scratch"
         self._loaded: dict[str, SandboxSession] = {}
-        self._lock = threading.RLock()
+        self._locks = KeyedLocks()
         self._next_pruning = 0.0
+
+    def workspace_at(self, folder: Path) -> Workspace | None:
+        """The workspace that holds `folder`, once it is recovered."""
+        self.workspaces.recoveries.wait_at(folder)
+        if workspace := locate.find(folder, self.folders):
+            self.workspaces.recoveries.wait(workspace)
+        return workspace
 
     def named(
         self, name: str, workspace: Workspace | None, env: Mapping[str, str], backend: str | None = None
     ) -> SandboxSession:
         """The user's kept session of this name. Without a workspace it gets a scratch one."""
+        if workspace:
+            self.workspaces.recoveries.wait(workspace)
         backend = backend or self._backend(workspace, env)
         key = records.key_for(USER, name, str(workspace.root if workspace else ""), backend)
-        with self._lock:
-            session, damaged = self._load(key)
-            return session or self._create(
-                self._record(records.new_id(key), USER, name, workspace, env, backend), damaged
-            )
+        return self._load_or_create(key, USER, name, workspace, env, backend)
 
     @contextlib.contextmanager
     def passing(
@@ -56,8 +69,12 @@ class Sessions:
         `known_as` is the id that it had under an earlier daemon.
         """
         session_id = known_as or records.new_id(records.key_for(os.urandom(8).hex()))
+        if workspace:
+            self.workspaces.recoveries.wait(workspace)
         record = self._record(session_id, USER, "(one command)", workspace, env, backend)
-        session = self._loaded[record.key] = SandboxSession(record, self.folders, lambda _: None)
+        session = self._loaded[record.key] = SandboxSession(
+            record, self.folders, lambda _: None, self.workspaces
+        )
         try:
             yield session
         finally:
@@ -71,44 +88,41 @@ class Sessions:
 
         The first call fixes the workspace from `project`. Where that cannot be one, `cwd` decides each time.
         """
-        with self._lock:
-            key = records.key_for(agent, name)
-            session, damaged = self._load(key)
-            if session is None:
-                workspace = locate.find(project, self.folders)
-                session = self._create(
-                    self._record(records.new_id(key), agent, name, workspace, env), damaged
-                )
-            if self.is_scratch(session) and (workspace := self._wandered_into(cwd)):
-                key = records.key_for(agent, name, str(workspace.root))
-                found, damaged = self._load(key)
-                session = found or self._create(
-                    self._record(records.new_id(key), agent, name, workspace, env), damaged
-                )
-            return session
+        self.workspaces.recoveries.wait_at(cwd)
+        key = records.key_for(agent, name)
+        with self._locks[key]:
+            session, _ = self._load(key)
+        if session is None:
+            session = self._load_or_create(key, agent, name, self.workspace_at(project), env)
+        if self.is_scratch(session) and (workspace := self._wandered_into(cwd)):
+            key = records.key_for(agent, name, str(workspace.root))
+            session = self._load_or_create(key, agent, name, workspace, env)
+        self.workspaces.recoveries.wait(session.workspace)
+        return session
 
     def routed(self, session_id: str, cwd: Path, env: Mapping[str, str]) -> SandboxSession:
         """The session that the hook named in a rewritten command."""
-        key = records.key_of(session_id)
-        with self._lock:
-            session, damaged = self._load(key) if key else (None, False)
-            if damaged:
-                return self._create(
-                    self._record(session_id, USER, "(recovered)", self._wandered_into(cwd), env), damaged
-                )
+        session, damaged = None, False
+        if key := records.key_of(session_id):
+            with self._locks[key]:
+                session, damaged = self._load(key)
+        if key and damaged:
+            workspace = self._wandered_into(cwd)
+            session = self._load_or_create(key, USER, "(recovered)", workspace, env, known_as=session_id)
         if session is None or session.id != session_id:
             raise SandgateError(
                 f"there is no session {session_id!r}. Run the command again without sandbox_exec"
             )
+        self.workspaces.recoveries.wait(session.workspace)
         return session
 
     def stored(self) -> list[SandboxSession]:
-        """Every session that has a readable file, or is running one command."""
-        with self._lock:
-            for key in self._records.stored():
-                with contextlib.suppress(SandgateError):
+        """Every session that is loaded, or has a readable file."""
+        for key in self._records.stored():
+            if key not in self._loaded:
+                with self._locks[key], contextlib.suppress(SandgateError):
                     self._load(key)
-            return list(self._loaded.values())
+        return list(self._loaded.values())
 
     def loaded(self, session_id: str) -> SandboxSession | None:
         return self._loaded.get(records.key_of(session_id) or "")
@@ -119,7 +133,7 @@ class Sessions:
     def forget(self, session: SandboxSession) -> None:
         """End a session for good."""
         session.end()
-        with self._lock:
+        with self._locks[session.record.key]:
             self._records.remove(session.record.key)
             self._drop(session)
 
@@ -128,6 +142,9 @@ class Sessions:
             session.end(if_idle=True)
         if time.monotonic() >= self._next_pruning:
             self._next_pruning = time.monotonic() + 3600
+            for key in self._records.stored():
+                with self._locks[key], contextlib.suppress(SandgateError):
+                    self._load(key)
             for session in self.stored():
                 with contextlib.suppress(OSError):
                     if (
@@ -145,7 +162,7 @@ class Sessions:
 
     def _wandered_into(self, cwd: Path) -> Workspace | None:
         """The agent chose this folder, not the user, so the home's dot-folders and the system are out."""
-        workspace = locate.find(cwd, self.folders)
+        workspace = self.workspace_at(cwd)
         root, home = str(workspace.root if workspace else ""), str(self.folders.home)
         settings = root.startswith(f"{home}/.") or within(root, f"{home}/Library")
         system = not within(root, home) and any(within(root, top) for top in ("/usr", "/var", "/run", "/dev"))
@@ -163,8 +180,26 @@ class Sessions:
             del self._loaded[key]
             session = None
         if session is None and record is not None:
-            session = self._loaded[key] = SandboxSession(record, self.folders, self._records.write)
+            session = self._loaded[key] = SandboxSession(
+                record, self.folders, self._records.write, self.workspaces
+            )
         return session, damaged
+
+    def _load_or_create(
+        self,
+        key: str,
+        owner: str,
+        name: str,
+        workspace: Workspace | None,
+        env: Mapping[str, str],
+        backend: str | None = None,
+        known_as: str = "",
+    ) -> SandboxSession:
+        with self._locks[key]:
+            session, damaged = self._load(key)
+            return session or self._create(
+                self._record(known_as or records.new_id(key), owner, name, workspace, env, backend), damaged
+            )
 
     def _backend(self, workspace: Workspace | None, env: Mapping[str, str]) -> str:
         return files.load(self.folders.for_caller(env), workspace.root if workspace else None).sandbox.backend
@@ -195,7 +230,9 @@ class Sessions:
 
     def _create(self, record: SessionRecord, damaged: bool) -> SandboxSession:
         self._records.write(record)
-        session = self._loaded[record.key] = SandboxSession(record, self.folders, self._records.write)
+        session = self._loaded[record.key] = SandboxSession(
+            record, self.folders, self._records.write, self.workspaces
+        )
         if damaged:
             session.note(_DAMAGED)
         return session

@@ -20,6 +20,7 @@ from sandgate.protocol import wire
 from sandgate.sessions import middleware
 from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.records import SessionRecord
+from sandgate.sessions.workspaces import Workspaces
 from sandgate.workspace.locate import Workspace
 
 if TYPE_CHECKING:
@@ -31,9 +32,14 @@ _MOST_CAUSES = 1000
 
 class SandboxSession:
     def __init__(
-        self, record: SessionRecord, folders: Folders, save: Callable[[SessionRecord], None]
+        self,
+        record: SessionRecord,
+        folders: Folders,
+        save: Callable[[SessionRecord], None],
+        workspaces: Workspaces,
     ) -> None:
         self.record = record
+        self.workspaces = workspaces
         self.folders = replace(folders, config=Path(record.config_folder))
         git_dir, common_dir = (Path(path) if path else None for path in (record.git_dir, record.common_dir))
         self.workspace = Workspace(Path(record.workspace), git_dir, common_dir)
@@ -170,7 +176,7 @@ class SandboxSession:
 
     def _start(self, policy: Policy) -> Sandbox:
         sandbox = self.sandbox = registry.starter(self.record.backend)(
-            policy, Memory(self.record.memory, self.save)
+            policy, Memory(self.record.memory, self.save), self.workspaces.watchers
         )
         try:
             for make in middleware.makers():

@@ -1,4 +1,9 @@
-"""The snapshots before and after a command."""
+"""The snapshots before and after a command.
+
+`begin` brings the snapshot up to date and journals the command, and `end` charges it with what has changed.
+Each takes the timeline's lock. When a command leaves many new files, `end` returns early and hands the lock
+to a thread that reads them, so the next command waits for a whole record.
+"""
 
 import contextlib
 import logging
@@ -19,8 +24,6 @@ from sandgate.workspace.snapshot import Change
 _POSTPONE_OVER = 200
 _WALK_UP_TO = 1000
 _PROGRESS_SECONDS = 0.2
-_everywhere: dict[str, tuple[Timeline, ActiveRun]] = {}
-"""The commands running in any workspace, by token."""
 
 
 class Recorded(NamedTuple):
@@ -65,8 +68,8 @@ def begin(
         journal.append(timeline.folder, run.line)
         timeline.runs.append(run)
         timeline.beat()
-    _everywhere[run.token] = (timeline, run)
-    for other, their_run in list(_everywhere.values()):
+    timeline.all_runs[run.token] = (timeline, run)
+    for other, their_run in list(timeline.all_runs.values()):
         related = (
             other is not timeline and other.workspace.repository_key == timeline.workspace.repository_key
         )
@@ -138,7 +141,7 @@ def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
 
 def _release(timeline: Timeline, run: ActiveRun) -> None:
     try:
-        _everywhere.pop(run.token, None)
+        timeline.all_runs.pop(run.token, None)
         timeline.runs.remove(run)
         if timeline.open_trees is not None:
             timeline.beat()

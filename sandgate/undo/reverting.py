@@ -19,7 +19,7 @@ def carry_out(timeline: Timeline, plan: Plan, text: str, undone: Record | None) 
         store.write(run.line)
         record = store.record(run.token)
         store.set_steps(record.id, plan.steps.values())
-        timeline.pulse.set(heartbeat.UNDOING)
+        timeline.heartbeat.set(heartbeat.UNDOING)
         if undone and not plan.refused:
             _mark(timeline, undone, record.id)
     timeline.runs.append(run)

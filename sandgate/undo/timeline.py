@@ -1,4 +1,12 @@
-"""Charges each change of a workspace to the record of its interval."""
+"""Charges each change of a workspace to the record of its interval.
+
+A timeline is one snapshot of a workspace and the records that lead up to it. Each `look` compares the files
+with the snapshot. The difference goes to the commands that are running, or else to a new record of background
+or outside work. The snapshot is stored only in one transaction with those records, and a command's journal
+line is written before it starts, so a new daemon can finish whatever was cut short. After a failure, memory
+is dropped and loaded again from the store. One lock for each timeline covers all of this. It is not held
+while a command runs, and no thread holds the locks of two timelines.
+"""
 
 import contextlib
 import hashlib
@@ -13,6 +21,7 @@ from typing import Any
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
+from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
 from sandgate.undo import crash_attribution, gitfiles, heartbeat
 from sandgate.undo.background import CLOCK_SLACK, Background
@@ -47,14 +56,24 @@ class ActiveRun:
 class Timeline:
     """All but the constructor needs `lock`, and belongs in a `guarded` block."""
 
-    def __init__(self, folders: Folders, workspace: Workspace, settings: Undo) -> None:
+    def __init__(
+        self,
+        folders: Folders,
+        workspace: Workspace,
+        settings: Undo,
+        watchers: Watchers,
+        all_runs: dict[str, tuple["Timeline", ActiveRun]],
+    ) -> None:
         self.folders, self.workspace, self.settings = folders, workspace, settings
+        self.all_runs = all_runs
+        """The commands running in any workspace, by token. All timelines share it."""
+        self._watchers = watchers
         self.lock = threading.Lock()
         self.folder = safefs.PrivateFolder(journal.location(folders, workspace.root))
-        self.pulse = heartbeat.Heartbeat(self.folder, workspace)
+        self.heartbeat = heartbeat.Heartbeat(self.folder, workspace)
         self.runs: list[ActiveRun] = []
         self.background = Background(str(workspace.root))
-        self.stirred = threading.Event()
+        self.processes_left = threading.Event()
         """Set when a command has left processes running, to have them sampled."""
         self.growing: set[str] = set()
         """Large files, such as logs, whose changing in place has had its note."""
@@ -73,7 +92,7 @@ class Timeline:
     def trees(self) -> Trees:
         """The first use loads or takes the snapshot, and finishes what was cut short."""
         if self.open_trees is None:
-            self.open_trees = Trees(self.workspace, self.settings, self.store)
+            self.open_trees = Trees(self.workspace, self.settings, self.store, self._watchers)
             try:
                 self._recover()
             except BaseException:
@@ -113,8 +132,8 @@ class Timeline:
         mapped = background.mapped()
         trees.mark_dirty(mapped)
         changes = trees.refresh(postpone_over=postpone_over)
-        for run in self.runs if trees.stirred else ():
-            run.uncovered.update(trees.stirred)
+        for run in self.runs if trees.uncovered else ():
+            run.uncovered.update(trees.uncovered)
         if changes or trees.must_save:
             with self.saving():
                 if self.runs:
@@ -187,13 +206,13 @@ class Timeline:
 
     def beat(self) -> None:
         self.last_run, self.unsynced = time.monotonic(), True
-        awake = bool(self.background.processes)
+        lingering = bool(self.background.processes)
         undoing = any(run.line["kind"] == "undo" for run in self.runs)
-        self.pulse.set(
-            heartbeat.UNDOING if undoing else heartbeat.RUNNING if self.runs or awake else heartbeat.IDLE
+        self.heartbeat.set(
+            heartbeat.UNDOING if undoing else heartbeat.RUNNING if self.runs or lingering else heartbeat.IDLE
         )
-        if awake:
-            self.stirred.set()
+        if lingering:
+            self.processes_left.set()
 
     def _logs_of_others(self, run: ActiveRun, changes: Mapping[str, Change]) -> set[str]:
         """The files that have only gained text, and that a process older than `run` holds open.
@@ -211,8 +230,8 @@ class Timeline:
         """The user has removed the history."""
         self.unload()
         folder = safefs.PrivateFolder(self.folder.path)
-        old = (self.pulse, self.folder)
-        self.pulse, self.folder = heartbeat.Heartbeat(folder, self.workspace), folder
+        old = (self.heartbeat, self.folder)
+        self.heartbeat, self.folder = heartbeat.Heartbeat(folder, self.workspace), folder
         for part in old:
             part.close()
         for run in self.runs:
@@ -233,7 +252,7 @@ class Timeline:
         self.store.take_journal()
         own = {run.token for run in self.runs}
         orphans = [record for record in self.store.records("NOT settled") if record.token not in own]
-        last_beat = self.pulse.take_inherited()
+        last_beat = self.heartbeat.take_inherited()
         for record in orphans:
             if record.kind == "undo":
                 finish_undo(self, record)

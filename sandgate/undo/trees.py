@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from sandgate.base.folders import within
+from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
 from sandgate.undo.store import Store
 from sandgate.workspace.locate import Workspace
@@ -33,7 +34,7 @@ def outer_git(workspace: Workspace) -> str:
 
 
 class Trees:
-    def __init__(self, workspace: Workspace, settings: Undo, store: Store) -> None:
+    def __init__(self, workspace: Workspace, settings: Undo, store: Store, watchers: Watchers) -> None:
         self.root, self.git = workspace.root, outer_git(workspace)
         self.settings = settings
         self._store = store
@@ -44,12 +45,13 @@ class Trees:
             self._trackers[prefix] = Tracker(
                 top or workspace.root,
                 coverage(settings),
+                watchers,
                 entries=((inner, entry) for (at, inner), entry in known if at == prefix and inner[:1] != "/"),
                 read=store.blobs.add,
                 unlock=True,
             )
         self._unsaved: dict[str, FileState | None] = {}
-        self.stirred: list[str] = []
+        self.uncovered: list[str] = []
         """The left-out folders within which the last refresh saw a change."""
         self.must_save = False
         """The snapshot differs from the stored one in more than file times."""
@@ -118,14 +120,14 @@ class Trees:
 
     def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
         found: dict[str, Change] = {}
-        self.stirred = []
+        self.uncovered = []
         for prefix, tracker in self._trackers.items():
             changes = tracker.refresh(postpone_over=postpone_over)
             if tracker.postponed and any(_uncovers(path, change) for path, change in changes.items()):
                 changes |= tracker.catch_up()
             found |= self._take(prefix, changes)
-            for top, paths in tracker.stirred.items():
-                self.stirred.append(top)
+            for top, paths in tracker.left_out_changes.items():
+                self.uncovered.append(top)
                 found |= {path: _DISCARDED for path in paths if not path.endswith(("/__pycache__", ".pyc"))}
         return found
 

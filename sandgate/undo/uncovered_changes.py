@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandgate.base import watch
 from sandgate.base.folders import within
-from sandgate.undo import open_timelines
+from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.workspace import writable
 
 _MOST_FOLLOWED = 8
@@ -17,13 +17,14 @@ _MOST_FOLLOWED = 8
 class UncoveredChanges:
     """One sandbox's worktrees and opened folders. The control-file check watches the same ones."""
 
-    def __init__(self, folders: Sequence[str]) -> None:
+    def __init__(self, folders: Sequence[str], watchers: watch.Watchers, timelines: OpenTimelines) -> None:
+        self._watchers, self._timelines = watchers, timelines
         self._innermost_first = sorted(folders, key=len, reverse=True)
         known = set(folders)
         tops = [
             one for one in folders if os.path.isdir(one) and not writable.covers(known, os.path.dirname(one))
         ]
-        self._held = {top: watch.follow(Path(top)) for top in tops[:_MOST_FOLLOWED]}
+        self._held = {top: self._watchers.follow(Path(top)) for top in tops[:_MOST_FOLLOWED]}
 
     def close(self) -> None:
         for feed in self._held.values():
@@ -35,7 +36,7 @@ class UncoveredChanges:
         began = time.monotonic()
         with contextlib.ExitStack() as stack:
             feeds = {
-                top: stack.enter_context(contextlib.closing(watch.follow(Path(top))))
+                top: stack.enter_context(contextlib.closing(self._watchers.follow(Path(top))))
                 for top in self._held
                 if not writable.covers(covered, top)
             }
@@ -49,5 +50,5 @@ class UncoveredChanges:
             inside = {path for path in changed if within(path, folder)}
             changed -= inside
             # Another agent's commands in its own worktree are recorded there.
-            if inside and not open_timelines.used_since(Path(folder), began):
+            if inside and not self._timelines.used_since(Path(folder), began):
                 tell(folder, watch.discarded(inside, inside & removed))

@@ -1,10 +1,12 @@
 """Keeps a snapshot of a folder tree up to date, at a cost that follows what changed.
 
-    tracker = Tracker(root, Coverage(skip=("node_modules",)))
+    tracker = Tracker(root, Coverage(skip=("node_modules",)), watchers)
     for path, (before, after) in tracker.refresh().items(): ...    # The first call reports every path.
     tracker.entries["src/main.py"].content
 
-Each consumer makes its own, and uses it from one thread at a time; they share the tree's watcher.
+Events only say where to look: an entry always comes from the file itself, and a path stays dirty until a
+refresh has got through it. A tracker has no lock. Each consumer makes its own, and uses it from one thread
+at a time; they share the tree's watcher.
 """
 
 import contextlib
@@ -31,6 +33,7 @@ class Tracker(SnapshotListing):
         self,
         root: Path,
         coverage: Coverage,
+        watchers: watch.Watchers,
         *,
         entries: Iterable[tuple[str, FileState]] = (),
         read: Callable[[int, int], tuple[bytes, int]] = snapshot.digest,
@@ -44,7 +47,7 @@ class Tracker(SnapshotListing):
         self.root = root
         self.postponed: list[str] = []
         """New files that the last refresh left for `catch_up`."""
-        self.stirred: dict[str, list[str]] = {}
+        self.left_out_changes: dict[str, list[str]] = {}
         """The left-out folders in which the last refresh met events, with what was discarded from each."""
         self.passing_names = False
         """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
@@ -53,7 +56,7 @@ class Tracker(SnapshotListing):
         self._dirty = watch.Dirty(set(), set())
         self._written: set[str] = set()
         self._shared_inodes: set[int] = set()
-        self._feed = watch.follow(root)
+        self._feed = watchers.follow(root)
 
     def close(self) -> None:
         self._feed.close()
@@ -73,7 +76,7 @@ class Tracker(SnapshotListing):
         trees |= self._dirty.trees
         # A write through another of a file's names raises no event for this one.
         linked = self._linked if len(self._linked) <= _MOST_LINKED else set()
-        self.restamped, self.stirred = set(), {}
+        self.restamped, self.left_out_changes = set(), {}
         if not (paths or trees or linked or self.postponed or self.overfull):
             return {}
         if self.overfull:
@@ -86,7 +89,7 @@ class Tracker(SnapshotListing):
         self._dirty = watch.Dirty(set(), set())
         unknown = [path for path in paths if path not in self.entries and path not in self._before]
         self.passing_names |= bool(unknown)
-        self.stirred = self._within_left_out(unknown)
+        self.left_out_changes = self._within_left_out(unknown)
         return self._changes()
 
     def catch_up(self) -> dict[str, Change]:
@@ -96,7 +99,7 @@ class Tracker(SnapshotListing):
         return self._changes()
 
     def stale(self) -> list[str]:
-        """The files that a stat walk finds changed, for `doubt`. Any thread may call it."""
+        """The files that a stat walk finds changed, for `mark_dirty`. Any thread may call it."""
         found = []
         for folder, _, listing in watch.walk(self.root):
             entries, listing[:] = list(listing), []

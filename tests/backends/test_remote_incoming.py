@@ -8,6 +8,7 @@ import pytest
 
 from sandgate.backends.remote import share as shares
 from sandgate.backends.remote.incoming import IncomingChanges
+from sandgate.base.watch import Watchers
 from sandgate.config import Config
 from sandgate.config.remote import Remote
 from sandgate.guest.remote import batch, protocol
@@ -24,7 +25,7 @@ def receive(world):
     policy = Policy(
         "id", locate.at(world.project), world.folders, Config(remote=Remote(max_download_mib=1)), {}
     )
-    share = shares.Share(shares.sources(policy)[0], policy, b"")
+    share = shares.Share(shares.sources(policy)[0], policy, b"", Watchers())
 
     def apply(*changes, data=b"evil", raw=None):
         file = io.BytesIO()

@@ -10,6 +10,7 @@ import pytest
 from sandgate import client, thin
 from sandgate.sessions.records import SessionRecord
 from sandgate.sessions.session import SandboxSession
+from sandgate.sessions.workspaces import Workspaces
 from tests.world import CHECKOUT, wait_for
 
 pytestmark = pytest.mark.sandbox
@@ -193,7 +194,7 @@ def test_a_flood_of_causes_does_not_silence_a_report(world):
     record = SessionRecord(
         "0" * 28, "user", "default", str(world.project), "local", str(world.folders.config), 0.0
     )
-    session = SandboxSession(record, world.folders, lambda _: None)
+    session = SandboxSession(record, world.folders, lambda _: None, Workspaces())
     for number in range(2000):
         session.note("refused", once=str(number))
     session.note("a control file was put aside")

@@ -13,8 +13,10 @@ import pytest
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
+from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
 from sandgate.undo import planning, recording, recovery, reverting, store, writer
+from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import journal
 from sandgate.workspace.locate import Workspace
@@ -29,17 +31,17 @@ class Project:
         self.root.mkdir()
         self.folders = Folders(base, base / "config", base / "state", base / "data")
         self.settings = Undo()
-        self.timeline = Timeline(self.folders, Workspace(self.root), self.settings)
+        self.timeline = Timeline(self.folders, Workspace(self.root), self.settings, Watchers(), {})
 
     def close(self):
         with self.timeline.lock:
             self.timeline.unload()
-            self.timeline.pulse.close()
+            self.timeline.heartbeat.close()
             self.timeline.folder.close()
 
     def reopen(self):
         self.close()
-        self.timeline = Timeline(self.folders, Workspace(self.root), self.settings)
+        self.timeline = Timeline(self.folders, Workspace(self.root), self.settings, Watchers(), {})
 
     @contextlib.contextmanager
     def command(self, progress=lambda _: None):
@@ -278,10 +280,10 @@ def test_old_records_and_unused_histories_are_dropped(project):
     project.timeline.store.prune(14 * 86400, 1 << 30)
     assert project.timeline.store.records() == []
     place = journal.location(project.folders, project.root)
-    recovery.sweep(project.folders)
+    recovery.sweep(project.folders, OpenTimelines(Watchers()))
     for file in place.iterdir():
         os.utime(file, (1, 1))
-    recovery.sweep(project.folders)
+    recovery.sweep(project.folders, OpenTimelines(Watchers()))
     assert not place.exists()
 
 

@@ -23,7 +23,7 @@ def tracker(request, tmp_path, monkeypatch):
         monkeypatch.setattr(inotify.Inotify, "__init__" if request.param == "no inotify" else "add", refuse)
     (tmp_path / "src/deep").mkdir(parents=True)
     (tmp_path / "src/deep/a").write_text("one")
-    made = Tracker(tmp_path, RULES)
+    made = Tracker(tmp_path, RULES, watch.Watchers())
     assert set(made.refresh()) == {"", "src", "src/deep", "src/deep/a"}
     yield made
     made.close()
@@ -89,7 +89,7 @@ def test_a_replaced_root_is_followed(tracker, tmp_path):
 
 
 def test_nothing_is_missed_when_the_event_queue_overflows(tmp_path):
-    tracker = Tracker(tmp_path, RULES)
+    tracker = Tracker(tmp_path, RULES, watch.Watchers())
     tracker.refresh()
     with open("/proc/sys/fs/inotify/max_queued_events") as file, watch._watchers[tmp_path].lock:
         for name in "ab":
@@ -105,7 +105,8 @@ def test_nothing_is_missed_when_the_event_queue_overflows(tmp_path):
 
 def test_each_consumer_gets_every_change_and_a_callback(tmp_path):
     called = threading.Event()
-    first, second = watch.follow(tmp_path), watch.follow(tmp_path, called.set)
+    watchers = watch.Watchers()
+    first, second = watchers.follow(tmp_path), watchers.follow(tmp_path, called.set)
     assert first.drain().trees == second.drain().trees == {""}
     (tmp_path / "a").touch()
     assert called.wait(10)

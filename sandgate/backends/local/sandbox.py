@@ -16,6 +16,7 @@ from sandgate.backends.local.mount_table import MountTable
 from sandgate.backends.local.plan import Mount, MountPlan
 from sandgate.backends.local.storage import Storage
 from sandgate.base.errors import SandboxGone, SandgateError
+from sandgate.base.watch import Watchers
 from sandgate.policy import Policy, tool_settings
 from sandgate.workspace import writable
 
@@ -56,7 +57,7 @@ def _stamps(paths: list[str]) -> list[tuple[int, int] | None]:
 
 
 class LocalSandbox:
-    def __init__(self, policy: Policy, memory: Memory) -> None:
+    def __init__(self, policy: Policy, memory: Memory, watchers: Watchers) -> None:
         self.plan = MountPlan()
         """What is mounted now."""
         self._lock = threading.RLock()

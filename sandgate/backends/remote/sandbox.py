@@ -22,6 +22,7 @@ from sandgate.backends.remote.sync import Progress, Sync
 from sandgate.base import secrets, threads
 from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.base.folders import within
+from sandgate.base.watch import Watchers
 from sandgate.policy import Policy
 from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
@@ -48,7 +49,7 @@ _QUOTED = 600
 
 
 class RemoteSandbox:
-    def __init__(self, policy: Policy, memory: Memory) -> None:
+    def __init__(self, policy: Policy, memory: Memory, watchers: Watchers) -> None:
         self.notes: list[str] = []
         self.links: dict[str, CommandLink] = {}
         """By job name, for as long as whoever named the job wants it."""
@@ -62,7 +63,7 @@ class RemoteSandbox:
         """Runs `remote.bootstrap` with the host's services. Not for whoever holds the lock of `sync`."""
         self.lease = Lease(policy, memory)
         self.caller = GuestCaller(self.lease)
-        self.sync = Sync(self.caller, self.notes)
+        self.sync = Sync(self.caller, self.notes, watchers)
         self._open: weakref.WeakSet[CommandLink] = weakref.WeakSet()
         self._ports = ForwardedPorts(self.lease, self.connect)
         self._left = threading.Event()

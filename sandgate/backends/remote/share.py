@@ -23,6 +23,7 @@ from sandgate.backends.remote.withheld import Withheld
 from sandgate.base import safefs, secrets
 from sandgate.base.errors import ConfigError
 from sandgate.base.folders import within
+from sandgate.base.watch import Watchers
 from sandgate.config.remote import MARKERS
 from sandgate.git.layout import is_index
 from sandgate.guest.remote import tree as trees
@@ -75,7 +76,7 @@ def sources(policy: Policy) -> tuple[ShareSource, ...]:
 
 
 class Share:
-    def __init__(self, source: ShareSource, policy: Policy, ignores: bytes) -> None:
+    def __init__(self, source: ShareSource, policy: Policy, ignores: bytes, watchers: Watchers) -> None:
         self.name, self.returns, self.root = source.name, source.returns, source.root
         self.tree = Tree(str(source.root))
         self._indexes = Indexes(self.tree)
@@ -100,7 +101,7 @@ class Share:
         self._secrets.reread()
         coverage = Coverage(settings.dependencies, MARKERS, (*settings.upload, *self._vendored()))
         self.coverage = replace(coverage, ignores=self.hides) if policy.config.sandbox.hide else coverage
-        self._tracker = Tracker(self.root, self.coverage)
+        self._tracker = Tracker(self.root, self.coverage, watchers)
 
     def close(self) -> None:
         self._tracker.close()

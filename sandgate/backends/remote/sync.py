@@ -27,6 +27,7 @@ from sandgate.backends.remote.incoming import IncomingChanges, listed
 from sandgate.backends.remote.share import GIT, WORKSPACE, Share
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
+from sandgate.base.watch import Watchers
 from sandgate.config.remote import MARKERS
 from sandgate.guest.remote import batch
 from sandgate.guest.remote.tree import is_plain
@@ -44,8 +45,9 @@ _GIT_BASICS = "[include]\npath = /etc/gitconfig\n[core]\ncheckStat = minimal\ntr
 
 
 class Sync:
-    def __init__(self, caller: GuestCaller, notes: list[str]) -> None:
+    def __init__(self, caller: GuestCaller, notes: list[str], watchers: Watchers) -> None:
         self.lock = threading.RLock()
+        self._watchers = watchers
         self.shares: dict[str, Share] = {}
         self.roots: dict[str, str] = {}
         """Where each share is in the sandbox."""
@@ -79,7 +81,7 @@ class Sync:
         )
         if not self.is_current(policy):
             self.close()
-            self.shares = {source.name: Share(source, policy, ignores) for source in sources}
+            self.shares = {source.name: Share(source, policy, ignores, self._watchers) for source in sources}
         with _untrusted():
             bases = json.loads(zlib.decompressobj().decompress(listing, _MOST_LISTING))
             for name, share in self.shares.items():

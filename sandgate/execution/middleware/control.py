@@ -11,8 +11,9 @@ from sandgate.backends.base import Sandbox
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
-from sandgate.control import checker, pending
+from sandgate.control import pending
 from sandgate.control.guard import Guard, Reach
+from sandgate.control.open_guards import OpenGuards
 from sandgate.execution import throwaway
 from sandgate.policy import Policy, grants
 from sandgate.sessions.command import Command
@@ -29,11 +30,12 @@ _BATCH_SECONDS = 0.02
 
 def attach(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "Control | None":
     reach = _reach(policy, getattr(sandbox, "plan", None), [])
-    return Control(sandbox, policy, reach) if reach.trees else None
+    return Control(session.workspaces.guards, sandbox, policy, reach) if reach.trees else None
 
 
 class Control:
-    def __init__(self, sandbox: Sandbox, policy: Policy, reach: Reach) -> None:
+    def __init__(self, guards: OpenGuards, sandbox: Sandbox, policy: Policy, reach: Reach) -> None:
+        self._lock = guards.lock_of(policy.workspace)
         self._sandbox, self._folders = sandbox, policy.folders
         self._poll_seconds = _IDLE_POLL_SECONDS.get(policy.config.sandbox.backend)
         self._reach = reach
@@ -46,16 +48,16 @@ class Control:
         with contextlib.ExitStack() as failure:
             self._marker = pending.Marker(policy.folders)
             failure.callback(self._marker.close, finished=True)
-            self._guard = Guard(policy.folders, reach, self._on_event)
+            self._guard = Guard(policy.folders, guards, reach, self._on_event)
             failure.callback(self._guard.close)
             self._guard.discover()
-            with checker.lock:
+            with self._lock:
                 self._guard.check()
             failure.pop_all()
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
-        with checker.lock:
+        with self._lock:
             if self._closed:
                 raise SandgateError("the sandbox was stopped as the command began. Run it again")
             self._follow(command)
@@ -69,10 +71,10 @@ class Control:
         try:
             yield
         finally:
-            with checker.lock:
+            with self._lock:
                 self._guard.commands -= 1
             self._settle(check=True)
-            with checker.lock:
+            with self._lock:
                 command.notes += self._guard.take_notes()
                 if self._closed:
                     command.notes += pending.take_notes(self._folders, self._reach.trees[0])
@@ -81,7 +83,7 @@ class Control:
                     threads.start(self, self._poll)
 
     def close(self) -> None:
-        with checker.lock:
+        with self._lock:
             self._closed, finished = True, False
             try:
                 if self._guard.is_open:
@@ -110,7 +112,7 @@ class Control:
         """Shut the guard if nothing runs. That is asked first: a process may write up to its very end."""
         started = self._started
         idle = not self._guard.commands and not (self._poll_seconds and self._sandbox.busy())
-        with checker.lock:
+        with self._lock:
             idle = idle and started == self._started and not self._guard.commands
             if self._guard.is_open and (check or idle):
                 self._guard.check_in_full()
@@ -126,7 +128,7 @@ class Control:
             except (OSError, SandgateError):
                 logging.exception("cannot check the control files of %s", self._reach.trees[0])
                 time.sleep(5)
-            with checker.lock:
+            with self._lock:
                 if not self._guard.is_open:
                     self._polling = False
                     return
@@ -134,7 +136,7 @@ class Control:
     def _on_event(self) -> None:
         """It stays for as long as a new repository is waiting for its check."""
         while True:
-            with checker.lock:
+            with self._lock:
                 if not self._started or not self._guard.is_open:
                     return
                 self._guard.check()

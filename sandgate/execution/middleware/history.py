@@ -14,7 +14,8 @@ from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
 from sandgate.policy import Policy, grants
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
-from sandgate.undo import losses, open_timelines, reach, recording
+from sandgate.undo import losses, reach, recording
+from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import ActiveRun, Timeline
 from sandgate.undo.uncovered_changes import UncoveredChanges
 from sandgate.workspace import journal, locate
@@ -32,7 +33,7 @@ class History:
         """The last command's."""
         self._processes = self._local and SandboxProcesses(self._local)
         self._timelines: dict[Path, Timeline] = {}
-        self._outskirts: UncoveredChanges | None = None
+        self._uncovered: UncoveredChanges | None = None
         self._plan: object = None
         self._lock = threading.Lock()
         self._closed = False
@@ -43,8 +44,8 @@ class History:
     def close(self) -> None:
         with self._lock:
             self._closed, timelines, self._timelines = True, self._timelines, {}
-            if self._outskirts:
-                self._outskirts.close()
+            if self._uncovered:
+                self._uncovered.close()
         for timeline in timelines.values():
             background = timeline.background
             background.sandboxes = [one for one in background.sandboxes if one is not self._processes]
@@ -54,7 +55,7 @@ class History:
                         timeline.look()
                         timeline.beat()
             finally:
-                open_timelines.release(timeline)
+                self._session.workspaces.timelines.release(timeline)
         if self._processes:
             self._processes.close()
 
@@ -83,9 +84,9 @@ class History:
                 runs.callback(_end, timeline, run, command)
                 run.group = lambda: self._processes and self._processes.group_of(command.pid)
                 first = first or run
-            if first and (outskirts := self._follow_plan(policy)):
+            if first and (uncovered := self._follow_plan(policy)):
                 covered = set(map(str, (root, *named, policy.workspace.common_dir or root)))
-                runs.enter_context(outskirts.watching(covered, functools.partial(self._tell, command, first)))
+                runs.enter_context(uncovered.watching(covered, functools.partial(self._tell, command, first)))
             yield
 
     def _follow_plan(self, policy: Policy) -> UncoveredChanges | None:
@@ -94,12 +95,16 @@ class History:
             with self._lock:
                 root, *others = grants.worktrees(policy)
                 folders = list(dict.fromkeys([root, *grants.opened(policy, write=True).values(), *others]))
-                old = self._outskirts
-                self._outskirts = UncoveredChanges(folders) if len(folders) > 1 and not self._closed else None
+                old, shared = self._uncovered, self._session.workspaces
+                self._uncovered = (
+                    UncoveredChanges(folders, shared.watchers, shared.timelines)
+                    if len(folders) > 1 and not self._closed
+                    else None
+                )
                 self._plan = self._local.plan
                 if old:
                     old.close()
-        return self._outskirts
+        return self._uncovered
 
     def _tell(self, command: Command, run: ActiveRun, folder: str, deleted: list[str]) -> None:
         run.uncovered.add(folder)
@@ -116,7 +121,7 @@ class History:
             if root not in self._timelines:
                 policy = self.policy
                 workspace = policy.workspace if root == policy.workspace.root else locate.at(root)
-                timeline = self._timelines[root] = open_timelines.hold(
+                timeline = self._timelines[root] = self._session.workspaces.timelines.hold(
                     policy.folders, workspace, policy.config.undo
                 )
                 if self._processes:
@@ -124,28 +129,28 @@ class History:
             return self._timelines[root]
 
 
-def look_ahead(policy: Policy) -> None:
+def look_ahead(timelines: OpenTimelines, policy: Policy) -> None:
     """Take in what the agent's own tools wrote, while it starts the shell for a command that is due.
 
     The command looks again, and reports any failure.
     """
     settings = policy.config.undo
-    if settings.enabled and open_timelines.is_open(policy.workspace.root):
+    if settings.enabled and timelines.is_open(policy.workspace.root):
         with (
             contextlib.suppress(SandgateError),
-            open_timelines.locked(policy.folders, policy.workspace, settings) as timeline,
+            timelines.locked(policy.folders, policy.workspace, settings) as timeline,
         ):
             timeline.look()
 
 
 @contextlib.contextmanager
-def recorded(command: Command, text: str) -> Iterator[None]:
+def recorded(timelines: OpenTimelines, command: Command, text: str) -> Iterator[None]:
     """Makes a record of what the daemon itself writes to the workspace for `command`."""
     policy, settings = command.policy, command.policy.config.undo
     with contextlib.ExitStack() as stack:
         if settings.enabled:
-            timeline = open_timelines.hold(policy.folders, policy.workspace, settings)
-            stack.callback(open_timelines.release, timeline)
+            timeline = timelines.hold(policy.folders, policy.workspace, settings)
+            stack.callback(timelines.release, timeline)
             run = recording.begin(timeline, policy.session, text, settings, command.progress)
             stack.callback(lambda: command.notes.extend(recording.end(timeline, run, "completed", 0).notes))
         yield

@@ -75,7 +75,7 @@ class MirroredTree(Tree):
 
     def scan(self, rules: Rules) -> dict[str, State]:
         if self._feed is None and len(self.base) > _WORTH_WATCHING:
-            self._feed = watch.follow(Path(self.root))
+            self._feed = watch.Watchers().follow(Path(self.root))
         dirty = self._feed.drain() if self._feed and rules == self._rules else watch.Dirty(set(), {""})
         self._rules = rules
         for path in dirty.paths:

@@ -1,0 +1,120 @@
+"""Does an open timeline's slow work while no command waits.
+
+One thread repeats the heartbeat. The other samples background processes, prunes, syncs to disk and looks for
+changes that raised no event. It takes the timeline's lock for each step, but never for a sync or a walk.
+`lock` is the history's lock in `OpenTimelines`, and covers `holders` and closing.
+"""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from sandgate.base import threads
+from sandgate.base.errors import SandgateError
+from sandgate.undo import heartbeat
+from sandgate.undo.store import checkpoint
+from sandgate.undo.timeline import Timeline
+from sandgate.undo.trees import MB
+
+_LINGER_SECONDS = 300
+"""A sandbox for one command ends at once; the next should not have to load the snapshot again."""
+_QUIET_SECONDS = 2
+_SAMPLE_SECONDS = 0.01
+"""For each background process."""
+_SYNC_SECONDS = _AUDIT_SECONDS = 30
+_PRUNE_SECONDS = 3600
+
+
+def prune(timeline: Timeline) -> None:
+    settings = timeline.settings
+    timeline.store.prune(settings.max_days * 86400, int(settings.max_history_mb * MB))
+
+
+class Upkeep:
+    def __init__(self, timeline: Timeline, lock: "threading.RLock", on_close: Callable[[], object]) -> None:
+        self.timeline, self.lock, self._on_close = timeline, lock, on_close
+        self.holders = 0
+        self.released = self._next_audit = self._next_pruning = self._next_survey = time.monotonic()
+        self._closed = False
+        self._sync_by = self.released + _SYNC_SECONDS
+        threads.start(self, self._beat)
+        threads.start(self, self._run)
+
+    def close(self) -> bool:
+        """Close the timeline and end both threads, unless it is in use. The caller holds `lock`."""
+        timeline = self.timeline
+        if not timeline.lock.acquire(blocking=False):
+            return False
+        self._closed = True
+        self._on_close()
+        timeline.unload()
+        timeline.heartbeat.close()
+        timeline.folder.close()
+        timeline.lock.release()
+        return True
+
+    def _beat(self) -> None:
+        while not self._closed:
+            with contextlib.suppress(OSError):
+                self.timeline.heartbeat.repeat()
+            time.sleep(heartbeat.SECONDS)
+
+    def _run(self) -> None:
+        timeline = self.timeline
+        while not self._closed:
+            if count := len(timeline.background.processes):
+                # Stragglers end within moments, and the sooner that is seen, the less is blamed on them.
+                fresh = time.monotonic() - timeline.last_run < 1
+                time.sleep(_SAMPLE_SECONDS * (count if fresh else count + 5))
+            else:
+                timeline.processes_left.wait(_QUIET_SECONDS)
+                timeline.processes_left.clear()
+            try:
+                self._step()
+            except SandgateError as error:
+                logging.warning("%s", error)
+            except Exception:
+                logging.exception("cannot maintain the history of %s", timeline.workspace.root)
+            with self.lock:
+                if not (self.holders or self._closed) and time.monotonic() - self.released > _LINGER_SECONDS:
+                    self.close()
+
+    def _step(self) -> None:
+        timeline, now = self.timeline, time.monotonic()
+        with timeline.lock:
+            trees, background = timeline.open_trees, timeline.background
+            if self._closed or trees is None:
+                return
+            with timeline.guarded():
+                if background.processes and not timeline.runs:
+                    background.sample()
+                    background.survey()
+                    if not background.processes:  # The last has ended: what follows is the user's.
+                        timeline.look()
+                        timeline.beat()
+                if now >= self._next_survey:  # Commands in other worktrees go by this too.
+                    self._next_survey = now + _QUIET_SECONDS
+                    timeline.find_servers()
+                quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS
+                if quiet and now >= self._next_pruning:
+                    self._next_pruning = now + _PRUNE_SECONDS
+                    prune(timeline)
+                blobs = timeline.store.blobs if timeline.unsynced and (quiet or now > self._sync_by) else None
+                if blobs:
+                    timeline.unsynced, self._sync_by = False, now + _SYNC_SECONDS
+                    timeline.store.take_journal()
+                audit = quiet and now >= self._next_audit and trees.take_suspicion()
+        # Neither the disk nor a walk may keep a command waiting.
+        if blobs:
+            with contextlib.suppress(OSError):
+                blobs.sync()
+            checkpoint(timeline.folder.path)
+        if audit:
+            self._next_audit = now + _AUDIT_SECONDS
+            stale = trees.stale()
+            with timeline.lock:
+                if stale and not self._closed:
+                    with timeline.guarded():
+                        timeline.audit(stale)
