@@ -1,9 +1,8 @@
 """The START frame, with which the daemon has a guest run one command.
 
 The guest imports this, so it keeps to Python 3.9, and does without `dataclasses`, which is slow to import.
+Annotations are not postponed, because `TypedDict` would then compile each of them as the guest starts.
 """
-
-from __future__ import annotations
 
 import json
 from typing import TypedDict
@@ -33,7 +32,7 @@ class KernelCode(TypedDict):
     """Preferred if it exists. It is relative to `cwd`, as a backend may keep the workspace elsewhere."""
     asked: list[str]
     """Variables to set even if the caller has not changed them since the last call."""
-    first: list[str | None]
+    first: list["str | None"]
     """A command to run before the code. The kernel puts its own interpreter in place of None."""
 
 
@@ -57,36 +56,36 @@ class StartMessage:
     """Ask for more input only once the first piece is read, or else report how much of it was."""
     no_input: bool = False
     """Standard input is at its end from the start."""
-    script: ScriptFile | None = None
-    inherited: InheritedLimits | None = None
-    spool: SpoolSettings | None = None
-    own: list[str] | None = None
+    script: "ScriptFile | None" = None
+    inherited: "InheritedLimits | None" = None
+    spool: "SpoolSettings | None" = None
+    own: "list[str] | None" = None
     """Arguments for guest/inside.py, which runs in place of `argv`."""
-    kernel: KernelCode | None = None
+    kernel: "KernelCode | None" = None
     """For the Python kernel, which runs it in place of `argv`."""
     figures: bool = False
     """The kernel sends figures as frames of their own."""
 
     # Only remote sandboxes read the rest.
-    job: str | None = None
+    job: "str | None" = None
     """A name by which a later daemon can find the command."""
-    resume: tuple[int, int] | None = None
+    resume: "tuple[int, int] | None" = None
     """Follow the running `job`, whose client has had so many frames of output and sent so many bytes."""
     aside: bool = False
     """A command of Sandgate's own. It waits for no upload, and no search for changed files follows it."""
-    path_first: str | None = None
+    path_first: "str | None" = None
     """A folder to put before the sandbox's own PATH."""
 
     def __init__(
         self,
-        argv: list[str] | None = None,
+        argv: "list[str] | None" = None,
         cwd: str = "/",
-        env: dict[str, str] | None = None,
+        env: "dict[str, str] | None" = None,
         umask: int = 0o022,
     ) -> None:
         self.argv, self.cwd, self.env, self.umask = argv or [], cwd, env or {}, umask
 
-    def copy(self) -> StartMessage:
+    def copy(self) -> "StartMessage":
         """A shallow one: give its fields new values, and do not change them in place."""
         other = StartMessage()
         vars(other).update(vars(self))
@@ -96,7 +95,7 @@ class StartMessage:
         return json.dumps({name: value for name, value in vars(self).items() if value is not None}).encode()
 
     @classmethod
-    def decode(cls, payload: bytes) -> StartMessage:
+    def decode(cls, payload: bytes) -> "StartMessage":
         """Only for what the daemon sent: nothing is checked."""
         message = cls()
         vars(message).update(json.loads(payload))
