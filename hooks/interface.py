@@ -5,7 +5,6 @@ check them. A module only describes: it returns data, and is handed an `Inspecto
 imports neither the daemon nor the installer, and neither of them needs to know which agent it has.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -52,9 +51,9 @@ class Inspector(Protocol):
         """Those among `names` that are switched on in `env`."""
 
     def other_hooks(
-        self, paths: Iterable[Path], event: str, tool: str, sign: re.Pattern[bytes] = ...
+        self, paths: Iterable[Path], event: str, tool: str, sign: bytes = ...
     ) -> Iterator[Problem]:
-        """Other hooks on the shell tool. `sign` is found in the code of one that rewrites commands."""
+        """Other hooks on the shell tool. The pattern `sign` matches the code of one that rewrites."""
 
 
 class Agent(Protocol):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sandgate.base.errors import SandgateError
 from sandgate.hooks.process import AgentProcess
@@ -24,8 +24,7 @@ class BadPayload(SandgateError):
         super().__init__(f"the agent's hook input {fault}. Run `sandgate doctor`")
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """Where the hook was started."""
 
     env: Mapping[str, str]

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,13 +18,13 @@ from sandgate.shell.wrappers import layers
 from sandgate.workspace import writable
 
 _LARGEST = 8 << 20
-_NOT_JSON = re.compile(r'("(?>(?:[^"\\]|\\.)*)")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_LISTED = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|\Z))?", re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?>(?:[^"\\]|\\.)*)")|,(?=\s*+[\]}])', re.DOTALL)
+# Most calls need none of these, so they are compiled at first use.
+_NOT_JSON = r'(?s)("(?>(?:[^"\\]|\\.)*)")|//[^\n]*+|/\*.*?(?:\*/|\Z)'
+_LISTED = r"(?s)[^\s,(]+(?:\(.*?\)(?=[\s,]|\Z))?"
+_LAST_COMMA = r'(?s)("(?>(?:[^"\\]|\\.)*)")|,(?=\s*+[\]}])'
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """Rules are patterns as in `routing.model.AgentRules`."""
 
     deny: tuple[str, ...] = ()
@@ -59,10 +58,10 @@ _accepted: dict[str, Settings] = {}
 
 def gather(given: Settings, sources: Iterable[SettingsSource], view: View) -> Settings:
     """All rules together. What loosens is left out wherever a sandbox may have written it."""
-    found = [(source.managed, _vetted(source, view)) for source in sources]
+    found = [(source.managed, _trusted(source, view)) for source in sources]
     managed = [settings for is_managed, settings in found if is_managed]
     whole = merge([*(settings for is_managed, settings in found if not is_managed), given, *managed])
-    return replace(whole, allow=merge(managed).allow) if any(s.managed_allow_only for s in managed) else whole
+    return whole._replace(allow=merge(managed).allow) if any(s.managed_allow_only for s in managed) else whole
 
 
 def merge(parts: Iterable[Settings]) -> Settings:
@@ -119,8 +118,8 @@ def loose_json(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
-        plain = _NOT_JSON.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-        return json.loads(_LAST_COMMA.sub(lambda match: match[1] or "", plain)) if plain.strip() else {}
+        plain = re.sub(_NOT_JSON, lambda match: match[1] or "\n" * match[0].count("\n"), text)
+        return json.loads(re.sub(_LAST_COMMA, lambda match: match[1] or "", plain)) if plain.strip() else {}
 
 
 def dig(document: Any, *keys: str) -> Any:
@@ -157,10 +156,10 @@ def prefix(words: str) -> str:
 
 def listed(values: Iterable[str]) -> list[str]:
     """The rules in command-line values, where commas or spaces part them."""
-    return [rule for value in values for rule in _LISTED.findall(value)]
+    return [rule for value in values for rule in re.findall(_LISTED, value)]
 
 
-def _vetted(source: SettingsSource, view: View) -> Settings:
+def _trusted(source: SettingsSource, view: View) -> Settings:
     try:
         info = os.stat(source.path)
         settings = _read(source, info.st_ino, info.st_size, info.st_ctime_ns)
@@ -178,13 +177,12 @@ def _vetted(source: SettingsSource, view: View) -> Settings:
     # Settings are guarded by their name, so one that is a link to another workspace file is not guarded.
     renamed = real.split("/")[-2:] != source.path.split("/")[-2:]
     if renamed or info.st_nlink > 1 or not source.guarded:
-        return replace(settings, allow=(), folders=())
+        return settings._replace(allow=(), folders=())
     # A file that a sandbox makes is put aside, at the latest when its processes have ended.
     if _accepted.get(source.path) != settings and not view.busy() and os.path.exists(real):
         _accepted[source.path] = settings
     accepted = _accepted.get(source.path, _NONE)
-    return replace(
-        settings,
+    return settings._replace(
         allow=tuple(filter(set(accepted.allow).__contains__, settings.allow)),
         folders=tuple(folder for folder in settings.folders if folder in accepted.folders),
     )

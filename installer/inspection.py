@@ -17,7 +17,7 @@ from sandgate.hooks.settings import dig, loose_json
 from sandgate.installer import edits
 from sandgate.installer.findings import CheckContext
 
-_REWRITES = re.compile(rb"updatedInput|updated_input|modifiedArgs|modifiedInput")
+_REWRITES = rb"updatedInput|updated_input|modifiedArgs|modifiedInput"
 _LARGEST_PROGRAM = 64 << 20
 
 
@@ -63,14 +63,16 @@ class SettingsInspector:
                 yield Problem(f"{name} in {place} {effect}", "Unset it")
 
     def other_hooks(
-        self, paths: Iterable[Path], event: str, tool: str, sign: re.Pattern[bytes] = _REWRITES
+        self, paths: Iterable[Path], event: str, tool: str, sign: bytes = _REWRITES
     ) -> Iterator[Problem]:
         """They are read and never run: a project's may be anyone's."""
+        project = self.workspace or self.folders.home
         for path in paths:
             for command in _commands(dig(load(path), "hooks", event), tool):
                 name = f"{command[:80]!r} in {path}"
                 if any(
-                    sign.search(text) for text in _texts(command, path, self.workspace or self.folders.home)
+                    re.search(sign, text)
+                    for text in _texts(command, path, self.workspace or self.folders.home)
                 ):
                     detail = f"another hook rewrites shell commands, and only one rewrite wins: {name}"
                     yield Problem(detail, "Remove that hook, or keep it from matching the shell tool")

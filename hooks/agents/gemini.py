@@ -1,7 +1,6 @@
 """Gemini CLI."""
 
 import json
-import re
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -25,7 +24,7 @@ OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = False
 NEXT_STEP = ""
 
-_REWRITES = re.compile(rb"hookSpecificOutput\W{1,40}(hookEventName\W+\w+\W+)?tool_input")
+_REWRITES = rb"hookSpecificOutput\W{1,40}(hookEventName\W+\w+\W+)?tool_input"
 _SYSTEM = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
 _ACTIONS = {"deny": "deny", "ask_user": "ask", "allow": "allow"}
 _TOOL = "run_shell_command"

@@ -34,7 +34,7 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude_format.read_common(payload, caller, ("bash",))
     # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
-    merged = replace(_rules(payload.get("permission")), allow=())
+    merged = _rules(payload.get("permission"))._replace(allow=())
     return replace(event, cwd=take_folder(event.tool_input, "workdir", event.cwd), settings=merged)
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from sandgate.base import bootstrap
-from sandgate.base.folders import PACKAGE
+from sandgate.base.folders import PACKAGE, Folders
 from sandgate.hooks.agents import AGENTS, identify
+from sandgate.hooks.files import Site
 from sandgate.hooks.process import AgentProcess
-from sandgate.hooks.protocol import Answer, Caller
+from sandgate.hooks.protocol import Answer, Caller, HookEvent
+from sandgate.policy import control_files
 from tests.hooks import acme
 from tests.installer.conftest import SETTLED
 from tests.installer.test_doctor import examine
@@ -44,6 +46,17 @@ def test_an_agent_reads_its_own_sample_call_and_answers(agent):
 def test_the_caller_of_a_shared_hook_is_identified(named, payload, process, found):
     caller = Caller({"COPILOT_CLI": "1"}, CALLER.cwd, CALLER.home, process and AgentProcess(process, 1, ()))
     assert identify(named, payload, caller) == found
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_no_sandbox_may_change_an_agents_hook_or_rules_in_a_project(name):
+    agent, project = AGENTS[name], CALLER.cwd
+    site = Site(name, agent.folder({}, CALLER.home), project)
+    written = agent.hook_files(site, Folders(*[CALLER.home] * 4))
+    read = agent.sources(HookEvent("shell", cwd=project, project=project), CALLER)
+    paths = [Path(file.path) for file in (*written, *read)]
+    names = [str(path.relative_to(project)) for path in paths if path.is_relative_to(project)]
+    assert names and [name for name in names if not control_files.is_settings(name)] == []
 
 
 def test_the_agents_load_nothing_of_the_installers(world):
