@@ -70,10 +70,7 @@ class SettingsInspector:
         for path in paths:
             for command in _commands(dig(load(path), "hooks", event), tool):
                 name = f"{command[:80]!r} in {path}"
-                if any(
-                    re.search(sign, text)
-                    for text in _texts(command, path, self.workspace or self.folders.home)
-                ):
+                if any(re.search(sign, text) for text in _texts(command, path, project)):
                     detail = f"another hook rewrites shell commands, and only one rewrite wins: {name}"
                     yield Problem(detail, "Remove that hook, or keep it from matching the shell tool")
                 else:
