@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass, replace
 
 from sandgate.agents import approvals
-from sandgate.agents.view import SessionView
 from sandgate.base.errors import Refused
 from sandgate.hooks import settings
 from sandgate.hooks.interface import Agent
@@ -38,14 +37,9 @@ class Judge:
     def own(self) -> Settings:
         """The agent's settings."""
         sources = self.agent.sources(self.event, self.caller) if self.agent else []
-        return settings.gather(self.event.settings, sources, self._view())
-
-    def _view(self) -> SessionView:
-        if self.policy.config.sandbox.backend == "local":
-            return SessionView(self.sessions, self.policy)
-        from sandgate.agents.remote_view import RemoteView
-
-        return RemoteView(self.sessions, self.policy)
+        return settings.gather(
+            self.event.settings, sources, self.session.backend.view(self.sessions, self.policy)
+        )
 
     def open_folders(self) -> None:
         """Give the session the agent's additional directories."""
@@ -63,7 +57,7 @@ class Judge:
             workspace=self.session.workspace.root,
             env=self.caller.env,
             config=self.policy.config,
-            view=self._view(),
+            view=self.session.backend.view(self.sessions, self.policy),
             executor=self.sessions.folders.executor,
             session=self.session.id,
             agent_rules=settings.rules_for(command, self.own),

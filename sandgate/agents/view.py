@@ -59,7 +59,7 @@ class SessionView:
 
     def busy(self) -> bool:
         for session in self._sessions.running():
-            theirs = getattr(getattr(session.sandbox, "plan", None), "shared", {str(session.workspace.root)})
+            theirs = sandbox.writes_to() if (sandbox := session.sandbox) else {str(session.workspace.root)}
             overlap = any(writable.covers(theirs, folder) for folder in self._shared) or any(
                 writable.covers(self._shared, folder) for folder in theirs
             )

@@ -1,12 +1,12 @@
 """What the daemon needs from a backend."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from sandgate.base.watch import Watchers
 from sandgate.policy import Policy
+from sandgate.protocol.start import StartMessage
 
 
 @dataclass
@@ -15,6 +15,37 @@ class Memory:
 
     data: dict[str, Any] = field(default_factory=dict)
     save: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What code outside a backend may ask, in place of its name."""
+
+    shares_files: bool = False
+    """Commands see the host's own files, at the host's paths, and not a copy."""
+    shares_kernel: bool = False
+    """The guest runs on this machine: it can take on the caller's limits, and asking for input is cheap."""
+    starts_at_once: bool = False
+    """No upload comes before a command, so there is no wait for a signal to cut short."""
+    outlives_daemon: bool = False
+    """A sandbox and its commands run on without the daemon, and the next one can take them up."""
+
+
+class RemoteEvents:
+    """How a remote sandbox calls its middleware back. Each does nothing unless overridden."""
+
+    def catch_up(self) -> None:
+        """Bring back what background processes have written."""
+
+    def open_network(self) -> None:
+        """The workspace is uploaded: let a sandbox that has no network reach the proxy. Raises Gone."""
+
+    def set_up(self) -> None:
+        """Run `remote.bootstrap`. The caller does not hold the sync lock."""
+
+    def reoffer(self, start: StartMessage) -> StartMessage:
+        """Fit a START to a sandbox that had to be made anew for it."""
+        return start
 
 
 class Sandbox(Protocol):
@@ -26,6 +57,9 @@ class Sandbox(Protocol):
 
     def busy(self) -> bool:
         """Whether any process but the guest is running."""
+
+    def writes_to(self) -> Set[str]:
+        """The host's folders that its processes can change, directly or through a sync."""
 
     def prepare(self, policy: Policy) -> None:
         """Bring the sandbox in line with `policy` and the host, before each command."""
@@ -44,6 +78,3 @@ class Sandbox(Protocol):
 
     def release(self) -> None:
         """The daemon lets go of it: `stop`, unless it can run on for the next daemon."""
-
-
-Start = Callable[[Policy, Memory, Watchers], Sandbox]

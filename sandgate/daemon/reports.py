@@ -43,7 +43,7 @@ def stop(
             raise SandgateError(f"several sessions match {session!r}. Take an id from `sandgate sessions`")
     elif not everything:
         chosen = here
-    remote = [s for s in chosen if s.record.backend != "local" and (s.sandbox or s.record.memory)]
+    remote = [s for s in chosen if s.backend.capabilities.outlives_daemon and (s.sandbox or s.record.memory)]
     stopped = [s.id for s in chosen if s.end()]
     stray = session if session is not None and not chosen and len(session) >= 4 else None
     if everything or remote or stray:
@@ -69,5 +69,5 @@ def _describe(session: SandboxSession) -> dict[str, Any]:
         "commands": session.commands,
         "busy": session.busy(),
         "sandbox": sandbox.identity() if sandbox else {},
-        "limits": next((one.methods() for one in session.companions if hasattr(one, "methods")), {}),
+        "limits": {cap: how for one in session.middleware for cap, how in one.limits().items()},
     }

@@ -25,6 +25,7 @@ from sandgate.base import debug, folders, safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
 from sandgate.control import pending
+from sandgate.daemon import wiring
 from sandgate.daemon.debug import DebugLog
 from sandgate.execution import throwaway
 from sandgate.protocol import request as requests
@@ -59,7 +60,7 @@ class _Server:
         self._name = thin.socket_name()
         # Held for life. A predecessor that is still ending its sandboxes is waited for.
         fcntl.flock(self._run.open(self._name + ".lock", os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX)
-        self._sessions = Sessions(self._folders)
+        self._sessions = Sessions(self._folders, wiring.BACKENDS)
         self._conversations: Conversations | None = None
         self._recover()
         log = self._run.open("daemon.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)

@@ -8,7 +8,6 @@ from typing import Any
 
 from sandgate.base.errors import SandgateError
 from sandgate.config import files
-from sandgate.execution.middleware.history import History
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
 from sandgate.undo import heartbeat, planning, reverting, upkeep
@@ -121,11 +120,8 @@ def _look_closely(timeline: Timeline) -> None:
 def _mount_again(sessions: Sessions) -> None:
     """What undo brought back may need a guard or a mask, and background processes wait for no command."""
     for session in sessions.running():
-        for companion in session.companions:
-            if isinstance(companion, History) and companion.policy.config.sandbox.backend == "local":
-                with contextlib.suppress(SandgateError):
-                    if sandbox := session.sandbox:
-                        sandbox.prepare(session.policy(companion.policy.env))
+        with contextlib.suppress(SandgateError):
+            session.prepare_again()
 
 
 def _action(step: Step) -> str:

@@ -52,7 +52,7 @@ def _bring(path: Path, cwd: Path, command: Command, sandbox: Sandbox, timelines:
     if within(root, path):
         raise SandgateError("that is the whole workspace. Name a file or folder in it, or use --keep-sandbox")
     inside = within(path, root)
-    if inside and command.local and policy.source is None and os.path.lexists(path):
+    if inside and command.capabilities.shares_files and policy.source is None and os.path.lexists(path):
         return
     target = path if inside else (cwd if within(cwd, root) else root) / path.name
     if not inside and os.path.lexists(target):

@@ -23,7 +23,7 @@ from sandgate.execution.options import Options
 from sandgate.execution.waiting import Waiting
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
-from sandgate.sessions import stored_commands
+from sandgate.sessions import middleware, stored_commands
 from sandgate.sessions.command import Command, Outcome
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
@@ -75,16 +75,17 @@ def _serve(
         )
         debug.log.debug("session %s, backend %s: %s", session.id, session.record.backend, text)
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
-        command.timeout = options.timeout
+        command.timeout, command.capabilities = options.timeout, session.backend.capabilities
         command.start.merged = request.flags.merged_output
         command.start.sweep = not (options.kept or options.shell)
-        if command.local:
+        if command.capabilities.shares_kernel:
             command.start.trial = request.flags.keeps_unread_input
             command.start.no_input = request.flags.no_input
-        if command.local and sys.platform == "linux":
+        if command.capabilities.shares_kernel and sys.platform == "linux":
             command.start.inherited = inherited.of(client.sock)
         if request.flags.stderr_terminal and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
+        session.notes.begin(command)
         stack.callback(_tell, client, session, command)
         placement.place(command, sessions, session, options)
         asked.apply(command, options.argv)
@@ -103,7 +104,7 @@ def _serve(
         if status == 0 and session.deferred_cd:
             session.deferred_cd.succeeded(text)
         if asked.report:
-            client.queue(wire.RESULT, extras.report(command, session.take_notes()))
+            client.queue(wire.RESULT, extras.report(command, session.notes.take(command)))
         return status
 
 
@@ -117,14 +118,15 @@ def run(
 ) -> int:
     """Returns the exit status: the command's own, unless it succeeded and `--get` did not."""
     # A receipt must be there when its client exits, and a command that is resumed has started already.
-    patient = command.local or recorder or command.start.resume
+    can = command.capabilities
+    patient = can.starts_at_once or recorder or command.start.resume
     with contextlib.ExitStack() as outer:
         if waiting := None if patient else Waiting(client):
             outer.callback(waiting.end)
-        sandbox, companions, guest = outer.enter_context(session.channel(command.policy))
+        sandbox, chain, guest = outer.enter_context(session.channel(command.policy))
         command.env = sandbox.environment(command.policy)
         known_as, real = command.env.get("PWD"), str(command.cwd)
-        if not (known_as and command.local and (known_as == real or os.path.realpath(known_as) == real)):
+        if not (known_as and can.shares_files and (known_as == real or os.path.realpath(known_as) == real)):
             command.env["PWD"] = real
         asked = option_parser.variables(options, request.env)
         command.env |= asked
@@ -133,15 +135,18 @@ def run(
         with contextlib.ExitStack() as stack:
             if recorder:
                 stack.enter_context(recorder.around(command, sandbox))
-            for companion in companions:
-                stack.enter_context(debug.timed(companion, companion.around(command)))
+            stack.enter_context(middleware.around(chain, command))
             command.env |= asked
             if waiting and (status := waiting.end()):
                 command.outcome = Outcome(status, "abandoned")
                 return status
             if options.shell:
                 client.queue(wire.TERMINAL)
-            if request.flags.can_resume and not (command.local or options.copy or command.start.resume):
+            if (
+                request.flags.can_resume
+                and can.outlives_daemon
+                and not (options.copy or command.start.resume)
+            ):
                 client.send(wire.RESUME, resume.issue(command))
             relay.run(command, client, guest)
             if command.outcome.state == "lost":
@@ -160,7 +165,7 @@ def run(
 
 
 def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> None:
-    for message in session.take_notes() + command.notes:
+    for message in session.notes.take(command) + command.notes:
         debug.log.debug("note: %s", message)
         client.queue(wire.STDERR, note(message))
 

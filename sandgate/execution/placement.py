@@ -59,14 +59,7 @@ def reset(sessions: Sessions, request: Request, options: Options, *, keep_budget
         fresh = _kept(sessions, request, options)
         fresh.record.host_calls = kept.record.host_calls
         fresh.save()
-    if kept.record.backend == "local":
-        from sandgate.backends.local import storage
-
-        storage.forget_layers(kept.folders, kept.workspace)
-    else:
-        from sandgate.sessions import leftovers
-
-        leftovers.end_for(kept, request)
+    kept.backend.reset(kept, request)
 
 
 def policy(session: SandboxSession, request: Request, options: Options) -> Policy:
@@ -85,6 +78,7 @@ def place(command: Command, sessions: Sessions, session: SandboxSession, options
             f"{command.cwd} cannot be a workspace, so commands run in the empty folder {root}. "
             "Change to a project's folder first",
             once="scratch",
+            by=[command],
         )
         command.cwd = root
     elif options.workspace is not None and not within(command.cwd, root):

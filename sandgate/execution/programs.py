@@ -62,7 +62,7 @@ def shell(command: Command) -> str:
 def python(command: Command) -> str:
     """The active environment's interpreter, else the project's, else the one on PATH."""
     project = _project_python(command)
-    return project if command.local and os.path.exists(project) else "python3"
+    return project if command.capabilities.shares_files and os.path.exists(project) else "python3"
 
 
 def _project_python(command: Command) -> str:

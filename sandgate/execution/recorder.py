@@ -67,7 +67,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def around(self, command: Command, sandbox: Sandbox) -> Iterator[None]:
-        """Outside every companion, so it sees the workspace as they leave it."""
+        """Outside all middleware, so it sees the workspace as that leaves it."""
         self._facts |= {"argv": list(command.argv), "runtime": sandbox.identity()}
         # Undo's record would not do: it leaves folders out, and is absent for a copy.
         root = command.policy.source or command.policy.workspace.root

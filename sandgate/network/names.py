@@ -33,8 +33,9 @@ class Names:
         ports: Ports,
         dialler: proxy.Dialler,
         network: Callable[[], Network],
-        refuse: Callable[[str], None],
+        refuse: Callable[[str, int], None],
     ) -> None:
+        """`refuse` is told the name and the port that asked for it, before the answer is sent."""
         self._ports, self._dialler, self._network, self._refuse = ports, dialler, network, refuse
         self._addresses: dict[str, str] = {}
         self._numbers = itertools.count()
@@ -52,7 +53,7 @@ class Names:
             return
         known, record = True, b""
         if kind in (_A, _AAAA):
-            address = self._address(name)
+            address = self._address(name, asker[1])
             known = address is not None
             if address and kind == _A:
                 record = struct.pack("!HHHIH", 0xC00C, _A, 1, 0, 4) + socket.inet_aton(address)
@@ -61,7 +62,7 @@ class Names:
             query[:2] + struct.pack("!5H", flags, 1, bool(record), 0, 0) + query[12:end] + record, asker
         )
 
-    def _address(self, name: str) -> str | None:
+    def _address(self, name: str, asker: int) -> str | None:
         if name == "localhost" or name.endswith(".localhost"):
             return "127.0.0.1"
         network = self._network()
@@ -69,7 +70,7 @@ class Names:
         if not entries and ("." not in name or name.endswith(_NOWHERE)):
             return None
         if network.mode == "off" or not (entries or network.mode == "public"):
-            self._refuse(name)
+            self._refuse(name, asker)
             return None
         with self._lock:
             address = self._addresses.pop(name, None)

@@ -66,7 +66,9 @@ def _dump(netlink: socket.socket) -> Iterator[SocketAddress]:
             start += (length + 3) & ~3
 
 
-def _rows(process: int | str) -> Iterator[tuple[SocketAddress, SocketAddress, int, int]]:
+def _rows(
+    process: int | str, protocol: str = "tcp"
+) -> Iterator[tuple[SocketAddress, SocketAddress, int, int]]:
     """Both ends, state and inode of every socket. This takes milliseconds."""
 
     def place(field: str) -> SocketAddress:
@@ -74,7 +76,7 @@ def _rows(process: int | str) -> Iterator[tuple[SocketAddress, SocketAddress, in
         parts = (int(words[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(words), 8))
         return SocketAddress(_address(b"".join(parts)), int(port, 16))
 
-    for name in ("tcp", "tcp6"):
+    for name in (protocol, protocol + "6"):
         with contextlib.suppress(OSError), open(f"/proc/{process}/net/{name}") as table:
             for fields in map(str.split, table.readlines()[1:]):
                 yield place(fields[1]), place(fields[2]), int(fields[3], 16), int(fields[9])
@@ -89,6 +91,11 @@ def peer_inode(process: int, accepted: socket.socket) -> int | None:
     """The socket at the other end of a connection within the namespace."""
     ends = accepted.getpeername()[:2], accepted.getsockname()[:2]
     return next((inode for local, remote, _, inode in _rows(process) if (local, remote) == ends), None)
+
+
+def sender_inode(process: int, port: int) -> int | None:
+    """The UDP socket that sends from this port."""
+    return next((inode for local, _, _, inode in _rows(process, "udp") if local.port == port), None)
 
 
 class Refusals:

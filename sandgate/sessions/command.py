@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sandgate.backends.base import Capabilities
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
 
@@ -22,7 +23,7 @@ class Outcome:
     """The first and last few KiB of both streams, untrusted, for explaining a denial."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Command:
     text: str
     """As its author wrote it. It may hold secrets."""
@@ -31,7 +32,9 @@ class Command:
     umask: int
     policy: Policy
     env: dict[str, str] = field(default_factory=dict)
-    """What it gets inside. Companions add to it."""
+    """What it gets inside. Middleware adds to it."""
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    """Its backend's."""
     timeout: float | None = None
     start: StartMessage = field(default_factory=StartMessage)
     """How the guest is to run it. `start_message` adds the fields above."""
@@ -55,7 +58,3 @@ class Command:
         start = self.start.copy()
         start.argv, start.cwd, start.env, start.umask = self.argv, str(self.cwd), self.env, self.umask
         return start
-
-    @property
-    def local(self) -> bool:
-        return self.policy.config.sandbox.backend == "local"

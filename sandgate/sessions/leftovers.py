@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from sandgate.backends.remote import lease, state, strays
+from sandgate.backends.remote.provider import KINDS
 from sandgate.backends.remote.state import RemoteState
 from sandgate.backends.remote.strays import Found
 from sandgate.base.errors import SandgateError
@@ -24,7 +25,7 @@ def search(known: Sessions, request: Request) -> tuple[list[Found], dict[str, st
         config = files.load(folders, workspace.root if workspace else None)
     except SandgateError as error:
         return [], dict.fromkeys(names, str(error))
-    for name in sorted({*names, config.sandbox.backend} - {"local"}):
+    for name in sorted({*names, config.sandbox.backend} & KINDS.keys()):
         try:
             found += strays.find(name, folders, config, request.env, {})
         except SandgateError as error:

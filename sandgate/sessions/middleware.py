@@ -1,40 +1,64 @@
 """What runs on the host beside a sandbox, and acts before and after each of its commands."""
 
-import functools
-import pkgutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
-from sandgate.backends.base import Sandbox
-from sandgate.policy import Policy
+from sandgate.backends.base import RemoteEvents
+from sandgate.base import debug
+from sandgate.base.errors import SandgateError
 from sandgate.sessions.command import Command
 
-if TYPE_CHECKING:
-    from sandgate.sessions.session import SandboxSession
 
-_MAKERS = (
-    "sandgate.execution.middleware.denials:attach",
-    "sandgate.execution.middleware.history:attach",
-    "sandgate.execution.middleware.control:attach",
-    "sandgate.execution.middleware.tmp:attach",
-    "sandgate.execution.middleware.network:attach",
-    "sandgate.execution.middleware.container_network:attach",
-    "sandgate.execution.middleware.limits:attach",
-    "sandgate.execution.middleware.sync:attach",
-    "sandgate.execution.middleware.host:HostServices",
-)  # fmt: skip
-"""Outermost first. Each is called when a sandbox has started, and may return None."""
+class Middleware:
+    """One is made for each sandbox, once that has started. Commands pass through it concurrently."""
 
+    after_step: ClassVar[str]
+    """What it does after a command, to follow "could not" in a note."""
+    essential: ClassVar[bool] = False
+    """Nobody may rely on a command whose after-step failed, so its status becomes 125."""
 
-class Middleware(Protocol):
-    def around(self, command: Command) -> AbstractContextManager[None]:
+    def around(self, command: Command) -> contextlib.AbstractContextManager[None]:
         """Entered before the command starts, which an error prevents; left once `outcome` is set."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """The sandbox has ended. Commands that it took with it may still have to leave `around`."""
 
+    def limits(self) -> dict[str, str]:
+        """The caps that it keeps, each with its method, for `doctor`."""
+        return {}
 
-@functools.cache
-def makers() -> list[Callable[["SandboxSession", Sandbox, Policy], Middleware | None]]:
-    return [pkgutil.resolve_name(name) for name in _MAKERS]
+
+class RemoteMiddleware(Middleware, RemoteEvents):
+    """A remote sandbox also calls its middleware back."""
+
+
+@contextlib.contextmanager
+def around(chain: Sequence[Middleware], command: Command) -> Iterator[None]:
+    """Enter each, outermost first."""
+    with contextlib.ExitStack() as stack:
+        for one in chain:
+            stack.enter_context(_step(one, command))
+        yield
+
+
+@contextlib.contextmanager
+def _step(one: Middleware, command: Command) -> Iterator[None]:
+    """A command that has ended keeps its status: told that it failed, an agent would run it again."""
+    ended = False
+    try:
+        with debug.timed(one, one.around(command)):
+            yield
+            ended = True
+    except Exception as error:
+        if not ended:
+            raise
+        logging.exception("cannot %s", one.after_step)
+        cause = str(error) if isinstance(error, SandgateError | OSError) else f"internal error {error!r}"
+        fix = "" if isinstance(error, SandgateError) else ". Run `sandgate doctor`"
+        message = f"the command has ended, but Sandgate could not {one.after_step}: {cause}{fix}"
+        if one.essential:
+            raise SandgateError(message) from error
+        command.notes.append(message)

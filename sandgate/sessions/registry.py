@@ -9,7 +9,7 @@ workspace is recovered, and no lock is held during that wait.
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from sandgate.base import safefs
@@ -18,6 +18,7 @@ from sandgate.base.folders import Folders, within
 from sandgate.base.locks import KeyedLocks
 from sandgate.config import files
 from sandgate.sessions import records
+from sandgate.sessions.backend import Backend
 from sandgate.sessions.records import SessionRecord, SessionRecords
 from sandgate.sessions.session import SandboxSession
 from sandgate.sessions.workspaces import Workspaces
@@ -30,7 +31,8 @@ _DAMAGED = "the session file was damaged, so this is a fresh sandbox"
 
 
 class Sessions:
-    def __init__(self, folders: Folders) -> None:
+    def __init__(self, folders: Folders, backends: Mapping[str, Backend]) -> None:
+        self._backends = backends
         self.folders = folders
         self.workspaces = Workspaces()
         self._records = SessionRecords(folders.state)
@@ -72,9 +74,7 @@ class Sessions:
         if workspace:
             self.workspaces.recoveries.wait(workspace)
         record = self._record(session_id, USER, "(one command)", workspace, env, backend)
-        session = self._loaded[record.key] = SandboxSession(
-            record, self.folders, lambda _: None, self.workspaces
-        )
+        session = self._loaded[record.key] = self._session(record, lambda _: None)
         try:
             yield session
         finally:
@@ -180,9 +180,7 @@ class Sessions:
             del self._loaded[key]
             session = None
         if session is None and record is not None:
-            session = self._loaded[key] = SandboxSession(
-                record, self.folders, self._records.write, self.workspaces
-            )
+            session = self._loaded[key] = self._session(record, self._records.write)
         return session, damaged
 
     def _load_or_create(
@@ -230,12 +228,15 @@ class Sessions:
 
     def _create(self, record: SessionRecord, damaged: bool) -> SandboxSession:
         self._records.write(record)
-        session = self._loaded[record.key] = SandboxSession(
-            record, self.folders, self._records.write, self.workspaces
-        )
+        session = self._loaded[record.key] = self._session(record, self._records.write)
         if damaged:
             session.note(_DAMAGED)
         return session
+
+    def _session(self, record: SessionRecord, save: Callable[[SessionRecord], None]) -> SandboxSession:
+        if record.backend not in self._backends:
+            raise SandgateError(f"this session uses the unknown backend {record.backend!r}. Upgrade Sandgate")
+        return SandboxSession(record, self._backends[record.backend], self.folders, save, self.workspaces)
 
     def _drop(self, session: SandboxSession) -> None:
         self._loaded.pop(session.record.key, None)

@@ -1,15 +1,20 @@
-"""A session: one workspace, and the sandbox that is kept alive for it."""
+"""A session: one workspace, and the sandbox that is kept alive for it.
+
+A session outlasts its sandboxes. It has at most one at a time, with that one's middleware, and both are
+made and closed together. A dead sandbox is replaced only before a guest has answered, so no command runs
+twice. `_lifecycle` is held to start, prepare or end the sandbox, and never while a command runs. `_lock`
+guards only the count of commands.
+"""
 
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from sandgate.backends import registry
 from sandgate.backends.base import Memory, Sandbox
 from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
@@ -17,8 +22,10 @@ from sandgate.base.folders import Folders
 from sandgate.config import files
 from sandgate.policy import Policy
 from sandgate.protocol import wire
-from sandgate.sessions import middleware
+from sandgate.sessions.backend import Backend
+from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware
+from sandgate.sessions.notes import Notes
 from sandgate.sessions.records import SessionRecord
 from sandgate.sessions.workspaces import Workspaces
 from sandgate.workspace.locate import Workspace
@@ -27,24 +34,25 @@ if TYPE_CHECKING:
     from sandgate.sessions.deferred_cd import DeferredCd
 
 _READY_SECONDS = 30
-_MOST_CAUSES = 1000
 
 
 class SandboxSession:
     def __init__(
         self,
         record: SessionRecord,
+        backend: Backend,
         folders: Folders,
         save: Callable[[SessionRecord], None],
         workspaces: Workspaces,
     ) -> None:
-        self.record = record
+        self.record, self.backend = record, backend
         self.workspaces = workspaces
         self.folders = replace(folders, config=Path(record.config_folder))
         git_dir, common_dir = (Path(path) if path else None for path in (record.git_dir, record.common_dir))
         self.workspace = Workspace(Path(record.workspace), git_dir, common_dir)
         self.sandbox: Sandbox | None = None
-        self.companions: list[Middleware] = []
+        self.middleware: list[Middleware] = []
+        self.notes = Notes()
         self.commands = 0
         """How many are running."""
         self.last_used = time.time()
@@ -53,8 +61,7 @@ class SandboxSession:
         self._save = save
         self._lifecycle = threading.RLock()
         self._lock = threading.Lock()
-        self._notes: list[str] = []
-        self._causes: set[str] = set()
+        self._prepared_for: Policy | None = None
 
     @property
     def id(self) -> str:
@@ -75,17 +82,12 @@ class SandboxSession:
     def save(self) -> None:
         self._save(self.record)
 
-    def note(self, message: str, *, once: str | None = None) -> None:
-        """Tell the caller after the running or next command; only once for the cause `once`."""
-        with self._lock:
-            if once is None or (once not in self._causes and len(self._causes) < _MOST_CAUSES):
-                self._notes.append(message)
-                self._causes.update([] if once is None else [once])
+    def note(self, message: str, *, once: str | None = None, by: Sequence[Command] | None = None) -> bool:
+        """Tell the caller after its command, and only once for the cause `once`. Returns whether it will be.
 
-    def take_notes(self) -> list[str]:
-        with self._lock:
-            notes, self._notes = self._notes, []
-        return notes
+        `by` is what may have caused it: by default any running command. If empty, the next to end is told.
+        """
+        return self.notes.add(message, once, by)
 
     def busy(self) -> bool:
         sandbox = self.sandbox
@@ -104,6 +106,7 @@ class SandboxSession:
         """The sandbox, started if need be and brought in line with `policy`."""
         with self._lifecycle:
             self.last_used = time.time()
+            self._prepared_for = policy
             cause = "the sandbox had died"
             if self.sandbox is not None and self.sandbox.alive():
                 try:
@@ -115,6 +118,12 @@ class SandboxSession:
                 self.note(f"{cause}, so this is a new one: background processes and /tmp are gone")
             self._dismantle()
             return self._start(policy)
+
+    def prepare_again(self) -> None:
+        """The host's files have changed under processes that wait for no command."""
+        sandbox, last = self.sandbox, self._prepared_for
+        if sandbox and last and last.source is None and self.backend.capabilities.shares_files:
+            sandbox.prepare(self.policy(last.env))
 
     @contextlib.contextmanager
     def channel(self, policy: Policy) -> Iterator[tuple[Sandbox, list[Middleware], wire.Channel]]:
@@ -158,7 +167,7 @@ class SandboxSession:
 
     def _reach(self, policy: Policy) -> tuple[Sandbox, list[Middleware], wire.Channel]:
         with self._lifecycle:
-            sandbox, beside = self.ensure(policy), self.companions
+            sandbox, chain = self.ensure(policy), self.middleware
         with contextlib.ExitStack() as failure:
             failure.callback(sandbox.stop)
             sock = failure.enter_context(sandbox.connect())
@@ -172,16 +181,17 @@ class SandboxSession:
                 raise SandboxGone("the sandbox does not answer. Run `sandgate doctor`")
             sock.settimeout(None)
             failure.pop_all()
-        return sandbox, beside, guest
+        return sandbox, chain, guest
 
     def _start(self, policy: Policy) -> Sandbox:
-        sandbox = self.sandbox = registry.starter(self.record.backend)(
-            policy, Memory(self.record.memory, self.save), self.workspaces.watchers
-        )
+        stack = self.backend.stack()
+        memory = Memory(self.record.memory, self.save)
+        sandbox: Sandbox = stack.start(policy, memory, self.workspaces.watchers, self.middleware)
+        self.sandbox = sandbox
         try:
-            for make in middleware.makers():
-                if (companion := make(self, sandbox, policy)) is not None:
-                    self.companions.append(companion)
+            for make in stack.middleware:
+                if (made := make(self, sandbox, policy)) is not None:
+                    self.middleware.append(made)
             self.record.running = True
             self.save()
         except BaseException:
@@ -190,12 +200,13 @@ class SandboxSession:
         return sandbox
 
     def _dismantle(self, how: Literal["stop", "rest", "release"] = "stop") -> None:
-        sandbox, beside = self.sandbox, self.companions
-        self.sandbox, self.companions = None, []
-        # The sandbox goes first, so that the companions' last look sees all that it did.
-        for close in ([getattr(sandbox, how)] if sandbox else []) + [
-            companion.close for companion in reversed(beside)
-        ]:
+        sandbox, chain = self.sandbox, self.middleware
+        self.sandbox, self.middleware = None, []
+        # The sandbox goes first, so that the middleware's last look sees all that it did.
+        ends = (
+            [{"stop": sandbox.stop, "rest": sandbox.rest, "release": sandbox.release}[how]] if sandbox else []
+        )
+        for close in ends + [one.close for one in reversed(chain)]:
             try:
                 close()
             except Exception:

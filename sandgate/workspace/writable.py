@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 from sandgate.base import safefs
@@ -39,7 +39,7 @@ def places(folders: Folders) -> frozenset[str]:
     return _known[folders.state]
 
 
-def covers(roots: frozenset[str] | set[str], path: str) -> bool:
+def covers(roots: Container[str], path: str) -> bool:
     """Whether `path` is one of `roots` or lies below one."""
     while path and path not in roots:
         path = path.rpartition("/")[0]

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from sandgate import client, thin
+from sandgate.daemon import wiring
+from sandgate.sessions.command import Command
 from sandgate.sessions.records import SessionRecord
 from sandgate.sessions.session import SandboxSession
 from sandgate.sessions.workspaces import Workspaces
@@ -194,8 +196,9 @@ def test_a_flood_of_causes_does_not_silence_a_report(world):
     record = SessionRecord(
         "0" * 28, "user", "default", str(world.project), "local", str(world.folders.config), 0.0
     )
-    session = SandboxSession(record, world.folders, lambda _: None, Workspaces())
+    session = SandboxSession(record, wiring.BACKENDS["local"], world.folders, lambda _: None, Workspaces())
     for number in range(2000):
         session.note("refused", once=str(number))
     session.note("a control file was put aside")
-    assert session.take_notes()[-1] == "a control file was put aside"
+    command = Command("true", [], world.project, 0o022, session.policy(world.env))
+    assert session.notes.take(command)[-1] == "a control file was put aside"

@@ -1,4 +1,10 @@
-"""A running local sandbox."""
+"""A running local sandbox.
+
+It is a guest in namespaces of its own, and a keeper outside that mounts things for it. `plan` is what is
+mounted now: `prepare` works out the wanted plan before each command and applies the difference, so settings
+change without a restart. A new plan replaces the old object, and readers need no lock. One reentrant lock
+orders `prepare`, `connect`, `busy` and `stop`. A stopped sandbox never starts again.
+"""
 
 import contextlib
 import errno
@@ -6,9 +12,8 @@ import functools
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
-from sandgate.backends.base import Memory
 from sandgate.backends.local import activity, environment, plan
 from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
@@ -16,7 +21,6 @@ from sandgate.backends.local.mount_table import MountTable
 from sandgate.backends.local.plan import Mount, MountPlan
 from sandgate.backends.local.storage import Storage
 from sandgate.base.errors import SandboxGone, SandgateError
-from sandgate.base.watch import Watchers
 from sandgate.policy import Policy, tool_settings
 from sandgate.workspace import writable
 
@@ -57,7 +61,7 @@ def _stamps(paths: list[str]) -> list[tuple[int, int] | None]:
 
 
 class LocalSandbox:
-    def __init__(self, policy: Policy, memory: Memory, watchers: Watchers) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.plan = MountPlan()
         """What is mounted now."""
         self._lock = threading.RLock()
@@ -108,6 +112,9 @@ class LocalSandbox:
     def busy(self) -> bool:
         with self._lock:
             return not self._stopped and activity.busy(self._processes)
+
+    def writes_to(self) -> Set[str]:
+        return self.plan.shared
 
     def environment(self, policy: Policy) -> dict[str, str]:
         return environment.inside(policy)

@@ -1,4 +1,11 @@
-"""A running remote sandbox: the one driver above every provider."""
+"""A running remote sandbox: the one driver above every provider.
+
+The lease holds the provider's sandbox, the caller talks to its guest, `sync` moves files, and each command
+has a link that looks like a local guest's socket. The provider may lose the sandbox at any moment. It is
+then made again under the same object, with a new `instance`, and only a command that never started is
+retried. `sync.lock` orders uploads, downloads, the bootstrap and that replacement. What needs the daemon's
+help goes to the middleware as `RemoteEvents`. One thread renews the lease until the sandbox is left.
+"""
 
 import contextlib
 import logging
@@ -6,10 +13,10 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from sandgate.backends import guest_command
-from sandgate.backends.base import Memory
+from sandgate.backends.base import Memory, RemoteEvents
 from sandgate.backends.remote import capabilities, gateway
 from sandgate.backends.remote.caller import Absent, GuestCaller
 from sandgate.backends.remote.credentials import KEY_VARIABLES
@@ -49,18 +56,13 @@ _QUOTED = 600
 
 
 class RemoteSandbox:
-    def __init__(self, policy: Policy, memory: Memory, watchers: Watchers) -> None:
+    def __init__(
+        self, policy: Policy, memory: Memory, watchers: Watchers, middleware: Sequence[RemoteEvents]
+    ) -> None:
+        self._middleware = middleware
         self.notes: list[str] = []
         self.links: dict[str, CommandLink] = {}
         """By job name, for as long as whoever named the job wants it."""
-        self.catch_up: Callable[[], None] = lambda: None
-        """Brings back what background processes have written."""
-        self.reoffer: Callable[[StartMessage], StartMessage] = lambda start: start
-        """Gives a START the host's services again, in a sandbox that had to be made anew for it."""
-        self.open_network: Callable[[], None] = lambda: None
-        """Lets a sandbox that has no network reach the daemon's proxy. Raises Gone."""
-        self.set_up: Callable[[], None] = lambda: None
-        """Runs `remote.bootstrap` with the host's services. Not for whoever holds the lock of `sync`."""
         self.lease = Lease(policy, memory)
         self.caller = GuestCaller(self.lease)
         self.sync = Sync(self.caller, self.notes, watchers)
@@ -98,6 +100,9 @@ class RemoteSandbox:
     def busy(self) -> bool:
         """As of the last sync: until the next, the host's files may be behind."""
         return self.lease.state.busy
+
+    def writes_to(self) -> Set[str]:
+        return {str(self.lease.policy.workspace.root)}
 
     def prepare(self, policy: Policy) -> None:
         capabilities.check(self.lease.name, policy.config)
@@ -166,7 +171,8 @@ class RemoteSandbox:
                     if not self.sync.is_current(self.lease.policy):
                         self.sync.greet(self.lease.policy)
                     self.sync.push(progress)
-                    self.open_network()
+                    for one in self._middleware:
+                        one.open_network()
                     if self.bootstrap_due():
                         self.caller.ask("status")  # The bootstrap's own link would not replace the sandbox.
                     break
@@ -174,6 +180,15 @@ class RemoteSandbox:
                     if last_try:
                         raise
                     self.revive(gone, instance)
+
+    def set_up(self) -> None:
+        for one in self._middleware:
+            one.set_up()
+
+    def reoffer(self, start: StartMessage) -> StartMessage:
+        for one in self._middleware:
+            start = one.reoffer(start)
+        return start
 
     def bootstrap_due(self) -> bool:
         return self.lease.policy.config.remote.bootstrap not in ("", self.sync.bootstrapped)
@@ -226,6 +241,10 @@ class RemoteSandbox:
             start.own = start.own and [moved(word, may_be_code=False) for word in start.own]
         return start
 
+    def _catch_up(self) -> None:
+        for one in self._middleware:
+            one.catch_up()
+
     def _meet_guest(self, *, install: bool) -> None:
         if not install:
             with contextlib.suppress(Absent):
@@ -253,7 +272,7 @@ class RemoteSandbox:
         if self._left.is_set():
             return
         if last_look and self.busy() and not self._expired:
-            self.catch_up()
+            self._catch_up()
         self._left.set()
         self._ports.offer(())
         self.sync.close()
@@ -272,7 +291,7 @@ class RemoteSandbox:
                     self.lease.renew()
                     renewed = asked
                 if self.busy() and not self.links and not self.caller.ask("status")[0].get("busy"):
-                    self.catch_up()
+                    self._catch_up()
             except Gone:
                 with self.sync.lock:
                     self._expired |= instance == self.lease.state.instance and not self.links

@@ -1,4 +1,9 @@
-"""A container's only way out: lines through its guest to the proxy, and to allowed ports of this machine."""
+"""A container's only way out: lines through its guest to the proxy, and to allowed ports of this machine.
+
+A connection has no known owner, so the strictest mode in force judges it. When a mode ceases to apply, the
+lines are cut and `_era` goes up, so that nothing sent under it is judged by a looser one. One reentrant lock
+guards the lines and changes of mode; connections are served without it.
+"""
 
 import contextlib
 import functools
@@ -7,9 +12,12 @@ import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
-from sandgate.backends.base import Sandbox
+from sandgate.backends.remote import capabilities, direct
+from sandgate.backends.remote.modes import ContainerModes
+from sandgate.backends.remote.provider import KINDS
+from sandgate.backends.remote.sandbox import RemoteSandbox
 from sandgate.base.errors import SandgateError
 from sandgate.config import hosts
 from sandgate.execution.middleware.gate import Gate
@@ -17,37 +25,36 @@ from sandgate.network import dial, proxy, rules, variables
 from sandgate.network.acceptor import Acceptor
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import RemoteMiddleware
 from sandgate.sessions.session import SandboxSession
 
 if TYPE_CHECKING:
-    from sandgate.backends.remote.sandbox import RemoteSandbox
     from sandgate.logins.line import HostLine
 
 _PROXY, _PORTS = "the proxy", "this machine's ports"
 _NO_WAY = re.compile(rb"etwork is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution")
 
 
-def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "ContainerEgress | None":
-    container = policy.config.sandbox.backend == "container"
-    return ContainerEgress(session, cast("RemoteSandbox", sandbox), policy) if container else None
+def for_remote(session: SandboxSession, sandbox: RemoteSandbox, policy: Policy) -> "ContainerEgress | None":
+    return ContainerEgress(session, sandbox, policy) if KINDS[sandbox.lease.name].proxied else None
 
 
-class ContainerEgress:
-    def __init__(self, session: SandboxSession, sandbox: "RemoteSandbox", policy: Policy) -> None:
-        from sandgate.backends.remote.modes import ContainerModes
+class ContainerEgress(RemoteMiddleware):
+    after_step = "restore the container's network"
 
-        self._sandbox, self._gate, self._board = sandbox, Gate(session, policy), Acceptor()
+    def __init__(self, session: SandboxSession, sandbox: RemoteSandbox, policy: Policy) -> None:
+
+        self._sandbox, self._gate, self._acceptor = sandbox, Gate(session, policy), Acceptor()
         self._modes = ContainerModes(sandbox.caller, self._hang_up)
         self._lock = threading.RLock()
         self._lines: dict[str, tuple[object, HostLine]] = {}
         """By purpose, each with what it was opened for."""
         self._era = 0
-        sandbox.open_network = self._open
 
     def close(self) -> None:
         with self._lock:
             self._hang_up()
-        self._board.close()
+        self._acceptor.close()
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
@@ -68,18 +75,18 @@ class ContainerEgress:
                 era = self._era
                 self._modes.leave(choice)
                 if era != self._era:
-                    self._open()
+                    self.open_network()
         outcome = command.outcome
         if proxied and mode != "off" and outcome.status and _NO_WAY.search(outcome.head + outcome.tail):
             self._gate.note(
                 "the container has no name server and no route out. Have the program use $HTTPS_PROXY "
                 "(also SOCKS5), or the user can set remote.provider_network = true",
                 once="no route",
+                by=[command],
             )
         self._gate.finish()
 
     def _proxied(self, policy: Policy) -> bool:
-        from sandgate.backends.remote import capabilities
 
         return capabilities.proxied(self._sandbox.lease.name, policy.config)
 
@@ -89,7 +96,7 @@ class ContainerEgress:
         while self._lines:
             self._lines.popitem()[1][1].close()
 
-    def _open(self) -> None:
+    def open_network(self) -> None:
         policy = self._sandbox.lease.policy
         if not self._proxied(policy) or not self._sandbox.alive():
             return
@@ -106,7 +113,6 @@ class ContainerEgress:
             self._offer(_PORTS, sorted(ports))
 
     def _offer(self, purpose: str, places: list[tuple[str, int]]) -> None:
-        from sandgate.backends.remote import direct
         from sandgate.logins.line import HostLine
 
         wanted = (places, self._sandbox.lease.state.instance)
@@ -159,7 +165,7 @@ class ContainerEgress:
                 )
                 self._gate.note(message, once=message)
             raise
-        self._board.hold(link.sock)
+        self._acceptor.hold(link.sock)
         return link
 
 

@@ -17,27 +17,54 @@ from sandgate.control.open_guards import OpenGuards
 from sandgate.execution import throwaway
 from sandgate.policy import Policy, grants
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware, RemoteMiddleware
 from sandgate.workspace import writable
 
 if TYPE_CHECKING:
     from sandgate.backends.local.plan import MountPlan
+    from sandgate.backends.local.sandbox import LocalSandbox
     from sandgate.sessions.session import SandboxSession
 
-_IDLE_POLL_SECONDS = {"local": 0.05}
-"""The backends whose background processes can write the host's folders, and how often they are asked."""
+_LOCAL_POLL_SECONDS = 0.05
+"""How often a sandbox is asked whether its background processes have ended."""
 _BATCH_SECONDS = 0.02
 
 
-def attach(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "Control | None":
-    reach = _reach(policy, getattr(sandbox, "plan", None), [])
-    return Control(session.workspaces.guards, sandbox, policy, reach) if reach.trees else None
+def for_local(session: "SandboxSession", sandbox: "LocalSandbox", policy: Policy) -> "Control | None":
+    reach = _reach(policy, sandbox.plan, [])
+    return (
+        Control(session.workspaces.guards, sandbox, policy, reach, lambda: sandbox.plan, _LOCAL_POLL_SECONDS)
+        if reach.trees
+        else None
+    )
 
 
-class Control:
-    def __init__(self, guards: OpenGuards, sandbox: Sandbox, policy: Policy, reach: Reach) -> None:
+def for_remote(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "RemoteControl | None":
+    reach = _reach(policy, None, [])
+    return (
+        RemoteControl(session.workspaces.guards, sandbox, policy, reach, lambda: None, None)
+        if reach.trees
+        else None
+    )
+
+
+class Control(Middleware):
+    after_step = "check the files that make the host run code"
+    essential = True
+
+    def __init__(
+        self,
+        guards: OpenGuards,
+        sandbox: Sandbox,
+        policy: Policy,
+        reach: Reach,
+        mounts: Callable[[], "MountPlan | None"],
+        poll_seconds: float | None,
+    ) -> None:
+        """`poll_seconds` is None if background processes cannot write the host's folders."""
         self._lock = guards.lock_of(policy.workspace)
         self._sandbox, self._folders = sandbox, policy.folders
-        self._poll_seconds = _IDLE_POLL_SECONDS.get(policy.config.sandbox.backend)
+        self._mounts, self._poll_seconds = mounts, poll_seconds
         self._reach = reach
         self._plan: MountPlan | None = None
         self._start: list[str] | None = None
@@ -98,7 +125,7 @@ class Control:
 
     def _follow(self, command: Command) -> None:
         """Keep up with what the sandbox is given."""
-        policy, plan = command.policy, getattr(self._sandbox, "plan", None)
+        policy, plan = command.policy, self._mounts()
         if self._start is None:
             # An agent that was started in a subfolder reads its settings there.
             inside = within(command.cwd, policy.workspace.root) and policy.source is None
@@ -144,6 +171,10 @@ class Control:
             time.sleep(_BATCH_SECONDS)
             if not waiting:
                 return
+
+
+class RemoteControl(Control, RemoteMiddleware):
+    """A remote sandbox writes to the host only through a sync, which is always part of a command."""
 
 
 def _reach(policy: Policy, plan: "MountPlan | None", start: list[str]) -> Reach:

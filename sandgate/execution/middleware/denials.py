@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sandgate.backends.base import Sandbox
 from sandgate.backends.local import system
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import safefs, secrets
@@ -16,6 +15,7 @@ from sandgate.base.folders import within
 from sandgate.policy import Policy, tool_settings
 from sandgate.policy.control_files import AGENT_FOLDERS
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
 from sandgate.shell import mentions
 from sandgate.workspace import locate
@@ -43,17 +43,12 @@ _MOST_TEXT = 8192
 _MOST_NOTES = 3
 
 
-def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "Denials | None":
-    return Denials(session, sandbox) if isinstance(sandbox, LocalSandbox) else None
+class Denials(Middleware):
+    after_step = "explain what the sandbox denied"
 
-
-class Denials:
-    def __init__(self, session: SandboxSession, sandbox: LocalSandbox) -> None:
+    def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
         self._session, self._sandbox = session, sandbox
         self._home = str(session.folders.home)
-
-    def close(self) -> None:
-        pass
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
@@ -66,6 +61,7 @@ class Denials:
                     f"${name} looks secret, so it is not set in the sandbox. If commands need it, "
                     f"the user can add it to sandbox.pass_env in {command.policy.folders.config_file}",
                     once=f"variable {name}",
+                    by=[command],
                 )
         output = (command.outcome.head + b"\n" + command.outcome.tail).decode(errors="replace")
         errors = [line for line in output.splitlines() if _ERROR_LINE.search(line)][-_MOST_PATHS:]
@@ -75,7 +71,8 @@ class Denials:
             undo = f"sandgate undo {command.undo_id} --yes; " if command.undo_id else ""
             self._session.note(
                 f"git could not change {stopped[1]}, which is read-only in the sandbox, and may have done "
-                f"the rest. Repeat it with the user's consent: sandgate host --cmd '{undo}git ...'"
+                f"the rest. Repeat it with the user's consent: sandgate host --cmd '{undo}git ...'",
+                by=[command],
             )
             errors = [line for line in errors if stopped[1] not in line]
         redirected = _WRITES.findall(text)
@@ -91,7 +88,7 @@ class Denials:
         strays = sorted(name for name in self._home_entries() - before - {"go"} if not name.startswith("."))
         causes += [self._landed(f"{self._home}/{name}") for name in strays]
         for cause, message in _first_of_each(causes)[:_MOST_NOTES]:
-            self._session.note(message, once=cause)
+            self._session.note(message, once=cause, by=[command])
 
     def _causes(
         self, text: str, redirected: list[str], errors: list[str], command: Command, started: int

@@ -1,6 +1,7 @@
 """Judges a session's connections by the settings as they are now, and tells the caller of refusals."""
 
 import os
+from collections.abc import Callable, Sequence
 
 from sandgate.base.errors import SandgateError
 from sandgate.config import files
@@ -8,6 +9,7 @@ from sandgate.config.network import Network
 from sandgate.network import dial
 from sandgate.network.upstream import UpstreamError
 from sandgate.policy import Policy
+from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
 
 _MOST_NOTES = 8
@@ -21,7 +23,6 @@ class Gate:
         self._project_file = f"{session.workspace.root}/{files.PROJECT_FILE}"
         self._project_stamp = _stamp(self._project_file)
         self._loaded: tuple[object, Network] = (None, Network(mode="off"))
-        self._told: set[str] = set()
         self._room = _MOST_NOTES
 
     def begin(self, policy: Policy) -> None:
@@ -42,21 +43,30 @@ class Gate:
                 return Network(mode="off")  # The next command reports the broken file.
         return self._loaded[1]
 
-    def dial(self, network: Network, host: str, port: int, *, plain: bool) -> dial.Outbound:
+    def dial(
+        self,
+        network: Network,
+        host: str,
+        port: int,
+        *,
+        plain: bool,
+        by: Callable[[], Sequence[Command] | None] = lambda: None,
+    ) -> dial.Outbound:
+        """`by` finds the command that is asking. It is called only if there is something to tell."""
         try:
             return dial.dial(network, host, port, self._env, self._session.folders, plain=plain)
         except dial.Denied as denied:
-            self.note(str(denied), once=str(denied))
+            self.note(str(denied), once=str(denied), by=by())
             raise
         except UpstreamError as error:
-            self.note(f"{host} was not reached: {error}. Check the user's proxy settings", once=str(error))
+            self.note(
+                f"{host} was not reached: {error}. Check the user's proxy settings", once=str(error), by=by()
+            )
             raise
 
-    def note(self, message: str, *, once: str) -> None:
-        if once not in self._told and self._room > 0:
+    def note(self, message: str, *, once: str, by: Sequence[Command] | None = None) -> None:
+        if self._room > 0 and self._session.note(message, once=once, by=by):
             self._room -= 1
-            self._told.add(once)
-            self._session.note(message, once=once)
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:

@@ -1,4 +1,9 @@
-"""Records what each command, and what it leaves running, does to the workspace."""
+"""Records what each command, and what it leaves running, does to the workspace.
+
+A command has one run in the timeline of each worktree that it may write, begun before it starts and ended
+after it, whatever its outcome. The timelines are shared with other sessions, and held until the sandbox
+ends. `_lock` guards which are held; a timeline's own lock guards its records.
+"""
 
 import contextlib
 import functools
@@ -13,6 +18,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
 from sandgate.policy import Policy, grants
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware, RemoteMiddleware
 from sandgate.sessions.session import SandboxSession
 from sandgate.undo import losses, reach, recording
 from sandgate.undo.open_timelines import OpenTimelines
@@ -21,20 +27,24 @@ from sandgate.undo.uncovered_changes import UncoveredChanges
 from sandgate.workspace import journal, locate
 
 
-def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "History | None":
-    return None if policy.source else History(session, sandbox, policy)
+def for_local(session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> "LocalHistory | None":
+    return None if policy.source else LocalHistory(session, sandbox, policy)
 
 
-class History:
-    def __init__(self, session: SandboxSession, sandbox: Sandbox, policy: Policy) -> None:
+def for_remote(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "RemoteHistory | None":
+    return None if policy.source else RemoteHistory(session, policy, None)
+
+
+class History(Middleware):
+    after_step = "record it for undo"
+
+    def __init__(self, session: SandboxSession, policy: Policy, processes: SandboxProcesses | None) -> None:
         self._session = session
-        self._local = sandbox if isinstance(sandbox, LocalSandbox) else None
         self.policy = policy
         """The last command's."""
-        self._processes = self._local and SandboxProcesses(self._local)
+        self._processes = processes
         self._timelines: dict[Path, Timeline] = {}
         self._uncovered: UncoveredChanges | None = None
-        self._plan: object = None
         self._lock = threading.Lock()
         self._closed = False
         if policy.config.undo.enabled:
@@ -62,7 +72,7 @@ class History:
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
         policy = self.policy = command.policy
-        (root, *named), settings = _trees_of(command), policy.config.undo
+        (root, *named), settings = self._trees_of(command), policy.config.undo
         if not settings.enabled:
             line = journal.opening("command", policy.session, command.text)
             try:
@@ -89,22 +99,13 @@ class History:
                 runs.enter_context(uncovered.watching(covered, functools.partial(self._tell, command, first)))
             yield
 
+    def _trees_of(self, command: Command) -> list[Path]:
+        """The worktrees that get a record, the workspace first."""
+        return [command.policy.workspace.root]
+
     def _follow_plan(self, policy: Policy) -> UncoveredChanges | None:
         """None for a sandbox that can write only its workspace."""
-        if self._local and self._local.plan is not self._plan:
-            with self._lock:
-                root, *others = grants.worktrees(policy)
-                folders = list(dict.fromkeys([root, *grants.opened(policy, write=True).values(), *others]))
-                old, shared = self._uncovered, self._session.workspaces
-                self._uncovered = (
-                    UncoveredChanges(folders, shared.watchers, shared.timelines)
-                    if len(folders) > 1 and not self._closed
-                    else None
-                )
-                self._plan = self._local.plan
-                if old:
-                    old.close()
-        return self._uncovered
+        return None
 
     def _tell(self, command: Command, run: ActiveRun, folder: str, deleted: list[str]) -> None:
         run.uncovered.add(folder)
@@ -112,7 +113,9 @@ class History:
         if deleted:
             command.notes.append(losses.beyond_undo(deleted, cause))
         else:
-            self._session.note(f"{cause}, so undo does not cover that", once=f"uncovered {folder}")
+            self._session.note(
+                f"{cause}, so undo does not cover that", once=f"uncovered {folder}", by=[command]
+            )
 
     def _timeline(self, root: Path) -> Timeline:
         with self._lock:
@@ -127,6 +130,41 @@ class History:
                 if self._processes:
                     timeline.background.sandboxes = [*timeline.background.sandboxes, self._processes]
             return self._timelines[root]
+
+
+class LocalHistory(History):
+    """A local sandbox can also write other worktrees and opened folders, and its processes can be seen."""
+
+    def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
+        self._sandbox = sandbox
+        self._plan: object = None
+        super().__init__(session, policy, SandboxProcesses(sandbox))
+
+    def _trees_of(self, command: Command) -> list[Path]:
+        policy = command.policy
+        cwd, root, home = map(str, (command.cwd, policy.workspace.root, policy.folders.home))
+        trees = reach.worktrees(command.text, cwd, root, home, lambda: grants.worktrees(policy))
+        return [policy.workspace.root if tree == root else Path(tree) for tree in trees]
+
+    def _follow_plan(self, policy: Policy) -> UncoveredChanges | None:
+        if self._sandbox.plan is not self._plan:
+            with self._lock:
+                root, *others = grants.worktrees(policy)
+                folders = list(dict.fromkeys([root, *grants.opened(policy, write=True).values(), *others]))
+                old, shared = self._uncovered, self._session.workspaces
+                self._uncovered = (
+                    UncoveredChanges(folders, shared.watchers, shared.timelines)
+                    if len(folders) > 1 and not self._closed
+                    else None
+                )
+                self._plan = self._sandbox.plan
+                if old:
+                    old.close()
+        return self._uncovered
+
+
+class RemoteHistory(History, RemoteMiddleware):
+    """A remote sandbox changes only the workspace, and only through a sync."""
 
 
 def look_ahead(timelines: OpenTimelines, policy: Policy) -> None:
@@ -161,12 +199,3 @@ def _end(timeline: Timeline, run: ActiveRun, command: Command) -> None:
     command.notes += result.notes
     if run.first is None:
         command.changed, command.undo_id = result.changed, result.record
-
-
-def _trees_of(command: Command) -> list[Path]:
-    policy = command.policy
-    if not command.local:
-        return [policy.workspace.root]
-    cwd, root, home = map(str, (command.cwd, policy.workspace.root, policy.folders.home))
-    trees = reach.worktrees(command.text, cwd, root, home, lambda: grants.worktrees(policy))
-    return [policy.workspace.root if tree == root else Path(tree) for tree in trees]

@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from sandgate.backends.base import Sandbox
 from sandgate.backends.local.plan import COMMANDS_FOLDER
@@ -16,6 +16,7 @@ from sandgate.config.host import HostSettings
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware, RemoteMiddleware
 from sandgate.sessions.session import SandboxSession
 
 if TYPE_CHECKING:
@@ -27,8 +28,12 @@ _SIGNERS = ("gpg.program", "gpg.openpgp.program", "gpg.ssh.program", "gpg.x509.p
 _SIGNING_SWITCHES = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 
 
-class HostServices:
-    def __init__(self, session: SandboxSession, sandbox: Sandbox, policy: Policy) -> None:
+class HostServices(Middleware):
+    after_step = "update the host's services"
+    _command = ""
+    """Where the `sandgate` command is inside. If empty, the guest makes one."""
+
+    def __init__(self, session: SandboxSession, sandbox: Sandbox, policy: Policy, *, may_sign: bool) -> None:
         self._session, self._sandbox, self._policy = session, sandbox, policy
         self._line: HostLine | None = None
         self._opened_for: object = None
@@ -37,10 +42,7 @@ class HostServices:
         self._offline_processes = False
         """Whether a command with the network off may have left something running."""
         self._signs = False
-        if not isinstance(sandbox, LocalSandbox):
-            cast("RemoteSandbox", sandbox).reoffer = self._reoffer
-        # The copy in the private home shows that most users do not sign, which spares a second run of git.
-        if not isinstance(sandbox, LocalSandbox) or sandbox.may_sign:
+        if may_sign:
             from sandgate.logins import signing
 
             self._signs = bool(signing.user_settings(policy))
@@ -77,7 +79,7 @@ class HostServices:
         names = [name for name in host.registries if name not in host.disable]
         line = self._open(host, names)
         env[calls.VARIABLE] = line.name
-        if not command.local:
+        if not self._command:
             command.start.path_first = os.path.dirname(line.command)
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
@@ -92,13 +94,60 @@ class HostServices:
                 if self._line is not None:
                     self._line.close()
                 ports = [registry_settings.usual_port(host.registries[name]) for name in names]
-                inside = f"{COMMANDS_FOLDER}/sandgate" if isinstance(self._sandbox, LocalSandbox) else ""
-                attend = functools.partial(self._attend, self._desk, names)
-                self._line = HostLine(self._sandbox.connect(), ports, inside, attend)
+                attend = functools.partial(self._attend, self._handler, names)
+                self._line = HostLine(self._sandbox.connect(), ports, self._command, attend)
                 self._opened_for = (names, self._guest())
             return self._line
 
-    def _reoffer(self, start: StartMessage) -> StartMessage:
+    def _guest(self) -> str:
+        """Changes when the sandbox is made again, which the old line may not have noticed yet."""
+        return ""
+
+    @functools.cached_property
+    def _handler(self) -> "HostCallHandler":
+        from sandgate.logins.host_calls import HostCallHandler
+
+        record = self._session.record
+
+        def store(spent: dict[str, int]) -> None:
+            record.host_calls = spent
+            self._session.save()
+
+        return HostCallHandler({record.name, record.owner}, record.host_calls, store)
+
+    def _attend(
+        self, handler: "HostCallHandler", registries: list[str], service: str, connection: socket.socket
+    ) -> None:
+        if service == "calls":
+            handler.attend(connection, self._policy_now)
+        elif service.isdecimal() and int(service) < len(registries):
+            from sandgate.logins import registry_relay
+
+            registry_relay.attend(connection, registries[int(service)], self._policy_now)
+
+    def _policy_now(self) -> Policy:
+        """The last command's, with `[host]` read again: a background process outlives the command."""
+        last = self._policy
+        # Nothing tells which process a connection comes from, so the strictest one that may live decides.
+        network = replace(last.config.network, mode="off") if self._offline_processes else last.config.network
+        host = self._session.policy(last.env).config.host
+        return replace(last, config=replace(last.config, host=host, network=network))
+
+
+class LocalHostServices(HostServices):
+    _command = f"{COMMANDS_FOLDER}/sandgate"
+
+    def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
+        # The copy in the private home shows that most users do not sign, which spares a second run of git.
+        super().__init__(session, sandbox, policy, may_sign=sandbox.may_sign)
+
+
+class RemoteHostServices(HostServices, RemoteMiddleware):
+    def __init__(self, session: SandboxSession, sandbox: "RemoteSandbox", policy: Policy) -> None:
+        super().__init__(session, sandbox, policy, may_sign=True)
+        self._lease = sandbox.lease
+
+    def reoffer(self, start: StartMessage) -> StartMessage:
         """The new guest's line has another name, which is also a part of its command's path."""
         from sandgate.guest import calls
 
@@ -112,40 +161,7 @@ class HostServices:
         return start
 
     def _guest(self) -> str:
-        """Changes when a remote sandbox is made again, which the old line may not have noticed yet."""
-        if isinstance(self._sandbox, LocalSandbox):
-            return ""
-        return str(cast("RemoteSandbox", self._sandbox).lease.state.instance)
-
-    @functools.cached_property
-    def _desk(self) -> "HostCallHandler":
-        from sandgate.logins.host_calls import HostCallHandler
-
-        record = self._session.record
-
-        def store(spent: dict[str, int]) -> None:
-            record.host_calls = spent
-            self._session.save()
-
-        return HostCallHandler({record.name, record.owner}, record.host_calls, store)
-
-    def _attend(
-        self, desk: "HostCallHandler", registries: list[str], service: str, connection: socket.socket
-    ) -> None:
-        if service == "calls":
-            desk.attend(connection, self._policy_now)
-        elif service.isdecimal() and int(service) < len(registries):
-            from sandgate.logins import registry_relay
-
-            registry_relay.attend(connection, registries[int(service)], self._policy_now)
-
-    def _policy_now(self) -> Policy:
-        """The last command's, with `[host]` read again: a background process outlives the command."""
-        last = self._policy
-        # Nothing tells which process a connection comes from, so the strictest one that may live decides.
-        network = replace(last.config.network, mode="off") if self._offline_processes else last.config.network
-        host = self._session.policy(last.env).config.host
-        return replace(last, config=replace(last.config, host=host, network=network))
+        return self._lease.state.instance
 
 
 def _configure_git(env: dict[str, str], settings: dict[str, str]) -> None:

@@ -2,6 +2,8 @@
 
 Without a cgroup, memory is watched and not limited: RLIMIT_AS and RLIMIT_DATA count address space that is
 only reserved, so they stop sanitizers and runtimes that use next to no memory.
+
+One lock guards the counters and orders the looks, which come from the poller's thread and from commands.
 """
 
 import contextlib
@@ -10,9 +12,8 @@ import re
 import resource
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from sandgate.backends.base import Sandbox
 from sandgate.backends.local import cgroups, offenders
 from sandgate.backends.local.processes import Process, Processes
 from sandgate.backends.local.sandbox import LocalSandbox
@@ -21,6 +22,7 @@ from sandgate.config.limits import Limits
 from sandgate.execution.middleware.poller import Poller
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
@@ -39,11 +41,9 @@ _NO_FORK = re.compile(
 )
 
 
-def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "Caps | None":
-    return Caps(session, sandbox, policy) if isinstance(sandbox, LocalSandbox) else None
+class Caps(Middleware):
+    after_step = "check the sandbox's limits"
 
-
-class Caps:
     def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
         self._session, self._guest = session, sandbox.pid
         self._lock = threading.Lock()
@@ -67,8 +67,8 @@ class Caps:
             self._nproc = self._rlimit_applies()
             self._apply(policy.config.limits)
             watched = len(self._cgroups.groups) < len(cgroups.CONTROLLERS)
-            self._pulse = Poller(session, self._look, _SHORTEST_PAUSE if watched else _LONGEST_PAUSE / 4)
-            parts.callback(self._pulse.stop)
+            self._poller = Poller(session, self._look, _SHORTEST_PAUSE if watched else _LONGEST_PAUSE / 4)
+            parts.callback(self._poller.stop)
             self._parts = parts.pop_all()
 
     def close(self) -> None:
@@ -76,8 +76,7 @@ class Caps:
             self._note_kills()
             self._parts.close()
 
-    def methods(self) -> dict[str, str]:
-        """How each cap is kept, for `doctor`."""
+    def limits(self) -> dict[str, str]:
         found = {name: f"cgroup v{group.version}" for name, group in self._cgroups.groups.items()}
         return {
             "memory": found.get("memory", "watchdog"),
@@ -89,10 +88,13 @@ class Caps:
     def around(self, command: Command) -> Iterator[None]:
         if command.policy.config.limits != self._limits:
             self._apply(command.policy.config.limits)
+        if earlier := self._session.notes.others(command):
+            with self._lock:
+                self._note_kills(earlier)
         if self._crowded_since is not None or self._cgroups.hits("pids") != self._hits["pids"]:
             self._look(patient=False)  # This command needs room to start.
         started = time.time_ns()
-        command.underway.append(self._pulse.wake)
+        command.underway.append(self._poller.wake)
         yield
         self._look(patient=False)
         output = command.outcome.head + command.outcome.tail
@@ -177,46 +179,48 @@ class Caps:
         """A cap may have been met and left again between two looks."""
         cap = self._limits.processes
         if self._nproc and cap and (cap < _FEW_TASKS or self._peak > cap // 2) and _NO_FORK.search(output):
-            self._note_crowd()
+            self._note_crowd([command])
         if _NO_SPACE.search(output) and "/dev/full" not in command.text:
             with contextlib.suppress(OSError):
                 disk = os.statvfs(self._session.workspace.root)
                 for path, fd in self._temporary.items():
                     # File times come from a coarser clock.
                     if disk.f_bavail * disk.f_frsize > 1 << 30 and os.fstat(fd).st_mtime_ns > started - 10**7:
-                        self._note_full(path)
+                        self._note_full(path, [command])
 
     def _news(self, controller: str) -> int:
         before = self._hits[controller]
         self._hits[controller] = max(before, self._cgroups.hits(controller))
         return self._hits[controller] - before
 
-    def _note_kills(self) -> None:
+    def _note_kills(self, by: Sequence[Command] | None = None) -> None:
         if self._news("memory"):
-            self._note_memory("")
+            self._note_memory("", by)
 
-    def _note_memory(self, name: str) -> None:
+    def _note_memory(self, name: str, by: Sequence[Command] | None = None) -> None:
         self._session.note(
             f"memory ran out at the cap of {self._limits.memory_mb} MB, so the largest process"
-            f"{name and f', `{name}`,'} was killed. {self._fix('memory_mb')}"
+            f"{name and f', `{name}`,'} was killed. {self._fix('memory_mb')}",
+            by=by,
         )
 
-    def _note_crowd(self) -> None:
+    def _note_crowd(self, by: Sequence[Command] | None = None) -> None:
         if "processes" not in self._told:
             self._told.add("processes")
             cap = self._limits.processes
             self._session.note(
-                f"the cap of {cap} processes and threads was reached. {self._fix('processes')}"
+                f"the cap of {cap} processes and threads was reached. {self._fix('processes')}", by=by
             )
 
-    def _note_full(self, path: str) -> None:
+    def _note_full(self, path: str, by: Sequence[Command] | None = None) -> None:
         if path not in self._told:
             self._told.add(path)
             space = os.fstatvfs(self._temporary[path])
             key = "tmp_mb" if self._limits.tmp_size_mb == self._limits.tmp_mb else "memory_mb"
             self._session.note(
                 f"{path} reached its cap of {space.f_blocks * space.f_frsize >> 20} MB. Delete files, "
-                f"or write to the workspace. {self._fix(key)} for the next sandbox"
+                f"or write to the workspace. {self._fix(key)} for the next sandbox",
+                by=by,
             )
 
     def _fix(self, key: str) -> str:

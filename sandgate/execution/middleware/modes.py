@@ -8,7 +8,7 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 
 from sandgate.backends.local.processes import Process, Processes
 from sandgate.config.network import MODES, Mode
@@ -52,10 +52,7 @@ class CommandModes:
     def of(self, client: socket.socket, configured: Mode) -> Mode:
         choices = self._possible
         if len(choices) > 1:
-            for _ in range(20):  # A quick client can be here before the guest's word of its start.
-                if all(one.pid or one.start.kernel for one, _ in list(self._running.values())):
-                    break
-                time.sleep(0.01)
+            self._await_pids()
             inode = tables.peer_inode(self._guest, client)
             with self._lock:
                 holders = [
@@ -66,6 +63,28 @@ class CommandModes:
                 choices |= {own for one, own in self._running.values() if own and one.start.kernel}
         return max((one or configured for one in choices), key=MODES.index, default=configured)
 
+    def owner(self, inode: Callable[[], int | None]) -> list[Command] | None:
+        """The running commands whose processes hold a socket. None if that is not known, or cannot matter."""
+        if len(self._running) < 2:
+            return None
+        self._await_pids()
+        wanted = inode()
+        with self._lock:
+            found = {process.pid: process for process in self._processes.all()}
+            leaders = {command.pid: command for command, _ in self._running.values()}
+            holders = [
+                one for one in found.values() if wanted and self._processes.holds_socket(one.pid, wanted)
+            ]
+        sessions = {_eldest(one, found, leaders).session for one in holders}
+        return [command for pid, command in leaders.items() if pid in sessions] or None
+
+    def _await_pids(self) -> None:
+        """A quick client can be here before the guest's word of its start."""
+        for _ in range(20):
+            if all(one.pid or one.start.kernel for one, _ in list(self._running.values())):
+                break
+            time.sleep(0.01)
+
     def _attribute(self, ended: Command | None = None) -> list[Process]:
         """Give every live session its choices, and forget those that nothing runs under any more."""
         found = {process.pid: process for process in self._processes.all()}
@@ -74,14 +93,18 @@ class CommandModes:
         }
         self._sessions = {}
         for process in found.values():
-            elder = process
-            for _ in found:
-                if elder.session in known or elder.parent not in found:
-                    break
-                elder = found[elder.parent]
-            inherited = known.get(elder.session, self._possible)
+            inherited = known.get(_eldest(process, found, known).session, self._possible)
             self._sessions[process.session] = self._sessions.get(process.session, inherited) | inherited
         if self._processes.pids() == found.keys():  # Otherwise one may have slipped past by forking.
             running = {choice for command, choice in self._running.values() if command is not ended}
             self._possible = frozenset(running).union(*self._sessions.values())
         return list(found.values())
+
+
+def _eldest(process: Process, found: dict[int, Process], sessions: Container[int | None]) -> Process:
+    """The nearest of it and its ancestors that is in one of these sessions, or else the furthest."""
+    for _ in found:
+        if process.session in sessions or process.parent not in found:
+            break
+        process = found[process.parent]
+    return process

@@ -1,4 +1,10 @@
-"""A local sandbox's only ways out and in: the proxy, the name server and the port relays."""
+"""A local sandbox's only ways out and in: the proxy, the name server and the port relays.
+
+The sandbox's network has only a loopback, on which the daemon listens. Each connection is judged on the
+acceptor's threads, under the mode of the command that it came from, and that command gets the note if it is
+refused. A poller keeps the ports of both sides in step. `Ports` and `CommandModes` have a lock each; this
+class has none, as its own fields only pace the polling and the notes.
+"""
 
 import contextlib
 import functools
@@ -8,7 +14,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sandgate.backends.base import Sandbox
 from sandgate.backends.local.processes import Processes
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base.errors import SandboxGone
@@ -17,11 +22,12 @@ from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
 from sandgate.execution.middleware.modes import CommandModes
 from sandgate.execution.middleware.poller import Poller
-from sandgate.network import dial, names, proxy, rules, variables
+from sandgate.network import dial, names, proxy, rules, tables, variables
 from sandgate.network.acceptor import Acceptor
 from sandgate.network.ports import Ports
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
 
 # A server is most likely to start soon after a command or its output, so ports are checked oftener then.
@@ -30,29 +36,29 @@ _OUTPUT_PAUSE, _OUTPUT_BYTES = 0.002, 4096
 _NO_ROUTE = re.compile(rb"etwork is unreachable|ENETUNREACH|Couldn't connect to server")
 
 
-def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "LocalNetwork | None":
-    return LocalNetwork(session, sandbox, policy) if isinstance(sandbox, LocalSandbox) else None
+class LocalNetwork(Middleware):
+    after_step = "follow the sandbox's ports"
 
-
-class LocalNetwork:
     def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
-        self._sandbox, self._gate = sandbox, Gate(session, policy)
+        self._session, self._sandbox, self._gate = session, sandbox, Gate(session, policy)
         self._active = self._synced = 0.0
         self._unroutable = 0
         with contextlib.ExitStack() as parts:
-            self._board = parts.enter_context(contextlib.closing(Acceptor()))
+            self._acceptor = parts.enter_context(contextlib.closing(Acceptor()))
             self._modes = CommandModes(Processes(sandbox.open_folder("/proc")), sandbox.pid)
             parts.callback(self._modes.close)
-            self._ports = Ports(self._board, self._open, sandbox.pid, self._dial, self._gate.note)
+            # A server may never end, so the next command tells of a port that could not be opened.
+            tell_next = functools.partial(self._gate.note, by=())
+            self._ports = Ports(self._acceptor, self._open, sandbox.pid, self._dial, tell_next)
             parts.callback(self._ports.close)
             self._ports.serve_inside(variables.PROXY, functools.partial(proxy.attend, self._dial))
             self._names = names.Names(self._ports, self._dial, self._loosest, self._refuse_name)
             server = self._open(socket.AF_INET, socket.SOCK_DGRAM, 0)
-            self._board.watch(server, self._names.answer)
+            self._acceptor.watch(server, self._names.answer)
             with contextlib.suppress(PermissionError):  # The proxy works without it.
                 server.bind(names.SERVER)
-            self._pulse = Poller(session, self._look, _EAGER_PAUSE)
-            parts.callback(self._pulse.stop)
+            self._poller = Poller(session, self._look, _EAGER_PAUSE)
+            parts.callback(self._poller.stop)
             self._parts = parts.pop_all()
 
     def close(self) -> None:
@@ -62,19 +68,20 @@ class LocalNetwork:
     def around(self, command: Command) -> Iterator[None]:
         self._active = time.monotonic()
         self._gate.begin(command.policy)
+        if earlier := self._session.notes.others(command):
+            self._explain_refusals(earlier)  # A reset names no process, but these came before this command.
         variables.point_at_proxy(command.env)
         command.taps.append(self._on_output)
         mode = command.policy.config.network.mode
         with self._modes.running(command, None if mode == self._gate.configured().mode else mode):
             self._ports.mirror(self._loosest())
-            command.underway.append(self._pulse.wake)
+            command.underway.append(self._poller.wake)
             yield
             self._active = time.monotonic()
-            self._pulse.wake()
-            self._ports.sync(network := self._loosest())
-            self._explain_refusals(network)
+            self._poller.wake()
+            self._explain_refusals(None)
         if _NO_ROUTE.search(command.outcome.head + command.outcome.tail):
-            self._explain_no_route()
+            self._explain_no_route(command)
         self._gate.finish()
 
     def _open(self, family: int, kind: int, protocol: int) -> socket.socket:
@@ -92,16 +99,18 @@ class LocalNetwork:
         if own := _own_addresses(host):  # Some clients send even localhost to the proxy.
             self._ports.sync(self._loosest())
             if inside := self._ports.reach_inside(own, port):
-                return dial.Outbound(self._board.hold(inside))
+                return dial.Outbound(self._acceptor.hold(inside))
         network = self._gate.configured()
         network = replace(network, mode=self._modes.of(client, network.mode))
-        link = self._gate.dial(network, self._names.name_at(host) or host, port, plain=plain)
-        self._board.hold(link.sock)
+        owner = functools.partial(self._modes.owner, lambda: tables.peer_inode(self._sandbox.pid, client))
+        link = self._gate.dial(network, self._names.name_at(host) or host, port, plain=plain, by=owner)
+        self._acceptor.hold(link.sock)
         return link
 
-    def _refuse_name(self, name: str) -> None:
+    def _refuse_name(self, name: str, asker: int) -> None:
         message = str(dial.denial(self._loosest(), name, 443))
-        self._gate.note(message, once=message)
+        owner = self._modes.owner(lambda: tables.sender_inode(self._sandbox.pid, asker))
+        self._gate.note(message, once=message, by=owner)
 
     def _on_output(self, _: bytes, data: bytes) -> None:
         """A server's "listening on" line is passed on only once that is true on the host as well."""
@@ -114,19 +123,20 @@ class LocalNetwork:
         self._ports.sync(self._loosest())
         return _EAGER_PAUSE if time.monotonic() - self._active < _EAGER_SECONDS else _CALM_PAUSE
 
-    def _explain_refusals(self, network: Network) -> None:
+    def _explain_refusals(self, by: list[Command] | None) -> None:
+        self._ports.sync(network := self._loosest())
         for (address, port), host_answers in self._ports.refused():
             if name := self._names.name_at(address):
                 message = (
                     f"a program that ignores the proxy tried {name}:{port}, and reaches only ports that are "
                     f"listed. To open it: sandgate allow {name}:{port}"
                 )
-                self._gate.note(message, once=message)
+                self._gate.note(message, once=message, by=by)
             elif host_answers:
                 message = str(dial.denial(network, address, port))
-                self._gate.note(message, once=message)
+                self._gate.note(message, once=message, by=by)
 
-    def _explain_no_route(self) -> None:
+    def _explain_no_route(self, command: Command) -> None:
         """The output may only be quoting such an error, so the kernel's count has to agree."""
         with contextlib.suppress(OSError, KeyError), open(f"/proc/{self._sandbox.pid}/net/snmp") as table:
             counts = dict(zip(table.readline().split(), table.readline().split(), strict=False))
@@ -137,6 +147,7 @@ class LocalNetwork:
                     "host's name, or have it use $HTTPS_PROXY (also SOCKS5) after: "
                     "sandgate allow ADDRESS:PORT",
                     once="no route",
+                    by=[command],
                 )
 
 

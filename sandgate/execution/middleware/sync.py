@@ -1,42 +1,37 @@
 """Keeps a remote workspace in step: the host's changes go up before a command, and its own come back."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, cast
 
-from sandgate.backends.base import Sandbox
+from sandgate.backends.remote import capabilities
+from sandgate.backends.remote.link import CommandLink
+from sandgate.backends.remote.sandbox import RemoteSandbox
+from sandgate.backends.remote.share import WORKSPACE
 from sandgate.base.errors import SandgateError
 from sandgate.network import variables
 from sandgate.policy import Policy
+from sandgate.sessions import middleware
 from sandgate.sessions.command import Command, Outcome
-
-if TYPE_CHECKING:
-    from sandgate.backends.remote.link import CommandLink
-    from sandgate.backends.remote.sandbox import RemoteSandbox
-    from sandgate.sessions.session import SandboxSession
+from sandgate.sessions.middleware import RemoteMiddleware
+from sandgate.sessions.session import SandboxSession
 
 _BACKGROUND = "(what background processes wrote)"
 
 
-def attach(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "WorkspaceSync | None":
-    return (
-        None
-        if policy.config.sandbox.backend == "local"
-        else WorkspaceSync(session, cast("RemoteSandbox", sandbox))
-    )
+class WorkspaceSync(RemoteMiddleware):
+    after_step = "bring back what it wrote"
+    essential = True
 
-
-class WorkspaceSync:
-    def __init__(self, session: "SandboxSession", sandbox: "RemoteSandbox") -> None:
+    def __init__(self, session: SandboxSession, sandbox: RemoteSandbox, policy: Policy) -> None:
         self._session, self._sandbox = session, sandbox
-        self._companions = session.companions
-        sandbox.catch_up, sandbox.set_up = self._catch_up, self._set_up
+        self._chain = session.middleware
+        """This sandbox's, still: the session lets go of it before the last `catch_up`."""
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
-        from sandgate.backends.remote import capabilities
 
         sandbox = self._sandbox
         job = command.start.job = command.start.job or os.urandom(8).hex()
@@ -46,7 +41,7 @@ class WorkspaceSync:
             if command.argv:
                 with sandbox.explained():
                     sandbox.bring_in_step(command.progress)
-                    self._set_up(command.progress)
+                    self.set_up(command.progress)
             yield
             self._finish(command, sandbox.links.get(job))
         finally:
@@ -54,12 +49,8 @@ class WorkspaceSync:
             while sandbox.notes:
                 command.notes.append(sandbox.notes.pop(0))
 
-    def close(self) -> None:
-        pass
-
-    def _set_up(self, progress: Callable[[str], None] = lambda _: None) -> None:
-        """As a command within the one that needs it, so that the companions further in serve it too."""
-        from sandgate.backends.remote import capabilities
+    def set_up(self, progress: Callable[[str], None] = lambda _: None) -> None:
+        """As a command within the one that needs it, so that the middleware further in serves it too."""
 
         sandbox = self._sandbox
         if not sandbox.bootstrap_due():
@@ -72,11 +63,10 @@ class WorkspaceSync:
         progress("running remote.bootstrap")
         with contextlib.ExitStack() as stack:
             stack.callback(progress, "")
-            for companion in self._companions[self._companions.index(self) + 1 :]:
-                stack.enter_context(companion.around(command))
+            stack.enter_context(middleware.around(self._chain[self._chain.index(self) + 1 :], command))
             sandbox.bootstrap(text, command.start_message())
 
-    def _finish(self, command: Command, link: "CommandLink | None") -> None:
+    def _finish(self, command: Command, link: CommandLink | None) -> None:
         sandbox = self._sandbox
         if command.outcome.state == "lost":
             return
@@ -101,10 +91,8 @@ class WorkspaceSync:
 
     def _explain(self, command: Command) -> None:
         """Say what is different there, once, and only where it may have mattered."""
-        from sandgate.backends.remote import capabilities
-        from sandgate.backends.remote.share import WORKSPACE
 
-        sandbox, note = self._sandbox, self._session.note
+        sandbox, note = self._sandbox, functools.partial(self._session.note, by=[command])
         outcome, here = command.outcome, str(command.policy.workspace.root)
         seen = command.text + os.fsdecode(outcome.head + outcome.tail)
         share = sandbox.sync.shares[WORKSPACE]
@@ -124,16 +112,14 @@ class WorkspaceSync:
             if entry.host in seen and not capabilities.enforceable(entry):
                 note(f"a remote sandbox cannot be given {entry}, only whole outside hosts", once=str(entry))
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         """As a command that runs nothing, so that what comes back is checked and can be undone."""
         if self._session.commands:
             return
         policy = self._sandbox.lease.policy
         command = Command(_BACKGROUND, [], policy.workspace.root, 0o022, policy)
         try:
-            with contextlib.ExitStack() as stack:
-                for companion in self._companions:
-                    stack.enter_context(companion.around(command))
+            with middleware.around(self._chain, command):
                 command.outcome = Outcome(0, "completed")
         except (SandgateError, OSError):
             logging.exception("cannot bring back what background processes wrote")

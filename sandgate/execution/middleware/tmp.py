@@ -8,13 +8,13 @@ import threading
 import time
 from collections.abc import Iterator
 
-from sandgate.backends.base import Sandbox
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
+from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
 from sandgate.shell.named_paths import named_paths
 from sandgate.tmpshare.exchange import Exchange
@@ -33,13 +33,15 @@ _CLOCK_TICK_NS = 4_000_000
 """File times lag the clock by up to this."""
 
 
-def attach(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "SharedTmp | None":
+def for_local(session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> "SharedTmp | None":
     # A throwaway run leaves nothing on the host.
     shared = policy.source is None and not os.path.islink(_TMP)
-    return SharedTmp(session, sandbox) if shared and isinstance(sandbox, LocalSandbox) else None
+    return SharedTmp(session, sandbox) if shared else None
 
 
-class SharedTmp:
+class SharedTmp(Middleware):
+    after_step = "share /tmp with the host"
+
     def __init__(self, session: SandboxSession, sandbox: LocalSandbox) -> None:
         self._session, self._sandbox = session, sandbox
         self._lock = threading.Lock()
@@ -72,7 +74,7 @@ class SharedTmp:
                 return
             for name in self._exchange.publish(named)[:_MOST_NOTES]:
                 why = "stays in the sandbox's own /tmp, as the host's place for it is taken or not ours"
-                self._note(name, why, " --write")
+                self._note(command, name, why, " --write")
             self._explain_missing(named, command)
 
     def _watch(self, named: list[str]) -> None:
@@ -106,19 +108,23 @@ class SharedTmp:
         for name in list(filter(self._exchange.left_out, dict.fromkeys(wanted)))[:_MOST_NOTES]:
             if not self._exchange.would_bring(name):
                 self._note(
-                    name, "is older than this session or not a plain file of yours, so it is not inside"
+                    command,
+                    name,
+                    "is older than this session or not a plain file of yours, so it is not inside",
                 )
             else:
                 path = f"{_TMP}/{name}"
                 fix = f"Run `ls {shlex.quote(path)}`, then try again"
-                self._session.note(f"{path} enters the sandbox once a command names it. {fix}", once=path)
+                self._session.note(
+                    f"{path} enters the sandbox once a command names it. {fix}", once=path, by=[command]
+                )
 
-    def _note(self, name: str, what: str, option: str = "") -> None:
+    def _note(self, command: Command, name: str, what: str, option: str = "") -> None:
         path = f"{_TMP}/{name}"
         fix = "Use the workspace"
         if self._host.info(name) is not None:  # Only what exists can be opened.
             fix += f", or open it with: sandgate allow {shlex.quote(path)}{option}"
-        self._session.note(f"{path} {what}. {fix}", once=path + option)
+        self._session.note(f"{path} {what}. {fix}", once=path + option, by=[command])
 
     def _private(self, name: str) -> bool:
         path, folders = f"{_TMP}/{name}", self._session.folders
