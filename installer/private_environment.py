@@ -4,6 +4,7 @@ Nothing points to the new one until it is whole, so being killed here costs only
 """
 
 import argparse
+import ast
 import contextlib
 import fcntl
 import importlib.util
@@ -51,11 +52,17 @@ def main() -> None:
     os.execv(python, [python, "-I", "-Xutf8", "-m", "sandgate.cli.finish_install", *arguments])
 
 
+def _agent_names(checkout: Path) -> list[str]:
+    """The keys of `AGENTS`, from its source: importing it needs the libraries."""
+    source = ast.parse((checkout / "hooks/agents/__init__.py").read_text("utf-8"))
+    listing = next(node for node in ast.walk(source) if isinstance(node, ast.Dict))
+    return sorted(ast.literal_eval(key) for key in listing.keys if key)
+
+
 def _options(checkout: Path) -> argparse.Namespace:
     import tomllib
 
-    modules = (checkout / "installer/agents").glob("[a-z]*.py")
-    agents = sorted(module.stem for module in modules if module.stem != "base")
+    agents = _agent_names(checkout)
     project = tomllib.loads((checkout / "pyproject.toml").read_text("utf-8"))["project"]
     extras = sorted(project["optional-dependencies"].keys() - {"dev"})
     parser = argparse.ArgumentParser(

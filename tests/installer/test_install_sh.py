@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from sandgate.hooks.agents import AGENTS
 from sandgate.installer import launchers
 from tests.installer import shipping
 from tests.installer.conftest import SETTLED
@@ -41,7 +42,7 @@ def environments(world):
 def test_a_wrong_agent_or_python_is_refused_before_anything_is_built(world):
     script = CHECKOUT / "installer/install.sh"
     result = world.run(script, "--agent", "clod")
-    assert result.returncode == 2 and "claude" in result.stderr
+    assert result.returncode == 2 and "{" + ",".join(sorted(AGENTS)) + "}" in result.stderr
     assert all(option in world.run(script, "--help").stdout for option in ("--yes", "--extra", "--force"))
     result = world.run(script, env={"PYTHON": "/bin/false"})
     assert result.returncode == 1 and "no Python 3.11" in result.stderr and not environments(world)
