@@ -203,9 +203,9 @@ class SandboxSession:
         sandbox, chain = self.sandbox, self.middleware
         self.sandbox, self.middleware = None, []
         # The sandbox goes first, so that the middleware's last look sees all that it did.
-        ends = (
-            [{"stop": sandbox.stop, "rest": sandbox.rest, "release": sandbox.release}[how]] if sandbox else []
-        )
+        ends: list[Callable[[], None]] = []
+        if sandbox:
+            ends.append(sandbox.stop if how == "stop" else sandbox.rest if how == "rest" else sandbox.release)
         for close in ends + [one.close for one in reversed(chain)]:
             try:
                 close()

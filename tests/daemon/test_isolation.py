@@ -13,6 +13,7 @@ import pytest
 from sandgate import client
 from sandgate.control import records
 from sandgate.control.survey import Place
+from sandgate.daemon import wiring
 from sandgate.sessions.registry import Sessions
 from sandgate.workspace import locate
 from tests.world import wait_for
@@ -115,7 +116,7 @@ def test_a_last_check_that_a_new_daemon_makes_holds_up_only_its_own_project(worl
 
 
 def test_replacing_a_session_holds_up_no_other(world, other, pool):
-    sessions = Sessions(world.folders)
+    sessions = Sessions(world.folders, wiring.BACKENDS)
     entered, proceed = threading.Event(), threading.Event()
 
     def named(folder):

@@ -1,4 +1,10 @@
-"""Checks the control files that a sandbox can write: on each change, after each command, and at its end."""
+"""Checks the control files that a sandbox can write: on each change, after each command, and at its end.
+
+The guard is open from a command's start until nothing runs that could write, and is shut only after a full
+check. While it is open, a marker on disk tells the next daemon to check if this one dies. One thread polls
+for the end of background processes. The guard is used under its workspace's lock, which is not held while
+the sandbox is asked whether it is busy.
+"""
 
 import contextlib
 import logging

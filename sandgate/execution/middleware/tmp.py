@@ -1,4 +1,8 @@
-"""Shares /tmp between the host and a local sandbox, around each command."""
+"""Shares /tmp between the host and a local sandbox, around each command.
+
+The two folders are separate. What a command names is copied in before it and published after it, and one
+thread goes on publishing while background processes run. One lock orders the exchange and `close`.
+"""
 
 import contextlib
 import os
