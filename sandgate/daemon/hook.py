@@ -74,12 +74,13 @@ def _respond(
     session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
     if not event.project_named and event.project != session.workspace.root:
         event = replace(event, project=session.workspace.root)
-    conversation = conversations.join(session, caller.process.pid if caller.process else None)
     judge = Judge(sessions, session, session.policy(request.env), adapter, caller, event)
     debug.log.debug("session %s in %s", session.id, session.workspace.root)
     if not judge.policy.config.routing.enabled:
         debug.log.debug("no verdict: routing is off")
         return adapter.answer(event, Answer(None)) if event.kind == "shell" else None
+    # Not before: `sandgate off` must work even if an earlier call hangs with the conversation's lock.
+    conversation = conversations.join(session, caller.process.pid if caller.process else None)
     judge.open_folders()
     if event.kind == "start":
         session.warm(request.env)

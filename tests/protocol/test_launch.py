@@ -45,10 +45,11 @@ def stopped(world):
 
 
 def faulty(world, fault, function="receive"):
-    """Start a daemon that runs `fault` as it reads a request, or before it listens."""
-    patched = {"receive": "request.receive", "bind": "socket.socket.bind"}[function]
+    """Start a daemon that runs `fault` as it reads a request, before it listens, or as it decides."""
+    patched = {"receive": "request.receive", "bind": "socket.socket.bind", "decide": "Judge.decide"}[function]
     code = f"""if True:
         import os, socket, threading, time
+        from sandgate.agents.verdicts import Judge
         from sandgate.protocol import request
         from sandgate.daemon.start import main
         def faulty(*arguments, real={patched}):
@@ -59,7 +60,7 @@ def faulty(world, fault, function="receive"):
     """
     with world.start(sys.executable, "-c", code, cwd=CHECKOUT) as starter:
         assert starter.wait() == 0
-        if function == "receive":
+        if function != "bind":
             assert starter.stderr.read() == b""
     return wait_for(lambda: watchdog.holder(os.fsencode(address(world)) + b".lock"))
 
@@ -85,6 +86,14 @@ def test_the_hook_replaces_a_stopped_daemon_and_gives_its_verdict(world, stopped
 def test_off_lets_the_agent_go_on(world, stopped):
     assert world.report("off") == {"enabled": False, "enabled_here": False}
     assert ended(stopped)
+    result = world.hook("make").result
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_off_lets_the_agent_go_on_while_its_last_verdict_is_deadlocked(world):
+    faulty(world, "threading.Event().wait()", "decide")
+    assert "no verdict within" in world.hook("make").reason
+    assert world.report("off") == {"enabled": False, "enabled_here": False}
     result = world.hook("make").result
     assert (result.returncode, result.stdout) == (0, "")
 
