@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.installer.findings import CheckContext, Finding, ok
 
 
@@ -11,7 +12,7 @@ def provider(context: CheckContext) -> Iterator[Finding]:
         return
     from sandgate.backends.remote import capabilities, strays
 
-    strays.find(name, context.folders, context.config, context.env, {})
+    strays.find(WorkerTable(), name, context.folders, context.config, context.env, {})
     yield ok(f"{name} answers" if name == "container" else f"{name} answers, and accepts the key")
     capabilities.check(name, context.config)
     if capabilities.proxied(name, context.config):

@@ -6,7 +6,6 @@ import http.client
 import os
 import re
 import socket
-import threading
 import time
 import urllib.parse
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import h11
 
 from sandgate.base import safefs
 from sandgate.base.errors import Refused, SandgateError
+from sandgate.base.locks import KeyedLocks
 from sandgate.config import hosts
 from sandgate.config.host import Registry
 from sandgate.logins import log, programs, registry_settings
@@ -31,7 +31,7 @@ _LARGEST_LISTING = 128 << 20
 _SECONDS = 120
 _TOKEN_SECONDS = 60
 _printed: dict[tuple[str, ...], tuple[float, str]] = {}
-_printing = threading.Lock()
+_printing = KeyedLocks()
 
 
 def attend(connection: socket.socket, name: str, policy_now: Callable[[], Policy]) -> None:
@@ -179,7 +179,7 @@ def _token(name: str, registry: Registry, policy: Policy) -> str:
             token = ""
     else:
         source = f"`{registry.token_command[0]}`"
-        with _printing:
+        with _printing[registry.token_command]:
             until, token = _printed.get(registry.token_command, (0, ""))
             if time.monotonic() >= until:
                 argv = [programs.fixed(word, policy) for word in registry.token_command]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sandgate.backends.base import Capabilities, Memory, Sandbox
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base.watch import Watchers
 from sandgate.policy import Policy
 from sandgate.protocol.request import Request
@@ -23,7 +24,7 @@ M = TypeVar("M", bound=Middleware)
 class Stack(Generic[S, M]):
     """A kind of sandbox, and the middleware that takes that kind."""
 
-    start: Callable[[Policy, Memory, Watchers, Sequence[M]], S]
+    start: Callable[[Policy, Memory, Watchers, WorkerTable, Sequence[M]], S]
     """Its last argument is the sandbox's middleware, which is empty until the call returns."""
     middleware: Sequence[Callable[["SandboxSession", S, Policy], M | None]]
     """Outermost first. Each returns None if this sandbox has no need of it."""

@@ -27,7 +27,7 @@ def search(known: Sessions, request: Request) -> tuple[list[Found], dict[str, st
         return [], dict.fromkeys(names, str(error))
     for name in sorted({*names, config.sandbox.backend} & KINDS.keys()):
         try:
-            found += strays.find(name, folders, config, request.env, {})
+            found += strays.find(known.workspaces.workers, name, folders, config, request.env, {})
         except SandgateError as error:
             faults[name] = str(error)
     # A project may name another address, and the sandbox-api front end can only be asked for one session.
@@ -66,7 +66,7 @@ def sweep(
     for one in found:
         name = describe(known, one)["id"]
         try:
-            one.end()
+            one.end(known.workspaces.workers)
         except SandgateError as error:
             faults[one.access.name] = str(error)
             continue
@@ -91,7 +91,7 @@ def sweep(
 def end_for(session: SandboxSession, request: Request) -> None:
     """After a reset, nothing may be left for the session to find again."""
     for found in _of(session, request, remembered=False):
-        found.end()
+        found.end(session.workspaces.workers)
 
 
 def _state(record: SessionRecord) -> RemoteState:
@@ -103,7 +103,14 @@ def _of(session: SandboxSession, request: Request, *, remembered: bool) -> list[
     try:
         policy = session.policy(request.env)
         labels = lease.session_labels(policy)
-        return strays.find(session.record.backend, policy.folders, policy.config, request.env, labels)
+        return strays.find(
+            session.workspaces.workers,
+            session.record.backend,
+            policy.folders,
+            policy.config,
+            request.env,
+            labels,
+        )
     except SandgateError:
         if remembered:
             return []

@@ -186,7 +186,9 @@ class SandboxSession:
     def _start(self, policy: Policy) -> Sandbox:
         stack = self.backend.stack()
         memory = Memory(self.record.memory, self.save)
-        sandbox: Sandbox = stack.start(policy, memory, self.workspaces.watchers, self.middleware)
+        sandbox: Sandbox = stack.start(
+            policy, memory, self.workspaces.watchers, self.workspaces.workers, self.middleware
+        )
         self.sandbox = sandbox
         try:
             for make in stack.middleware:

@@ -1,5 +1,6 @@
-"""What the sessions of one daemon share, because it belongs to a workspace and not to any one of them."""
+"""What the sessions of one daemon share: all that is open for a workspace, and the providers' workers."""
 
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base.watch import Watchers
 from sandgate.control.open_guards import OpenGuards
 from sandgate.undo.open_timelines import OpenTimelines
@@ -11,4 +12,5 @@ class Workspaces:
         self.watchers = Watchers()
         self.guards = OpenGuards(self.watchers)
         self.timelines = OpenTimelines(self.watchers)
+        self.workers = WorkerTable()
         self.recoveries = Recoveries()

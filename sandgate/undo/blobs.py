@@ -1,6 +1,8 @@
 """File contents by SHA-256, each stored once. Small ones share a pack; a large one is a pack of its own.
 
 A large file that only grows, as a log does, grows its pack: its earlier versions are that pack's beginning.
+Content is written before the row that names it, and checked against its digest when it is read. All but
+`sync` needs the timeline's lock.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""Decides what an undo or a restore may change. It changes nothing itself."""
+"""Decides what an undo or a restore may change. It changes nothing itself.
+
+A plan compares what a record left at each path with what is there now. A path becomes a step only if nothing
+else may have changed it; otherwise it is refused unless forced, or listed as impossible. The caller holds the
+timeline's lock from bringing the snapshot up to date until the plan is carried out.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -36,15 +41,15 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
         if before and before.kind == "large" and not after and path not in moves
     ]
     for path, (before, after) in changes.items():
-        doubt = f"record {others[0].id} ran at the same time, and may have changed it" if others else ""
-        if record.shared_git and not doubt and gitfiles.folder_of(path, planner.trees.git):
-            doubt = "a command ran in another worktree at the same time, and may have changed it"
-        if lost and not doubt and not before and after and after.kind == "file" and not in_git(path):
-            doubt = f"it may be all that is left of {lost[0]}"  # As after `gzip` or `split`.
+        objection = f"record {others[0].id} ran at the same time, and may have changed it" if others else ""
+        if record.shared_git and not objection and gitfiles.folder_of(path, planner.trees.git):
+            objection = "a command ran in another worktree at the same time, and may have changed it"
+        if lost and not objection and not before and after and after.kind == "file" and not in_git(path):
+            objection = f"it may be all that is left of {lost[0]}"  # As after `gzip` or `split`.
         if path in moves and same(planner.trees.get(moves[path]), changes[moves[path]].after):
-            planner.move(path, before, moves[path], doubt)
+            planner.move(path, before, moves[path], objection)
         else:
-            planner.want(path, before, after, doubt)
+            planner.want(path, before, after, objection)
     untouched = record.git is not None and record.git == gitfiles.state(planner.trees, store, changes)
     plan = planner.finish(record, changes, git_untouched=untouched)
     for folder in record.uncovered:
@@ -86,7 +91,9 @@ class _Planner:
         self._timeline, self._force = timeline, force
         self._plan = Plan()
 
-    def want(self, path: str, wanted: FileState | None, expected: FileState | None, doubt: str = "") -> None:
+    def want(
+        self, path: str, wanted: FileState | None, expected: FileState | None, objection: str = ""
+    ) -> None:
         plan, now = self._plan, self.trees.get(path)
         if same(now, wanted):
             return
@@ -106,25 +113,25 @@ class _Planner:
                     f"it is not covered ({losses.WHY[now.kind]})"
                 )
                 return
-            doubt = doubt or "it is too large to keep a copy of, so this step could not be undone"
+            objection = objection or "it is too large to keep a copy of, so this step could not be undone"
         if not same(now, expected) and not gitfiles.only_refreshed(
             self._timeline.store, path, Change(expected, now)
         ):
             if gitfiles.only_refreshed(self._timeline.store, path, Change(wanted, expected)):
                 return
-            doubt = "it was changed since"
+            objection = "it was changed since"
         if cause := self._unsafe(path, wanted):
             plan.impossible[path] = cause
-        elif doubt and not self._force:
-            plan.refused[path] = doubt
+        elif objection and not self._force:
+            plan.refused[path] = objection
         else:
             plan.steps[path] = Step(path, now, wanted)
 
-    def move(self, path: str, wanted: FileState | None, source: str, doubt: str) -> None:
+    def move(self, path: str, wanted: FileState | None, source: str, objection: str) -> None:
         if self.trees.get(path) is not None:
             self._plan.impossible[path] = f"its place is taken. It is now {source}"
-        elif doubt and not self._force:
-            self._plan.refused[path] = doubt
+        elif objection and not self._force:
+            self._plan.refused[path] = objection
         else:
             self._plan.steps[path] = Step(path, None, wanted, source)
 

@@ -1,6 +1,8 @@
 """One workspace's SQLite index: the latest snapshot, the records, and what each record changed.
 
-Paths are from the workspace's top. Those in a git folder that lies outside it are absolute.
+Paths are from the workspace's top. Those in a git folder that lies outside it are absolute. Only the daemon
+writes here, under the timeline's lock; the CLI reads beside it. A transaction takes in the journal first and
+writes out new blobs last, so a committed row never names content that a killed daemon did not write.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""Carries out an undo's steps. Each is whole or not begun, and all may be repeated after a kill."""
+"""Carries out an undo's steps. Each is whole or not begun, and all may be repeated after a kill.
+
+A file is written under a draft name and then renamed. The order keeps a git folder sound at every moment, so
+a failure within one stops the remaining steps there; elsewhere it stops no other. The caller holds the
+timeline's lock, and has stored the steps.
+"""
 
 import contextlib
 import errno

@@ -1,4 +1,8 @@
-"""The cheap way into a workspace's log: lines appended to a file, which the store takes in later."""
+"""The cheap way into a workspace's log: lines appended to a file, which the store takes in later.
+
+Each line adds fields to the record that its token names, so taking one in twice does no harm. The file's own
+lock covers appending and emptying, and a hook can therefore log without the timeline's lock.
+"""
 
 import contextlib
 import fcntl

@@ -6,7 +6,6 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -123,7 +122,7 @@ def test_replacing_a_session_holds_up_no_other(world, other, pool):
         return sessions.named("default", locate.at(folder), world.env)
 
     old = named(world.project)
-    old.sandbox = SimpleNamespace(release=lambda: (entered.set(), proceed.wait()))
+    old.release = lambda: (entered.set(), proceed.wait())
     sessions._records.remove(old.record.key)
     try:
         replaced = pool.submit(named, world.project)

@@ -182,7 +182,7 @@ class GuestCaller:
             raise Gone("the sandbox has ended")
         pieces = (text[start : start + _VARIABLE] for start in range(0, len(text), _VARIABLE))
         env = {f"SANDGATE_{number}": piece for number, piece in enumerate(pieces)}
-        return gateway.run(self.lease.access(), self.lease.id, script, env, seconds)
+        return gateway.run(self.lease.workers, self.lease.access(), self.lease.id, script, env, seconds)
 
 
 def parse(payload: bytes) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 Each set of provider settings has one worker process (see worker.py), which is started on demand and exits
 when idle. A request gets a socket of its own to the worker, so requests run side by side and each can be
-abandoned at its deadline. `_lock` guards the table of workers, and is never held while a provider is asked.
+abandoned at its deadline. Each worker has its own lock, which is never held while a provider is asked.
 """
 
 import contextlib
@@ -11,7 +11,6 @@ import random
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -24,6 +23,7 @@ from sandgate.backends.remote.provider import (
     ProviderUnreachable,
     Unavailable,
 )
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import bootstrap, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import PACKAGE
@@ -33,19 +33,21 @@ T = TypeVar("T")
 _START_SECONDS = 60
 _TRIES = 6
 _LONGEST_LINE = 1 << 20
-_workers: dict[Access, socket.socket] = {}
-_lock = threading.Lock()
 
 
-def ask(access: Access, method: str, *arguments: object, seconds: float | None = None) -> Any:
+def ask(
+    workers: WorkerTable, access: Access, method: str, *arguments: object, seconds: float | None = None
+) -> Any:
     """One attempt at one of the provider's methods."""
-    return dict(_exchange(access, method, arguments, seconds or access.request_seconds))[wire.RESULT]
+    return dict(_exchange(workers, access, method, arguments, seconds or access.request_seconds))[wire.RESULT]
 
 
-def run(access: Access, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+def run(
+    workers: WorkerTable, access: Access, sandbox: str, script: str, env: dict[str, str], seconds: float
+) -> Iterator[str]:
     """One attempt at running a script: the lines that it prints."""
     rest = ""
-    for kind, text in _exchange(access, "run", (sandbox, script, env, seconds), seconds):
+    for kind, text in _exchange(workers, access, "run", (sandbox, script, env, seconds), seconds):
         if kind == wire.STDOUT:
             *lines, rest = (rest + text).split("\n")
             yield from lines
@@ -85,8 +87,10 @@ def repeat(access: Access, attempt: Callable[[], T]) -> T:
             backoff.wait(error)
 
 
-def ask_with_retries(access: Access, method: str, *arguments: object, seconds: float | None = None) -> Any:
-    return repeat(access, lambda: ask(access, method, *arguments, seconds=seconds))
+def ask_with_retries(
+    workers: WorkerTable, access: Access, method: str, *arguments: object, seconds: float | None = None
+) -> Any:
+    return repeat(access, lambda: ask(workers, access, method, *arguments, seconds=seconds))
 
 
 def explain(access: Access, error: SandgateError) -> str:
@@ -103,8 +107,10 @@ def explain(access: Access, error: SandgateError) -> str:
     return f"{where}: {error}"
 
 
-def _exchange(access: Access, method: str, arguments: object, seconds: float) -> Iterator[tuple[bytes, Any]]:
-    with _connect(access) as sock:
+def _exchange(
+    workers: WorkerTable, access: Access, method: str, arguments: object, seconds: float
+) -> Iterator[tuple[bytes, Any]]:
+    with _connect(workers, access) as sock:
         deadline, channel = time.monotonic() + seconds, wire.Channel(sock)
         try:
             sock.settimeout(seconds)
@@ -128,17 +134,17 @@ def _exchange(access: Access, method: str, arguments: object, seconds: float) ->
     yield wire.RESULT, result
 
 
-def _connect(access: Access) -> socket.socket:
+def _connect(workers: WorkerTable, access: Access) -> socket.socket:
     ours, theirs = socket.socketpair()
-    with _lock, theirs:
-        if access in _workers:
+    with workers.locks[access], theirs:
+        if access in workers.controls:
             with contextlib.suppress(OSError):
-                _hand_over(_workers[access], theirs)
+                _hand_over(workers.controls[access], theirs)
                 return ours
-            _workers.pop(access).close()  # It left when idle.
+            workers.controls.pop(access).close()  # It left when idle.
         try:
-            _workers[access] = _start_worker(access)
-            _hand_over(_workers[access], theirs)
+            workers.controls[access] = _start_worker(access)
+            _hand_over(workers.controls[access], theirs)
         except OSError as error:
             ours.close()
             raise SandgateError(f"its library does not load ({error}). Install Sandgate again") from None

@@ -18,6 +18,7 @@ from sandgate.backends.remote import state as remote_state
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import Access, BadKey, Gone, Labels, Unavailable
 from sandgate.backends.remote.state import RemoteState, StateChanges
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
@@ -47,7 +48,8 @@ def matching(listed: dict[str, Labels], labels: Labels) -> dict[str, Labels]:
 
 
 class Lease:
-    def __init__(self, policy: Policy, memory: Memory) -> None:
+    def __init__(self, policy: Policy, memory: Memory, workers: WorkerTable) -> None:
+        self.workers = workers
         self.name: str = policy.config.sandbox.backend
         self.policy = policy
         """The latest caller's, with its keys."""
@@ -83,7 +85,7 @@ class Lease:
             known = self.access().key
         if self.id and access.key != known:
             with contextlib.suppress(Gone):  # The next request finds that out too.
-                gateway.ask_with_retries(access, "renew", self.id, self.lifetime)
+                gateway.ask_with_retries(self.workers, access, "renew", self.id, self.lifetime)
         self.policy = policy
 
     def remember(self, **facts: Unpack[StateChanges]) -> None:
@@ -95,12 +97,12 @@ class Lease:
         """Repeats it where that may help, so only for what is safe to repeat."""
         access = self.access()
         try:
-            return gateway.ask_with_retries(access, method, *arguments, seconds=seconds)
+            return gateway.ask_with_retries(self.workers, access, method, *arguments, seconds=seconds)
         except BadKey:
             self._credentials.forget()
             if self.access() == access:
                 raise
-        return gateway.ask_with_retries(self.access(), method, *arguments, seconds=seconds)
+        return gateway.ask_with_retries(self.workers, self.access(), method, *arguments, seconds=seconds)
 
     def acquire(self) -> bool:
         """Have a running sandbox: the remembered one, else one with our labels. True if it is a new one."""
@@ -165,7 +167,7 @@ class Lease:
         backoff, sandbox = gateway.Backoff(access), None
         while sandbox is None:
             try:
-                sandbox = gateway.ask(access, "create", *arguments, seconds=seconds)
+                sandbox = gateway.ask(self.workers, access, "create", *arguments, seconds=seconds)
             except Unavailable as error:
                 backoff.wait(error)
                 sandbox = next(iter(self._find(labels)), None)  # Only the answer may have been lost.

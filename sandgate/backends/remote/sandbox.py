@@ -26,6 +26,7 @@ from sandgate.backends.remote.ports import ForwardedPorts
 from sandgate.backends.remote.provider import Gone
 from sandgate.backends.remote.share import WORKSPACE
 from sandgate.backends.remote.sync import Progress, Sync
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import secrets, threads
 from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.base.folders import within
@@ -57,13 +58,18 @@ _QUOTED = 600
 
 class RemoteSandbox:
     def __init__(
-        self, policy: Policy, memory: Memory, watchers: Watchers, middleware: Sequence[RemoteEvents]
+        self,
+        policy: Policy,
+        memory: Memory,
+        watchers: Watchers,
+        workers: WorkerTable,
+        middleware: Sequence[RemoteEvents],
     ) -> None:
         self._middleware = middleware
         self.notes: list[str] = []
         self.links: dict[str, CommandLink] = {}
         """By job name, for as long as whoever named the job wants it."""
-        self.lease = Lease(policy, memory)
+        self.lease = Lease(policy, memory, workers)
         self.caller = GuestCaller(self.lease)
         self.sync = Sync(self.caller, self.notes, watchers)
         self._open: weakref.WeakSet[CommandLink] = weakref.WeakSet()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sandgate.backends.remote import gateway, lease
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import KINDS, Access, Labels
+from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
@@ -19,9 +20,9 @@ class Found(NamedTuple):
     session: str
     """The key of the session that made it."""
 
-    def end(self) -> None:
+    def end(self, workers: WorkerTable) -> None:
         try:
-            gateway.ask_with_retries(self.access, "destroy", self.id)
+            gateway.ask_with_retries(workers, self.access, "destroy", self.id)
         except SandgateError as error:
             raise SandgateError(gateway.explain(self.access, error)) from None
 
@@ -37,11 +38,13 @@ def none_left(folders: Folders, name: str) -> None:
         marks.remove(name)
 
 
-def find(name: str, folders: Folders, config: Config, env: Mapping[str, str], labels: Labels) -> list[Found]:
+def find(
+    workers: WorkerTable, name: str, folders: Folders, config: Config, env: Mapping[str, str], labels: Labels
+) -> list[Found]:
     access = Credentials(name, folders).access(config.remote, env)
     labels = lease.owner_label(folders) | labels
     try:
-        listed: dict[str, Labels] = gateway.ask_with_retries(access, "find", labels)
+        listed: dict[str, Labels] = gateway.ask_with_retries(workers, access, "find", labels)
     except SandgateError as error:
         raise SandgateError(gateway.explain(access, error)) from None
     ours = lease.matching(listed, labels)

@@ -1,0 +1,13 @@
+"""The daemon's provider workers. `gateway` starts and uses them; this module is cheap to import."""
+
+import socket
+from collections.abc import Hashable
+
+from sandgate.base.locks import KeyedLocks
+
+
+class WorkerTable:
+    def __init__(self) -> None:
+        self.controls: dict[Hashable, socket.socket] = {}
+        """By provider settings. A worker leaves when its socket closes, as it does with the daemon."""
+        self.locks = KeyedLocks()
