@@ -34,11 +34,16 @@ def ended(pid):
         return True
 
 
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)  # Its threads go on until one of them has taken the signal.
+    wait_for(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text())
+
+
 @pytest.fixture
 def stopped(world):
     assert world.sh("true").returncode == 0
     pid = daemon(world)
-    os.kill(pid, signal.SIGSTOP)
+    stop(pid)
     yield pid
     if not ended(pid):
         os.kill(pid, signal.SIGCONT)
@@ -110,7 +115,7 @@ def test_a_full_queue_is_no_obstacle(world, stopped):
 def test_an_accepted_command_is_not_run_again(world):
     with world.start(world.folders.executor, "--keep-alive", "-c", "echo x | tee -a ran; cat") as call:
         call.stdout.readline()
-        os.kill(daemon(world), signal.SIGSTOP)
+        stop(daemon(world))
         assert world.sh("true").returncode == 0
         assert call.wait() == 125 and b"not run again" in call.stderr.read()
     assert (world.project / "ran").read_text() == "x\n"
