@@ -17,26 +17,12 @@ from typing import Any, Literal, NamedTuple
 
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
-from sandgate.undo import blobs
+from sandgate.undo import blobs, schema
 from sandgate.workspace import journal, snapshot
 from sandgate.workspace.snapshot import Change, FileState
 
 FILE = "index.sqlite"
-VERSION = 2
 PROTECTED_SECONDS = 3600
-_PAIR = """record INT, path BLOB, kind, mode, size, content, inode,
-    new_kind, new_mode, new_size, new_content, new_inode"""
-_SCHEMA = f"""BEGIN; {blobs.SCHEMA}
-CREATE TABLE entries (path BLOB PRIMARY KEY, kind, mode, size, content, inode, stamp) WITHOUT ROWID;
-CREATE TABLE records (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, token UNIQUE, kind, session, command, verdict, state, started,
-    ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0, serving,
-    uncovered
-);
-CREATE INDEX by_end ON records (ended);
-CREATE TABLE changes ({_PAIR}, PRIMARY KEY (record, path)) WITHOUT ROWID;
-CREATE TABLE steps ({_PAIR}, source BLOB);
-PRAGMA user_version = {VERSION}; COMMIT;"""
 _WANTED = " UNION ALL ".join(
     f"SELECT {column}content FROM {table} WHERE {column}kind = 'file'"
     for table, column in (("entries", ""), ("changes", ""), ("changes", "new_"), ("steps", "new_"))
@@ -83,7 +69,7 @@ class Step(NamedTuple):
     """Where something that is not covered was moved to, and is to be moved back from."""
 
 
-_COLUMNS = frozenset(field.name for field in fields(Record))
+_COLUMNS = tuple(field.name for field in fields(Record))
 _ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, "uncovered": json.dumps}
 
 
@@ -95,21 +81,10 @@ class Store:
                 os.close(self.folder.open(FILE, os.O_RDWR | os.O_CREAT))  # SQLite's own files copy its mode.
             self.database = sqlite3.connect(path / FILE, timeout=30, check_same_thread=False)
             parts.callback(self.database.close)
+            schema.upgrade(self.database, path)
             # A commit then survives a kill without waiting for the disk. `checkpoint` does that later.
             self.database.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")
             self.database.execute("PRAGMA journal_size_limit = 4000000")
-            version = self._value("PRAGMA user_version")
-            if version > VERSION:
-                raise SandgateError(f"{path} is from a newer Sandgate. Upgrade, or remove it")
-            if not version:
-                self.database.executescript(
-                    "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
-                    f"{_SCHEMA} PRAGMA synchronous = NORMAL"
-                )
-            elif version == 1:
-                self.database.executescript(
-                    "BEGIN; ALTER TABLE records ADD COLUMN uncovered; PRAGMA user_version = 2; COMMIT"
-                )
             self.blobs = blobs.Blobs(self.folder, self.database)
             self.close = parts.pop_all().close
 
@@ -152,7 +127,7 @@ class Store:
             self.database.execute(f"INSERT INTO records ({', '.join(names)}) VALUES ({marks})", values)
 
     def records(self, where: str = "1", *values: object, order: str = "id", limit: int = -1) -> list[Record]:
-        query = f"SELECT * FROM records WHERE {where} ORDER BY {order} LIMIT {limit}"
+        query = f"SELECT {', '.join(_COLUMNS)} FROM records WHERE {where} ORDER BY {order} LIMIT {limit}"
         return [_record(row) for row in self.database.execute(query, values)]
 
     def record(self, token: str) -> Record:
@@ -255,10 +230,6 @@ class Store:
             self.database.execute("DELETE FROM changes WHERE record NOT IN (SELECT id FROM records)")
         self.blobs.collect(_WANTED)
 
-    def _value(self, query: str, *values: object) -> Any:
-        row = self.database.execute(query, values).fetchone()
-        return row and row[0]
-
 
 def checkpoint(path: Path) -> None:
     """Put what was committed on the disk, through a connection of its own, so that no writer waits."""
@@ -268,7 +239,11 @@ def checkpoint(path: Path) -> None:
 
 def _record(row: tuple[Any, ...]) -> Record:
     stored = Record(*row)
-    return replace(stored, command=os.fsdecode(stored.command), uncovered=json.loads(row[-1] or "[]"))
+    return replace(
+        stored,
+        command=os.fsdecode(stored.command),
+        uncovered=json.loads(row[_COLUMNS.index("uncovered")] or "[]"),
+    )
 
 
 def _row(entry: FileState | None) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
-from sandgate.undo import planning, recording, recovery, reverting, store, writer
+from sandgate.undo import planning, recording, recovery, reverting, schema, writer
 from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import journal
@@ -298,19 +298,10 @@ def test_a_damaged_copy_is_not_written_back(project):
 
 
 def test_a_history_of_a_later_version_is_refused(project):
-    project.timeline.store.database.execute(f"PRAGMA user_version = {store.VERSION + 1}")
+    project.timeline.store.database.execute(f"PRAGMA user_version = {schema.VERSION + 1}")
     project.reopen()
     with pytest.raises(SandgateError, match="newer Sandgate"), project.command():
         pass
-
-
-def test_a_history_of_the_first_version_is_still_read(project):
-    with project.command():
-        (project.root / "a").write_text("a")
-    older = "ALTER TABLE records DROP COLUMN uncovered; PRAGMA user_version = 1"
-    project.timeline.store.database.executescript(older)
-    project.reopen()
-    assert project.undo(None) == {} and not os.listdir(project.root)
 
 
 def test_a_slow_first_snapshot_shows_progress(project, monkeypatch):

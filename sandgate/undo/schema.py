@@ -1,0 +1,53 @@
+"""The tables of a workspace's index, as the steps that lead from an empty database to today's version.
+
+A new index takes every step and an older one those that it lacks, so both end up alike. All pending steps
+and the new version number are one transaction, and touch no other file: a kill leaves the old version whole.
+A step never changes once it is released.
+"""
+
+import sqlite3
+from pathlib import Path
+
+from sandgate.base.errors import SandgateError
+
+_PAIR = """record INT, path BLOB, kind, mode, size, content, inode,
+    new_kind, new_mode, new_size, new_content, new_inode"""
+_TO_1 = [
+    "CREATE TABLE blobs (digest BLOB PRIMARY KEY, pack INT, start INT, size INT) WITHOUT ROWID",
+    "CREATE TABLE entries (path BLOB PRIMARY KEY, kind, mode, size, content, inode, stamp) WITHOUT ROWID",
+    """CREATE TABLE records (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, token UNIQUE, kind, session, command, verdict, state, started,
+        ended, status, settled DEFAULT 0, origin, target, undone_by, git, shared_git DEFAULT 0, serving
+    )""",
+    "CREATE INDEX by_end ON records (ended)",
+    f"CREATE TABLE changes ({_PAIR}, PRIMARY KEY (record, path)) WITHOUT ROWID",
+    f"CREATE TABLE steps ({_PAIR}, source BLOB)",
+]
+_TO_2 = ["ALTER TABLE records ADD COLUMN uncovered"]
+_TO_3: list[str] = []
+STEPS = [_TO_1, _TO_2, _TO_3]
+VERSION = len(STEPS)
+
+
+def upgrade(database: sqlite3.Connection, place: Path) -> None:
+    """Bring the index of the history at `place` to today's version."""
+    version = _version(database, place)
+    if version == VERSION:
+        return
+    if not version:
+        database.executescript(
+            "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL"
+        )
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        for step in STEPS[_version(database, place) :]:  # Another process may have been first.
+            for statement in step:
+                database.execute(statement)
+        database.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _version(database: sqlite3.Connection, place: Path) -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        raise SandgateError(f"{place} is from a newer Sandgate. Upgrade, or remove it")
+    return version
