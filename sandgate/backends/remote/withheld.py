@@ -1,18 +1,14 @@
 """Which of a workspace's files are not uploaded because git ignores them and they look secret."""
 
-import contextlib
 import hashlib
 import json
-import os
 import re
 from pathlib import Path
-from typing import Any
-
-import pathspec
 
 from sandgate.base import safefs, secrets
 from sandgate.base.errors import SandgateError
 from sandgate.git import index
+from sandgate.git.ignores import IgnoreRules
 from sandgate.policy.secret_files import is_secret
 from sandgate.workspace.locate import Workspace
 
@@ -41,12 +37,12 @@ class Withheld:
         """`ignores` is the user's own ignore file."""
         self._root, self._ignores, self._memory = root, ignores, memory
         self._git_dir, self._common_dir = repository.git_dir, repository.common_dir
-        self._rules: dict[str, pathspec.GitIgnoreSpec] = {}
+        self._rules = IgnoreRules(root, self._common_dir, ignores)
         self._known: set[str] = set()
         self._unsaved: dict[str, bool] = {}
 
     def reread(self) -> None:
-        self._rules.clear()
+        self._rules = IgnoreRules(self._root, self._common_dir, self._ignores)
         with safefs.PrivateFolder(self._memory.parent) as folder:
             self._known = self._stored(folder)
 
@@ -72,7 +68,7 @@ class Withheld:
             return False
         known = self._unsaved.get(path, path in self._known)
         # Outside a repository nothing says what is meant to be shared.
-        private = known or (named and self._git_dir is None) or self._ignored(path)
+        private = known or (named and self._git_dir is None) or self._rules.match(path)
         held = private and (named or self._shows_secret(path))
         # A tracked file goes up in git's objects anyway, and would seem deleted.
         if held and path in self.tracked():
@@ -106,38 +102,6 @@ class Withheld:
     def _shows_secret(self, path: str) -> bool:
         text = self._read(self._root / path).decode(errors="replace")
         return secrets.secret_value(text) or _ASSIGNED.search(text) is not None
-
-    def _ignored(self, path: str) -> bool:
-        names = path.split("/")
-        for depth in range(1, len(names) + 1):
-            # The nearest file that has a rule for it decides, and nothing is let back into an ignored folder.
-            for level in reversed(range(depth)):
-                below = "/".join(names[level:depth]) + "/" * (depth < len(names))
-                verdict = self._rules_in("/".join(names[:level])).check_file(below).include
-                if verdict:
-                    return True
-                if verdict is not None:
-                    break
-        return False
-
-    def _rules_in(self, folder: str) -> pathspec.GitIgnoreSpec:
-        if folder not in self._rules:
-            texts = [self._read(self._root / folder / ".gitignore")]
-            if folder:
-                texts.insert(0, self._read(self._root / folder / ".git/info/exclude"))
-            else:
-                texts[:0] = [
-                    self._ignores,
-                    self._read(self._common_dir / "info/exclude") if self._common_dir else b"",
-                ]
-            patterns: list[Any] = []
-            for line in os.fsdecode(
-                b"\n".join(text.removeprefix(b"\xef\xbb\xbf") for text in texts)
-            ).splitlines():
-                with contextlib.suppress(ValueError):  # Git passes over a pattern that it cannot read.
-                    patterns += pathspec.GitIgnoreSpec.from_lines([line]).patterns
-            self._rules[folder] = pathspec.GitIgnoreSpec(patterns)
-        return self._rules[folder]
 
     def _read(self, path: Path) -> bytes:
         try:
