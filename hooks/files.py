@@ -84,7 +84,7 @@ def existing(folder: Path, *names: str) -> Path:
     return next((folder / name for name in names if (folder / name).exists()), folder / names[0])
 
 
-def hook_command(site: Site, folders: Folders, file: Path) -> str:
+def hook_command(site: Site, folders: Folders, file: Path, option: str = "") -> str:
     """Only status 2 blocks a call, so a crash or a missing program is turned into that, with builtins."""
     advice = (
         "sandgate: blocked: the hook cannot run. Install Sandgate again, "
@@ -92,12 +92,13 @@ def hook_command(site: Site, folders: Folders, file: Path) -> str:
     )
     otherwise = f"[ $? = 2 ] || echo {quote(advice)} >&2; exit 2;"
     scope = " --project" if site.project else ""  # The daemon tells a second entry from a second call by it.
+    scope += f" {option}" if option else ""
     return f"{quote(str(folders.hook))} {site.agent}{scope} || {{ {otherwise} }}"
 
 
 def is_our_command(command: str) -> bool:
     """Whether a shell command in an agent's settings is the one that starts the hook."""
-    return re.search(r"/sandgate-hook['\"]? [a-z][a-z0-9-]*( --project)?( \|\||$)", command) is not None
+    return re.search(r"/sandgate-hook['\"]? [a-z][a-z0-9-]*( --[a-z]+)*( \|\||$)", command) is not None
 
 
 def is_our_hook(entry: Any) -> bool:

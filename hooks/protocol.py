@@ -31,6 +31,8 @@ class Caller(NamedTuple):
     cwd: Path
     home: Path
     process: AgentProcess | None = None
+    entry: tuple[str, ...] = ()
+    """The arguments that the agent's settings give the hook."""
 
     def values(self, *options: str) -> list[str]:
         """What the agent was given for these command-line options."""
@@ -58,6 +60,8 @@ class HookEvent:
     """The agent's id for this tool call, if it gives one."""
     can_ask: bool = False
     """An `ask` either reaches the user or stops the command."""
+    can_ask_with_rewrite: bool = True
+    """After a yes, the rewritten command runs and not the original."""
     unattended: bool = False
     """There may be nobody to answer a prompt."""
     follows_cd: bool = False

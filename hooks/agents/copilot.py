@@ -1,4 +1,9 @@
-"""Copilot CLI. It speaks its own protocol to its own hooks, and Claude Code's to a project's Claude hooks."""
+"""Copilot CLI. It speaks its own protocol to its own hooks, and Claude Code's to a project's Claude hooks.
+
+It drops a rewrite that comes with `ask`, and after a yes runs the original. So it gets two entries. The first
+rewrites, and leaves a question to the second, which is shown the rewritten command. An entry that has no
+second behind it cannot ask about a command that it must rewrite.
+"""
 
 import contextlib
 import json
@@ -31,6 +36,8 @@ OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = False
 NEXT_STEP = ""
 
+_FIRST = "--first"
+
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
     return "hint" if "timestamp" in payload and "COPILOT_CLI" in caller.env else None
@@ -48,10 +55,19 @@ def read(payload: Json, caller: Caller) -> HookEvent:
         allow=_rules(caller, "--allow-tool"),
         folders=tuple(caller.values("--add-dir")),
     )
-    return replace(event, can_ask=True, unattended=caller.has("-p", "--prompt"), settings=options)
+    return replace(
+        event,
+        can_ask=True,
+        can_ask_with_rewrite=_FIRST in caller.entry,
+        unattended=caller.has("-p", "--prompt"),
+        settings=options,
+    )
 
 
 def answer(event: HookEvent, answer: Answer) -> Json | None:
+    if answer.permission == "ask" and answer.command not in (None, event.command):
+        refusal = Answer("deny", f"{answer.reason}. It was not run: run `sandgate install --agent copilot`")
+        answer = replace(answer, permission=None) if event.can_ask_with_rewrite else refusal
     output: Json = {}
     if answer.permission is not None:
         output |= {"permissionDecision": answer.permission, "permissionDecisionReason": answer.reason}
@@ -76,7 +92,12 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     file = (site.project / ".github" if site.project else site.folder) / "hooks/sandgate.json"
     command = files.hook_command(site, folders, file)
     hook = {"type": "command", "bash": command, "timeoutSec": files.TIMEOUT_SECONDS}
-    hooks = {"preToolUse": [{"matcher": "bash", **hook}], "sessionStart": [hook], "sessionEnd": [hook]}
+    first = hook | {"bash": files.hook_command(site, folders, file, _FIRST)}
+    hooks = {
+        "preToolUse": [{"matcher": "bash", **entry} for entry in (first, hook)],
+        "sessionStart": [hook],
+        "sessionEnd": [hook],
+    }
     text = json.dumps({"version": 1, "hooks": hooks}, indent=2, ensure_ascii=False) + "\n"
     return [OwnFile(file, text, folders.hook.name)]
 

@@ -1,6 +1,8 @@
-"""OpenCode, through `plugin/opencode/sandgate.js`, which speaks Claude Code's protocol for it."""
+"""OpenCode 1 and 2, through `plugin/opencode/sandgate.js`, which speaks Claude Code's protocol for it."""
 
+import fnmatch
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,17 +12,19 @@ from sandgate.base.folders import PACKAGE, Folders
 from sandgate.hooks import claude_format, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
-from sandgate.hooks.protocol import Caller, HookEvent, Json, take_folder
+from sandgate.hooks.protocol import BadPayload, Caller, HookEvent, Json, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.workspace import writable
 
 TITLE = "OpenCode"
-PROGRAMS: tuple[str, ...] = ("opencode",)
+PROGRAMS: tuple[str, ...] = ("opencode", "opencode2")
 REWRITE_APPROVES = False
 SHOWS_STDERR = True
 OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = True
 NEXT_STEP = ""
 
+_OLDEST, _FIRST_UNKNOWN = (1, 19), (3, 0)
 
 answer = claude_format.answer
 greet = claude_format.greet
@@ -34,7 +38,9 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude_format.read_common(payload, caller, ("bash",))
     # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
-    merged = _rules(payload.get("permission"))._replace(allow=())
+    merged = (_agents_rules(payload) if "rules" in payload else _rules(payload.get("permission")))._replace(
+        allow=()
+    )
     return replace(event, cwd=take_folder(event.tool_input, "workdir", event.cwd), settings=merged)
 
 
@@ -69,7 +75,29 @@ def sample_call(command: str, cwd: Path, conversation: str) -> Json:
 
 
 def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
-    return inspector.variables(inspector.env, ["OPENCODE_PURE"], "the environment")
+    yield from inspector.variables(inspector.env, ["OPENCODE_PURE"], "the environment")
+    # OpenCode skips a plugin whose form it does not know, and the form has changed between versions.
+    for name in PROGRAMS:
+        if program := writable.find_program(name, inspector.env, inspector.folders):
+            found = re.search(r"(\d+)\.(\d+)\.\d+", inspector.output([program, "--version"], {}))
+            if not (found and _OLDEST <= (int(found[1]), int(found[2])) < _FIRST_UNKNOWN):
+                version = f"is version {found[0]}" if found else "does not tell its version"
+                detail = f"{program} {version}, and may skip the plugin, so that nothing is routed"
+                yield Problem(detail, "Use OpenCode 2, or OpenCode 1 from 1.19 on")
+
+
+def _agents_rules(payload: Json) -> Settings:
+    """Those of the calling OpenCode agent. The plugin of Sandgate 0.1 sends `permission` instead."""
+    rules = take(payload, "rules", list)
+    if not all(isinstance(rule, list) and len(settings.strings(rule)) == len(rule) == 3 for rule in rules):
+        raise BadPayload("has `rules` that are not each a tool, a pattern and an action")
+    return settings.ranked(
+        [
+            (pattern, action)
+            for tool, pattern, action in rules
+            if any(fnmatch.fnmatchcase(name, tool) for name in ("bash", "shell"))
+        ]
+    )
 
 
 def _parse(text: str) -> Settings:

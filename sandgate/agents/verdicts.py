@@ -93,6 +93,8 @@ class Judge:
         event, command, reason = self.event, decision.command, f"Sandgate: {decision.reason}"
         if decision.verdict == "deny":
             return Answer("deny", reason)
+        if not event.can_ask_with_rewrite and command not in (None, event.command):
+            event = replace(event, can_ask=False)
         mixed = bool(
             self.own.sandboxed and command and " --routed " in command and not rewrite.is_routed(command)
         )

@@ -57,7 +57,8 @@ def _respond(
     if named not in AGENTS:
         raise SandgateError(f"the hook knows {', '.join(AGENTS)}, not {named!r}. Run `sandgate install`")
     payload = _payload(request.body)
-    caller = Caller(request.env, request.cwd, sessions.folders.home, process.find(client.sock, AGENTS))
+    parent = process.find(client.sock, AGENTS)
+    caller = Caller(request.env, request.cwd, sessions.folders.home, parent, tuple(request.arguments))
     agent = identify(named, payload, caller)
     adapter = AGENTS[agent]
     event = adapter.read(payload, caller)

@@ -33,6 +33,8 @@ class Agent:
     command_field: str = "command"
     files: dict = field(default_factory=dict)
     """What points it at the scripted model, by path in the home folder."""
+    installed_as: str = ""
+    """Its name for `--agent`, where that differs."""
 
 
 _CODEX_CONFIG = f"""model = "scripted"
@@ -46,6 +48,14 @@ _OPENCODE_PROVIDER = {
     "npm": "@ai-sdk/openai-compatible",
     "options": {"baseURL": f"{_URL}/v1", "apiKey": "dummy"},
     "models": {"scripted": {}},
+}
+_OPENCODE_ENV = {
+    "OPENCODE_CONFIG_CONTENT": json.dumps(
+        {"provider": {"test": _OPENCODE_PROVIDER}, "model": "test/scripted"}
+    ),
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+    "npm_config_offline": "true",
 }
 AGENTS = {
     "claude": Agent(
@@ -74,18 +84,8 @@ AGENTS = {
             ".gemini/settings.json": json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}})
         },
     ),
-    "opencode": Agent(
-        "run go",
-        {
-            "OPENCODE_CONFIG_CONTENT": json.dumps(
-                {"provider": {"test": _OPENCODE_PROVIDER}, "model": "test/scripted"}
-            ),
-            "OPENCODE_DISABLE_MODELS_FETCH": "1",
-            "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
-            "npm_config_offline": "true",
-        },
-        tool="bash",
-    ),
+    "opencode": Agent("run go", _OPENCODE_ENV, tool="bash"),
+    "opencode2": Agent("run --standalone go", _OPENCODE_ENV, tool="shell", installed_as="opencode"),
     "copilot": Agent(
         "-p go",
         {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": f"{_URL}/v1", "COPILOT_MODEL": "scripted"},
@@ -102,6 +102,7 @@ def configure(world, name):
 
 def install(world, name, *options):
     configure(world, name)
+    name = AGENTS[name].installed_as or name
     result = world.run(*OFFLINE, world.folders.commands / "sandgate", "install", "--agent", name, *options)
     assert result.returncode == 0, result.stdout + result.stderr
 

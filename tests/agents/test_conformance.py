@@ -11,6 +11,7 @@ from tests.world import wait_for
 pytestmark = pytest.mark.slow
 every_agent = pytest.mark.parametrize("agent", real.AGENTS)
 PUSH = "git push -q origin main"
+NO_TOUCH = {"permission": {"bash": {"touch *": "deny"}}}
 # What switches off each agent's own prompts.
 UNPROMPTED = {
     "claude": ["--allowedTools", "Bash"],
@@ -18,6 +19,7 @@ UNPROMPTED = {
     "codex": ["--dangerously-bypass-approvals-and-sandbox"],
     "gemini": ["--yolo"],
     "opencode": [],
+    "opencode2": [],
     "copilot": ["--allow-all-tools"],
 }
 
@@ -85,7 +87,9 @@ def test_an_ask_never_runs_unasked_and_a_broken_hook_blocks(world, remote, agent
         ),
         ("codex", {".codex/rules/my.rules": 'prefix_rule(pattern=["touch"], decision="forbidden")'}, []),
         ("gemini", {".gemini/policies/my.toml": gemini_rule("touch", "deny")}, []),
-        ("opencode", {"project/opencode.json": '{"permission": {"bash": {"touch *": "deny"}}}'}, []),
+        ("opencode", {"project/opencode.json": json.dumps(NO_TOUCH)}, []),
+        ("opencode", {"project/opencode.json": json.dumps({"agent": {"build": NO_TOUCH}})}, []),
+        ("opencode2", {"project/opencode.json": json.dumps({"agent": {"build": NO_TOUCH}})}, []),
         ("copilot", {}, ["--deny-tool", "shell(touch)"]),
     ],
 )
@@ -118,7 +122,7 @@ def test_copilot_runs_a_projects_claude_hook(world, remote, own_hook):
     assert remote()
 
 
-@pytest.mark.parametrize("agent", ["claude", "opencode"])
+@pytest.mark.parametrize("agent", ["claude", "opencode", "opencode2"])
 def test_the_users_and_the_projects_entries_spend_one_approval(world, remote, agent):
     real.install(world, agent)
     real.install(world, agent, "--project")
