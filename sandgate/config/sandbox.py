@@ -5,7 +5,7 @@ import typing
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sandgate.config.schema import always, setting, smaller
+from sandgate.config.schema import always, ordered, setting, smaller
 
 BackendName = Literal["local", "container", "e2b", "cube", "daytona", "execd"]
 BACKEND_NAMES: tuple[str, ...] = typing.get_args(BackendName)
@@ -25,6 +25,8 @@ class SandboxSettings:
     copy_mb: int = field(default=2048, metadata=setting(tightens=smaller, at_least=1))
     """The largest workspace that `--copy` copies, and the most that one `--get` brings back."""
     pip_index: str = ""
+    supervisor: bool = field(default=True, metadata=setting(tightens=ordered(False, True)))
+    """Learn from the kernel which command wrote what. It takes effect when a sandbox starts."""
 
     def __post_init__(self) -> None:
         for path in self.read + self.write:

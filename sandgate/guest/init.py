@@ -6,6 +6,7 @@ import ctypes
 import os
 import signal
 import socket
+import struct
 import sys
 
 from sandgate.guest import loop
@@ -13,6 +14,8 @@ from sandgate.protocol import wire
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 
 
 def main() -> None:
@@ -33,6 +36,23 @@ def main() -> None:
         return socket.socket(fileno=fds[0])
 
     os.dup2(1, 2)
-    control.send(wire.READY)
+    listener = _install(libc, bytes.fromhex(sys.argv[2])) if sys.argv[2] else -1
+    if listener < 0:
+        control.send(wire.READY)
+    else:
+        # No command has run yet, and none ever finds the listener in here.
+        socket.send_fds(control, [wire.READY], [listener])
+        os.close(listener)
     loop.serve(control, admit)
     os._exit(0)  # The daemon is gone, and the kernel ends every other process with this one.
+
+
+def _install(libc: ctypes.CDLL, rules: bytes) -> int:
+    """Install the supervisor's filter. Returns its listener, or -1 where that is forbidden."""
+    steps = ctypes.create_string_buffer(rules)
+    program = struct.pack("HP", len(rules) // 8, ctypes.addressof(steps))
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # The first needs Linux 5.19.
+        numbers = map(ctypes.c_long, (_SECCOMP[os.uname().machine], _SET_FILTER, flags))
+        if (listener := libc.syscall(*numbers, program)) >= 0:
+            return int(listener)
+    return -1

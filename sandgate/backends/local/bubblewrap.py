@@ -55,6 +55,9 @@ class Namespaces:
             )
         self.control, theirs = socket.socketpair()
         self._pidfd = -1
+        self.listener: int | None = None
+        """For the supervisor, if one is wanted and allowed. It stays open until every process is gone."""
+        supervision = seccomp.supervision().hex() if policy.config.sandbox.supervisor else ""
         info, info_writer = os.pipe()
         rules = syscalls.memory_file("seccomp")
         os.pwrite(rules, seccomp.program(), 0)
@@ -64,7 +67,7 @@ class Namespaces:
             try:
                 self._process = _parent.submit(
                     subprocess.Popen,
-                    [*argv, *guest, str(theirs.fileno())],
+                    [*argv, *guest, str(theirs.fileno()), supervision],
                     pass_fds=[rules, info_writer, theirs.fileno()],
                     env={},
                     stderr=subprocess.PIPE,
@@ -77,7 +80,9 @@ class Namespaces:
             with self._process.stderr as errors:
                 self.control.settimeout(_START_SECONDS)
                 try:
-                    if self.control.recv(1) != wire.READY:
+                    greeting, fds, _, _ = socket.recv_fds(self.control, 1, 1)
+                    self.listener = fds[0] if fds else None
+                    if greeting != wire.READY:
                         raise ConnectionError
                     self.pid: int = json.load(report)["child-pid"]
                     self._pidfd = syscalls.open_process(self.pid)
@@ -100,6 +105,9 @@ class Namespaces:
             self._pidfd = -1
         self._process.wait()
         self.control.close()
+        if self.listener is not None:
+            os.close(self.listener)
+            self.listener = None
 
 
 def _diagnosis(complaint: str) -> str:

@@ -20,6 +20,7 @@ from sandgate.backends.local.keeper import Keeper
 from sandgate.backends.local.mount_table import MountTable
 from sandgate.backends.local.plan import Mount, MountPlan
 from sandgate.backends.local.storage import Storage
+from sandgate.backends.local.supervisor import Supervisor
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.policy import Policy, tool_settings
 from sandgate.workspace import writable
@@ -71,10 +72,14 @@ class LocalSandbox:
         self._stopped = False
         if policy.source is None:
             writable.remember(policy.folders, [str(policy.workspace.root)])
-        with contextlib.ExitStack() as parts:
+        self._parts = contextlib.ExitStack()
+        with self._lock, contextlib.ExitStack() as parts:
             self.storage = parts.enter_context(contextlib.closing(Storage(policy.folders, policy.workspace)))
             self._keeper = Keeper()
             parts.callback(self._keeper.stop)
+            supervisor = Supervisor() if policy.config.sandbox.supervisor else None
+            if supervisor:
+                parts.callback(supervisor.stop)
             self._namespaces = Namespaces(policy)
             parts.callback(self._namespaces.stop)
             self.pid = self._namespaces.pid
@@ -86,6 +91,13 @@ class LocalSandbox:
                     "It needs Linux 5.12 or later" if error.errno == errno.ENOSYS else "Run `sandgate doctor`"
                 )
                 raise SandgateError(f"cannot set up the sandbox: {error.strerror}. {fix}") from None
+            self.supervisor: Supervisor | None = None
+            """None if it is switched off, or the kernel or a container forbids it."""
+            if supervisor and self._namespaces.listener is not None:
+                supervisor.attach(self._namespaces.listener, self.open_folder("/"), self.pid, self.stop)
+                self.supervisor = supervisor
+            elif supervisor:
+                supervisor.stop()
             self._processes = self.open_folder("/proc")
             parts.callback(os.close, self._processes)
             self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
@@ -107,7 +119,8 @@ class LocalSandbox:
         return {"runtime": "bubblewrap", "kernel": os.uname().release, "pid": str(self.pid)}
 
     def alive(self) -> bool:
-        return not self._stopped and self._namespaces.alive() and self._keeper.alive()
+        supervised = self.supervisor is None or self.supervisor.alive()
+        return not self._stopped and self._namespaces.alive() and self._keeper.alive() and supervised
 
     def busy(self) -> bool:
         with self._lock:

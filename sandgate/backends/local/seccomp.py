@@ -1,10 +1,15 @@
-"""The system call filter. It takes away only what would reach past the namespaces."""
+"""The system call filters.
+
+One takes away only what would reach past the namespaces. The other hands the supervisor each call that could
+change a path.
+"""
 
 import errno
 import os
 import socket
 import struct
 
+from sandgate.backends.local import write_calls
 from sandgate.base.errors import SandgateError
 
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -32,7 +37,7 @@ _TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 _X32 = 0x40000000
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _ERRNO = 0x7FFF0000, 0x50000
+_ALLOW, _ERRNO, _NOTIFY = 0x7FFF0000, 0x50000, 0x7FC00000
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
 
 
@@ -72,6 +77,22 @@ def program() -> bytes:
             _step(_RETURN, _ALLOW),
         ]
     )
+
+
+def supervision() -> bytes:
+    """The second filter. It need not look at the architecture: the first one's refusals outrank it."""
+    steps = [_step(_LOAD, _NUMBER)]
+    for number, call in write_calls.by_number().items():
+        body = _step(_RETURN, _NOTIFY)
+        if call.open_flags is not None:
+            flags = _step(_LOAD, _FIRST_ARGUMENT + 8 * call.open_flags)
+            body = flags + _step(_IF_ANY_BIT, write_calls.WRITING, 0, 1) + body + _step(_RETURN, _ALLOW)
+        elif call.name == "utimensat":  # Without a path it follows a write to an open file, as in `tar`.
+            halves = [_step(_LOAD, _FIRST_ARGUMENT + offset) for offset in (8, 12)]
+            tests = halves[0] + _step(_IF_EQUAL, 0, 0, 2) + halves[1] + _step(_IF_EQUAL, 0, 1, 0)
+            body = tests + body + _step(_RETURN, _ALLOW)
+        steps.append(_step(_IF_EQUAL, number, 0, len(body) // 8) + body)
+    return b"".join([*steps, _step(_RETURN, _ALLOW)])
 
 
 def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:

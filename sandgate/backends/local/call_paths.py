@@ -1,0 +1,87 @@
+"""Reads the paths out of another process's system call, and resolves them as its sandbox sees them."""
+
+import ctypes
+import errno
+import os
+import struct
+
+from sandgate.protocol import claims
+
+_OPENAT2, _CURRENT_FOLDER = 437, -100
+_NO_LINKS, _IN_ROOT = 0x04, 0x10
+_PAGE, _LONGEST, _MOST_LINKS = 4096, 4096, 40
+_OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/dev/fd/")
+_libc = ctypes.CDLL(None, use_errno=True)
+_VECTORS = (ctypes.c_void_p, ctypes.c_ulong)
+_libc.process_vm_readv.argtypes = (ctypes.c_int, *_VECTORS, *_VECTORS, ctypes.c_ulong)
+_libc.syscall.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_long]
+_PLAIN = struct.pack("3Q", os.O_PATH | os.O_NOFOLLOW, 0, _IN_ROOT | _NO_LINKS)
+_FOLDER = struct.pack("3Q", os.O_PATH | os.O_DIRECTORY, 0, _IN_ROOT)
+
+
+class CallPaths:
+    """Its methods raise OSError: PermissionError if the process cannot be read, else the call fails too."""
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._buffer = ctypes.create_string_buffer(_PAGE)
+        self._ours = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
+        self._theirs = (ctypes.c_size_t * 2)()
+
+    def read(self, thread: int, address: int, size: int) -> bytes:
+        self._theirs[0], self._theirs[1] = address, size
+        if _libc.process_vm_readv(thread, self._ours, 1, self._theirs, 1, 0) != size:
+            raise OSError(ctypes.get_errno() or errno.EFAULT, "cannot read its memory")
+        return ctypes.string_at(self._buffer, size)
+
+    def name(self, thread: int, address: int) -> bytes:
+        found = b""
+        while len(found) < _LONGEST:
+            start = address + len(found)
+            piece, end, _ = self.read(thread, start, min(512, _PAGE - start % _PAGE)).partition(b"\0")
+            found += piece
+            if end:
+                return found
+        raise OSError(errno.ENAMETOOLONG, "the name has no end")
+
+    def find(
+        self, thread: int, descriptor: int | None, name: bytes, follow: bool
+    ) -> tuple[str, claims.Stamp]:
+        """The path without links, and what is there now."""
+        if name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
+            number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
+            name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
+        elif not name.startswith(b"/"):
+            fd = _CURRENT_FOLDER if descriptor is None else ctypes.c_int(descriptor).value
+            link = b"/proc/%d/cwd" % thread if fd == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, fd)
+            name = os.readlink(link) + b"/" + name
+        for _ in range(_MOST_LINKS):
+            name = name.rstrip(b"/")
+            found = self._open(name, _PLAIN)
+            if found == -errno.ELOOP:
+                folder, _, last = name.rpartition(b"/")
+                name = self._real_folder(folder) + b"/" + last
+                found = self._open(name, _PLAIN)
+            if found < 0:
+                return os.path.normpath(os.fsdecode(b"/" + name.lstrip(b"/"))), []
+            try:
+                info = os.fstat(found)
+                if not (follow and info.st_mode >> 12 == 0o12):
+                    return os.path.normpath(os.fsdecode(b"/" + name.lstrip(b"/"))), claims.stamp(info)
+                name = os.path.join(name.rpartition(b"/")[0] + b"/", os.readlink(b"", dir_fd=found))
+            finally:
+                os.close(found)
+        raise OSError(errno.ELOOP, "too many links")
+
+    def _open(self, path: bytes, how: bytes) -> int:
+        """A descriptor, or minus the error's number."""
+        found = _libc.syscall(_OPENAT2, self._root, path, how, len(how))
+        return found if found >= 0 else -ctypes.get_errno()
+
+    def _real_folder(self, path: bytes) -> bytes:
+        if (found := self._open(path, _FOLDER)) < 0:
+            raise OSError(errno.ENOENT, "no such folder")
+        try:
+            return os.readlink(b"/proc/self/fd/%d" % found)
+        finally:
+            os.close(found)

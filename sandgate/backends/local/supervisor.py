@@ -1,0 +1,127 @@
+"""The daemon's handle on a sandbox's supervisor, whose model is in supervisor_process.py.
+
+`in_call_between` and `has_open` answer what code in the sandbox cannot fake. The rest serves the history.
+One lock orders requests. One thread waits for first writes, and ends the sandbox if the supervisor dies:
+until then the listener is still open, so a call waits rather than going on unseen.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sandgate.base import bootstrap, folders, threads
+from sandgate.base.errors import SandboxGone
+
+_LONGEST_MESSAGE = 1 << 20
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._events, events = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        module = "sandgate.backends.local.supervisor_process"
+        argv = bootstrap.command(folders.base_python(), str(folders.PACKAGE.parent), module)
+        with requests, events:
+            fds = [requests.fileno(), events.fileno()]
+            self._process = subprocess.Popen([*argv, *map(str, fds)], pass_fds=fds, env={})
+        self._lock = threading.Lock()
+        self._buffer = bytearray(_LONGEST_MESSAGE)
+        self._listening = False
+        self._on_first_write: Callable[[int, str, str], None] = lambda *_: None
+
+    def attach(self, listener: int, root: int, guest: int, on_death: Callable[[], None]) -> None:
+        """Begin to serve a sandbox. It takes over `root`, the sandbox's `/`."""
+        try:
+            socket.send_fds(self._requests, [b"%d" % guest], [listener, root])
+        except OSError:
+            raise SandboxGone("the sandbox's supervisor did not start") from None
+        finally:
+            os.close(root)
+        self._listening = True
+        threads.start(self, self._listen, on_death)
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with self._lock:
+            self._requests.close()
+        if not self._listening:
+            self._events.close()
+
+    def in_call_between(self, start: float, end: float) -> bool:
+        """Whether any process may have been in a path-changing call, on any path, between two `time.time()`s.
+
+        It errs towards yes, by some milliseconds after a call, and always once the supervisor is gone. A
+        file's own times come from a coarser clock, so widen the span by 20 ms around them.
+        """
+        try:
+            return bool(self._ask("in_call_between", start, end))
+        except SandboxGone:
+            return True
+
+    @staticmethod
+    def has_open(fd: int) -> bool:
+        """Whether a regular file, which `fd` has open for reading, may be open or mapped for writing now.
+
+        The kernel is asked for a lease, so a descriptor that is hidden in a socket counts. So does one of the
+        host's, and the answer is yes where leases are not to be had. It says nothing of the past: a change
+        is surely not the sandbox's only if this said no before it, and no call was made from then until it.
+        """
+        try:
+            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end the daemon.
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except OSError:
+            return True
+        return False
+
+    def cover(self, tops: Sequence[tuple[str, str]], on_first_write: Callable[[int, str, str], None]) -> None:
+        """Name the covered folders. A path belongs to the folder beside the first top that holds it.
+
+        `on_first_write` gets the writer, the folder and the path, in a thread of its own. The write waits
+        until it calls `admit` or `refuse`.
+        """
+        self._on_first_write = on_first_write
+        self._ask("cover", tops)
+
+    def admit(self, writer: int, folder: str, token: str = "", claims: int | None = None) -> None:
+        """Let it write there, and claim each path for `token`, if there is one, in the file `claims`."""
+        self._ask("admit", writer, folder, token, fds=[] if claims is None else [claims])
+
+    def refuse(self, writer: int, folder: str) -> None:
+        """The calls that wait fail as on a read-only file system. The next one asks again."""
+        self._ask("refuse", writer, folder)
+
+    def forget(self, writer: int) -> None:
+        """Its next write counts as a first one."""
+        self._ask("forget", writer)
+
+    def unfinished(self) -> tuple[list[tuple[int, str]], dict[int, int]]:
+        """The claims whose calls may not have ended, and the writer of each session that is not its own."""
+        calls, sessions = self._ask("unfinished")
+        return [(writer, path) for writer, path in calls], dict(sessions)
+
+    def _ask(self, operation: str, *arguments: object, fds: Sequence[int] = ()) -> Any:
+        with self._lock:
+            try:
+                socket.send_fds(self._requests, [json.dumps([operation, arguments]).encode()], fds)
+                return json.loads(self._buffer[: self._requests.recv_into(self._buffer)])
+            except (OSError, ValueError):
+                raise SandboxGone("the sandbox has ended") from None
+
+    def _listen(self, on_death: Callable[[], None]) -> None:
+        try:
+            with self._events:
+                while message := self._events.recv(1 << 16):
+                    threads.start(self, self._on_first_write, *json.loads(message))
+        finally:
+            on_death()

@@ -1,0 +1,254 @@
+"""The supervisor: the kernel stops each call that could change a path, and this notes it and lets it go on.
+
+It is a process of its own, outside the sandbox, so that no call waits for the daemon's other work. It has one
+thread and no locks. A *writer* is a command with all that it starts, numbered as the sandbox numbers its
+first process; the guest is 0. Processes are known by their session, and a new one keeps its maker's writer.
+
+A writer's first call in a covered folder waits until the daemon admits it. From then on, each path is claimed
+in that folder's history before the call goes on. Hostile code can change a path after it was read, so claims
+decide only whose record a change goes to. *When* calls were under way cannot be faked: a call counts from its
+arrival until its thread is seen to have left it.
+"""
+
+import collections
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import select
+import socket
+import stat
+import struct
+import sys
+import time
+from typing import Any
+
+from sandgate.backends.local import write_calls
+from sandgate.backends.local.call_paths import CallPaths
+from sandgate.protocol import claims
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_CONTINUE = _SYNC_WAKE_UP = 1
+_NOTICE, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_SOONEST, _LATEST = 0.005, 1.0
+"""Seconds between looks at the threads that may still be in a call."""
+_CALL_NANOSECONDS = 100_000_000
+"""A thread that has computed for longer than this has left its call."""
+_MOST_REMEMBERED = 4096
+_LONGEST_REQUEST = 120_000
+
+Notice = tuple[int, ...]
+
+
+class _Call:
+    __slots__ = ("claimed", "number", "runtime", "writer")
+
+    def __init__(self, number: int, writer: int) -> None:
+        self.number, self.writer = number, writer
+        self.claimed: list[str] = []
+        self.runtime: int | None = None
+
+
+class _Loop:
+    def __init__(self, requests: socket.socket, events: socket.socket) -> None:
+        self._requests, self._events = requests, events
+        message, (self._listener, root), _, _ = socket.recv_fds(requests, 64, 2)
+        self._depth = len(_numbers(int(message))) - 1
+        self._paths = CallPaths(root)
+        self._table = write_calls.by_number()
+        self._sessions: dict[int, tuple[int, int]] = {}
+        """By the host's number: the sandbox's number, and the writer."""
+        self._folders: list[tuple[str, str]] = []
+        self._files: dict[str, int] = {}
+        self._admitted: dict[tuple[int, str], str] = {}
+        self._waiting: dict[tuple[int, str], list[Notice]] = {}
+        self._calls: dict[int, _Call] = {}
+        self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_REMEMBERED)
+        self._pause, self._due = _SOONEST, 0.0
+        with contextlib.suppress(OSError):  # From Linux 6.6, it makes a call four times cheaper.
+            fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def run(self) -> None:
+        poller, listener = select.poll(), self._listener
+        poller.register(listener, select.POLLIN)
+        poller.register(self._requests, select.POLLIN)
+        while True:
+            for fd, event in poller.poll(self._pause * 1000 if self._calls else None):
+                if fd != listener:
+                    self._obey()
+                elif event & select.POLLIN:
+                    self._receive()
+                elif event & select.POLLHUP:
+                    poller.unregister(listener)
+            if self._calls and time.monotonic() >= self._due:
+                self._review()
+
+    def _receive(self) -> None:
+        data = bytearray(_NOTICE.size)
+        try:
+            fcntl.ioctl(self._listener, _RECEIVE, data)
+        except OSError:
+            return  # A signal took the call back.
+        self._handle(_NOTICE.unpack(data))
+
+    def _handle(self, notice: Notice) -> None:
+        thread, number, error = notice[1], notice[3], 0
+        try:
+            writer = self._sessions.get(os.getsid(thread), (0, 0))[1]
+        except ProcessLookupError:
+            return
+        call = self._table[number]
+        if not call.paths:
+            with contextlib.suppress(OSError):
+                self._new_session(thread, writer)
+            return self._answer(notice, 0)
+        if not self._calls:
+            self._spans.append([time.time(), 0])
+            self._due = time.monotonic() + _SOONEST
+        under_way = self._calls[thread] = _Call(number, writer)
+        self._pause = _SOONEST
+        found = self._find(thread, call, notice[6:]) if writer and self._folders else []
+        wanted = [(path, before, folder) for path, before in found if (folder := self._folder_of(path))]
+        for path, _, folder in wanted:
+            if (writer, folder) not in self._admitted:
+                if (writer, folder) not in self._waiting:
+                    self._events.send(json.dumps([writer, folder, path]).encode())
+                return self._waiting.setdefault((writer, folder), []).append(notice)
+        moved = len(found) == 2
+        tree = moved and any(before and stat.S_ISDIR(before[1]) for _, before in found)
+        try:
+            for path, before, folder in wanted:
+                if token := self._admitted[writer, folder]:
+                    source = found[0][0] if moved and path != found[0][0] else ""
+                    claims.append(self._files[folder], token, path, before, source, tree)
+                    under_way.claimed.append(path)
+        except OSError as failure:
+            # On a full disk, deleting must still work. The change is then kept as nobody's.
+            error = 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO
+        return self._answer(notice, error)
+
+    def _find(
+        self, thread: int, call: write_calls.WriteCall, arguments: Notice
+    ) -> list[tuple[str, claims.Stamp]]:
+        paths, found = self._paths, []
+        try:
+            if call.name == "openat2":
+                flags = int.from_bytes(paths.read(thread, arguments[2], 8), sys.byteorder)
+                if not flags & write_calls.WRITING:
+                    return []
+            for at, named in call.paths:
+                name = paths.name(thread, arguments[named]) if named is not None and arguments[named] else b""
+                found.append(paths.find(thread, None if at is None else arguments[at], name, call.follows))
+        except PermissionError:
+            return [(claims.ANYWHERE, [])]
+        except OSError:
+            return []
+        return found
+
+    def _folder_of(self, path: str) -> str | None:
+        for top, folder in self._folders:
+            if path == claims.ANYWHERE or (path + "/").startswith(top):
+                return folder
+        return None
+
+    def _answer(self, notice: Notice, error: int) -> None:
+        try:  # noqa: SIM105 (this is the hot path)
+            fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(notice[0], 0, -error, 0 if error else _CONTINUE))
+        except OSError:
+            pass  # Its thread was killed.
+
+    def _new_session(self, thread: int, writer: int) -> None:
+        numbers = _numbers(thread)
+        if len(self._sessions) % _MOST_REMEMBERED == _MOST_REMEMBERED - 1:
+            alive = set()
+            for name in filter(str.isdigit, os.listdir("/proc")):
+                with contextlib.suppress(OSError):
+                    alive |= {int(name), os.getsid(int(name))}
+            self._sessions = {key: value for key, value in self._sessions.items() if key in alive}
+            self._admitted.clear()
+        inside = numbers[self._depth]
+        self._sessions[numbers[0]] = inside, writer or inside
+        if not writer:
+            self.forget(inside)  # The number may have been used before.
+
+    def _review(self) -> None:
+        self._calls = {thread: call for thread, call in self._calls.items() if _may_be_in(thread, call)}
+        if not self._calls and not self._spans[-1][1]:
+            self._spans[-1][1] = time.time()
+        self._due, self._pause = time.monotonic() + _SOONEST, min(self._pause * 2, _LATEST)
+
+    def _obey(self) -> None:
+        message, fds, _, _ = socket.recv_fds(self._requests, _LONGEST_REQUEST, 1)
+        if not message:
+            sys.exit()  # The daemon is gone, and the sandbox with it.
+        operation, arguments = json.loads(message)
+        self._requests.send(json.dumps(getattr(self, operation)(*arguments, *fds)).encode())
+
+    # What the daemon can ask for. `Supervisor` describes each.
+
+    def cover(self, folders: list[list[str]]) -> None:
+        self._folders = [(top.rstrip("/") + "/", folder) for top, folder in folders]
+
+    def admit(self, writer: int, folder: str, token: str, fd: int | None = None) -> None:
+        if fd is not None:
+            if folder in self._files:
+                os.close(self._files[folder])
+            self._files[folder] = fd
+        self._admitted[writer, folder] = token
+        for notice in self._waiting.pop((writer, folder), ()):
+            self._handle(notice)
+
+    def refuse(self, writer: int, folder: str) -> None:
+        for notice in self._waiting.pop((writer, folder), ()):
+            self._answer(notice, errno.EROFS)
+
+    def forget(self, writer: int) -> None:
+        for folder in {folder for _, folder in self._folders} | self._files.keys():
+            self._admitted.pop((writer, folder), None)
+
+    def unfinished(self) -> Any:
+        self._review()
+        calls = {(call.writer, path) for call in self._calls.values() for path in call.claimed}
+        return list(calls), [pair for pair in self._sessions.values() if pair[0] != pair[1]]
+
+    def in_call_between(self, start: float, end: float) -> bool:
+        self._review()
+        forgotten = len(self._spans) == _MOST_REMEMBERED and start < self._spans[0][0]
+        return forgotten or any(
+            first and first <= end and (not last or last >= start) for first, last in self._spans
+        )
+
+
+def _numbers(thread: int) -> list[int]:
+    """Its process's number in each namespace, from ours inwards."""
+    with open(f"/proc/{thread}/status", "rb", buffering=0) as file:
+        return [int(word) for word in file.readall().rpartition(b"\nNStgid:")[2].partition(b"\n")[0].split()]
+
+
+def _may_be_in(thread: int, call: _Call) -> bool:
+    def read(name: str) -> bytes:
+        with open(f"/proc/{thread}/{name}", "rb", buffering=0) as file:
+            return file.read(1024)
+
+    try:
+        try:
+            doing = read("syscall").split()[0]
+        except PermissionError:
+            # It is not dumpable. The guest sleeps only between calls, but others can make a call sleep.
+            state = read("stat").rpartition(b") ")[2][:1]
+            return state != b"Z" and (state != b"S" or call.writer != 0)
+        if doing != b"running":
+            return int(doing) == call.number
+        runtime = int(read("schedstat").split()[0])
+    except OSError:
+        return os.path.exists(f"/proc/{thread}")
+    call.runtime = runtime if call.runtime is None else call.runtime
+    return runtime - call.runtime < _CALL_NANOSECONDS
+
+
+def main() -> None:
+    requests, events = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
+    with contextlib.suppress(ConnectionError):
+        if requests.recv(1, socket.MSG_PEEK):
+            _Loop(requests, events).run()

@@ -1,0 +1,39 @@
+"""A claim: a writer's word, given before it acts, that it may change a path.
+
+Each history has a file of them, one JSON array a line. Whoever knows of a write appends to it under the
+file's own lock, and needs neither the daemon's memory nor the timeline's lock. So claims outlast the daemon.
+"""
+
+import fcntl
+import json
+import os
+import stat
+import time
+
+FILE = "claims-1.jsonl"
+ANYWHERE = "?"
+"""Stands for a path that could not be read."""
+
+Stamp = list[int]
+"""Inode, mode, size, time of writing and time of change; empty for a path that does not exist."""
+
+
+def stamp(info: os.stat_result) -> Stamp:
+    """A folder's times and size follow what is in it, so they are left out."""
+    if stat.S_ISDIR(info.st_mode):
+        return [info.st_ino, info.st_mode, 0, 0, 0]
+    return [info.st_ino, info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
+
+
+def append(fd: int, writer: str, path: str, before: Stamp, source: str = "", tree: bool = False) -> None:
+    """`writer` is a record's token, and `path` is absolute. `fd` was opened for appending.
+
+    `source` is what is being renamed to `path`. `tree` claims all below `path` too.
+    """
+    # The leading line end closes a line that a full disk cut short.
+    line = "\n" + json.dumps((writer, path, time.time_ns(), before, source, tree))
+    fcntl.flock(fd, fcntl.LOCK_EX)
+    try:
+        os.write(fd, line.encode())
+    finally:
+        fcntl.flock(fd, fcntl.LOCK_UN)

@@ -1,0 +1,100 @@
+"""The supervisor of a real local sandbox, asked directly."""
+
+import json
+import os
+import signal
+import time
+
+import pytest
+
+from sandgate.backends import guest_command
+from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.config import Config
+from sandgate.policy import Policy
+from sandgate.protocol.start import StartMessage
+from sandgate.workspace import locate
+from tests.world import wait_for
+
+pytestmark = pytest.mark.sandbox
+
+
+@pytest.fixture
+def sandbox(world):
+    made = LocalSandbox(Policy("", locate.at(world.project), world.folders, Config(), world.env))
+    yield made
+    made.stop()
+
+
+def run(world, sandbox, script):
+    start, output = StartMessage(), []
+    start.argv, start.cwd, start.env = ["sh", "-c", script], str(world.project), world.env
+    with sandbox.connect() as channel:
+        status = guest_command.run(channel, start, lambda _, piece: output.append(piece))
+    return status, b"".join(output).decode()
+
+
+def quiet_moment(supervisor):
+    return wait_for(lambda: not supervisor.in_call_between(now := time.time(), now) and now)
+
+
+def test_it_tells_when_calls_were_under_way(world, sandbox):
+    supervisor = sandbox.supervisor
+    before = quiet_moment(supervisor)
+    assert run(world, sandbox, "mkdir made; sleep 600 &") == (0, "")
+    after = quiet_moment(supervisor)
+    assert supervisor.in_call_between(before, after)
+    assert not supervisor.in_call_between(after, time.time())
+
+
+def test_a_call_counts_for_as_long_as_it_lasts(world, sandbox):
+    run(world, sandbox, "mkfifo pipe; (touch ready; echo x > pipe) &")
+    wait_for((world.project / "ready").exists)
+    wait_for(lambda: all(sandbox.supervisor.in_call_between(time.time(), time.time()) for _ in range(200)))
+    assert (world.project / "pipe").read_text() == "x\n"
+    quiet_moment(sandbox.supervisor)
+
+
+def test_a_descriptor_that_is_hidden_in_a_socket_counts_as_open(world, sandbox):
+    hide = (
+        "import os, socket, time; a, b = socket.socketpair(); fd = os.open('file', os.O_WRONLY);"
+        "socket.send_fds(a, [b'x'], [fd]); os.close(fd); os.mkdir('ready'); time.sleep(600)"
+    )
+    with world.write(world.project / "file", "").open() as file:
+        assert not sandbox.supervisor.has_open(file.fileno())
+        run(world, sandbox, f'python3 -c "{hide}" &')
+        wait_for((world.project / "ready").exists)
+        assert sandbox.supervisor.has_open(file.fileno())
+
+
+def test_paths_are_claimed_as_the_sandbox_resolves_them_once_their_writer_is_admitted(world, sandbox):
+    top, supervisor, asked = str(world.project), sandbox.supervisor, []
+    with (world.root / "claims").open("a+") as log:
+
+        def admit(writer, folder, path):
+            asked.append((path, os.path.exists(path)))
+            supervisor.admit(writer, folder, "token", log.fileno())
+
+        supervisor.cover([(top, top)], admit)
+        script = f"ln -s {top} /tmp/way; mkdir /tmp/way/a; cd a; ln -s ../b link; "
+        script += "setsid -w touch link; mv ../a ../c"
+        assert run(world, sandbox, script) == (0, "")
+        log.seek(0)
+        lines = [json.loads(line) for line in log.read().split("\n")[1:]]
+    assert asked == [(f"{top}/a", False)]
+    claimed = {os.path.relpath(line[1], top): line[4:] for line in lines}
+    assert claimed == {"a": ["", True], "a/link": ["", False], "b": ["", False], "c": [f"{top}/a", True]}
+
+
+def test_a_refused_write_fails_and_reads_go_on(world, sandbox):
+    top, supervisor = str(world.project), sandbox.supervisor
+    world.write(world.project / "file", "kept\n")
+    supervisor.cover([(top, top)], lambda writer, folder, _: supervisor.refuse(writer, folder))
+    status, output = run(world, sandbox, "rm file; cat file")
+    assert status == 0 and "Read-only file system" in output and output.endswith("kept\n")
+
+
+def test_the_sandbox_ends_with_its_supervisor(world, sandbox):
+    run(world, sandbox, "sleep 600 &")
+    os.kill(sandbox.supervisor._process.pid, signal.SIGKILL)
+    wait_for(lambda: not os.path.exists(f"/proc/{sandbox.pid}"))
+    assert not sandbox.alive() and sandbox.supervisor.in_call_between(0, 1)
