@@ -61,7 +61,7 @@ def read_common(
     conversation, project = take(payload, "session_id", str, ""), caller.folder(project_variable, cwd)
     event = HookEvent(kind, conversation, cwd, project, project_named=project_variable in caller.env)
     if kind != "shell":
-        return event
+        return replace(event, agent_stays=payload.get("reason") in ("clear", "resume"))
     tool_input = take(payload, "tool_input", dict)
     if payload["tool_name"] == "Monitor" and "command" not in tool_input and "ws" in tool_input:
         return HookEvent("other")  # It watches a WebSocket, and runs nothing.
@@ -107,6 +107,18 @@ def own_sources(event: HookEvent, caller: Caller, user: Path, name: str) -> list
         *(SettingsSource(path, parse) for path in own),
         *(SettingsSource(str(event.project / path), parse, guarded=False) for path in given),
     ]
+
+
+def conversation_folder(payload: Json) -> Path | None:
+    """It lies beside the transcript, under the same name."""
+    transcript = Path(take(payload, "transcript_path", str, ""))
+    return transcript.with_suffix("") if transcript.is_absolute() and transcript.suffix else None
+
+
+def extensions(user: Path, event: HookEvent, caller: Caller) -> tuple[Path, ...]:
+    """Not the rest of `plugins`, where plugins keep their data."""
+    installed = (user / "skills", user / "plugins/cache", user / "plugins/marketplaces")
+    return (*installed, *(event.project / path for path in caller.values("--plugin-dir")))
 
 
 def parse(text: str) -> Settings:

@@ -13,6 +13,7 @@ from sandgate.base.folders import Folders
 from sandgate.hooks.files import File, Site
 from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json
 from sandgate.hooks.settings import SettingsSource
+from sandgate.policy.agent_files import AgentFiles
 
 Evidence = Literal["proof", "hint"] | None
 """Proof counts for more than the name of the calling process, and a hint for less."""
@@ -84,6 +85,9 @@ class Agent(Protocol):
 
     def sources(self, event: HookEvent, caller: Caller) -> list[SettingsSource]:
         """The files that may hold the user's own rules for this agent."""
+
+    def own_files(self, payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+        """What its commands expect to find of its own: skills, saved output and its shell's definitions."""
 
     # What the installer writes.
 

@@ -64,6 +64,8 @@ class HookEvent:
     """After a yes, the rewritten command runs and not the original."""
     unattended: bool = False
     """There may be nobody to answer a prompt."""
+    agent_stays: bool = False
+    """The conversation has ended, as with `/clear`, and the same process goes on with another."""
     follows_cd: bool = False
     plan_mode: bool = False
     leave_sandbox: bool = False
@@ -80,6 +82,8 @@ class Answer:
     """What runs in place of the original."""
     leave_own_sandbox: bool = False
     """It can only work outside the agent's own sandbox."""
+    stands_alone: bool = False
+    """Anything added to it would lose it the exemption from that sandbox."""
 
 
 def take(holder: Json, key: str, kind: type, default: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """Claude Code."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,8 +12,11 @@ from sandgate.base.folders import Folders
 from sandgate.hooks import claude_format, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
-from sandgate.hooks.protocol import Caller, HookEvent, Json
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json
 from sandgate.hooks.settings import SettingsSource, dig
+from sandgate.policy.agent_files import AgentFiles, ShellStart
+from sandgate.routing import rewrite
+from sandgate.shell import tree
 from sandgate.workspace import writable
 
 TITLE = "Claude Code"
@@ -31,9 +35,10 @@ _TYPES: dict[str, type] = {
     "model": str, "env": dict, "statusLine": dict, "permissions": dict,
     "permissions.allow": list, "permissions.ask": list, "permissions.deny": list,
 }  # fmt: skip
+_ONE_IS_AN_ANSWER = re.compile(r"([ef]?grep|rg|diff|test|\[|find|git( -[cC] \S+| -\S+)* (grep|diff)) ")
+"""Where a command ends in one of these, Claude Code does not report status 1 as an error."""
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
-answer = claude_format.answer
 greet = claude_format.greet
 read_answer = claude_format.read_answer
 
@@ -48,6 +53,20 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     return replace(event, can_ask=True, unattended=unattended)
 
 
+def answer(event: HookEvent, answer: Answer) -> Json | None:
+    routed = answer.command or ""
+    if not answer.stands_alone and _ends_in_question(event.command) and rewrite.is_routed(routed):
+        answer = replace(answer, command=routed + rewrite.ENDS_IN_TEST)
+    return claude_format.answer(event, answer)
+
+
+def _ends_in_question(command: str) -> bool:
+    parsed = tree.parse(command) if re.search(r"grep|rg|diff|test|\[|find", command) else None
+    last = parsed.script[-1] if parsed and parsed.script else None
+    words = last.words if last and last.kind == "simple" else []
+    return bool(_ONE_IS_AN_ANSWER.match("".join(f"{word.source} " for word in words)))
+
+
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     user = caller.folder("CLAUDE_CONFIG_DIR", caller.home / ".claude")
     managed = [
@@ -58,6 +77,24 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
         *claude_format.own_sources(event, caller, user, ".claude"),
         *(SettingsSource(path, claude_format.parse, managed=True) for path in managed),
     ]
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    user, saved = folder(caller.env, caller.home), claude_format.conversation_folder(payload)
+    outputs: tuple[Path, ...] = ()
+    if saved:
+        temporary = caller.folder("CLAUDE_CODE_TMPDIR", caller.folder("TMPDIR", Path("/tmp")))
+        tasks = temporary / f"claude-{os.geteuid()}" / saved.parent.name / saved.name / "tasks"
+        outputs = (saved, saved.parent / "memory", tasks)
+    scripts = (user / "session-env" / saved.name,) if saved else ()
+    given = (Path(caller.env["CLAUDE_ENV_FILE"]),) if caller.env.get("CLAUDE_ENV_FILE") else ()
+    shell = ShellStart(
+        user / "shell-snapshots",
+        (given if event.kind == "shell" else ()) + scripts,
+        bash="shopt -u extglob failglob; unalias which; unset -f which",
+        zsh="setopt no_extended_glob no_bare_glob_qual; unalias which; unset -f which",
+    )
+    return AgentFiles(claude_format.extensions(user, event, caller), outputs, shell)
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

@@ -10,6 +10,7 @@ from sandgate.hooks.files import File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import Caller, HookEvent, Json
 from sandgate.hooks.settings import SettingsSource
+from sandgate.policy.agent_files import AgentFiles, ShellStart
 
 TITLE = "CodeBuddy"
 PROGRAMS: tuple[str, ...] = ("codebuddy", "cbc")
@@ -44,6 +45,12 @@ def read(payload: Json, caller: Caller) -> HookEvent:
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     user = caller.folder("CODEBUDDY_CONFIG_DIR", caller.home / ".codebuddy")
     return claude_format.own_sources(event, caller, user, ".codebuddy")
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    user, saved = folder(caller.env, caller.home), claude_format.conversation_folder(payload)
+    shell = ShellStart(user / "shell-snapshots")
+    return AgentFiles(claude_format.extensions(user, event, caller), (saved,) if saved else (), shell)
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

@@ -27,6 +27,7 @@ from sandgate.hooks.protocol import (
     take_folder,
 )
 from sandgate.hooks.settings import Settings, SettingsSource
+from sandgate.policy.agent_files import AgentFiles
 
 TITLE = "Copilot CLI"
 PROGRAMS: tuple[str, ...] = ("copilot",)
@@ -82,6 +83,12 @@ def greet(text: str) -> Json | None:
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     return []
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    user = folder(caller.env, caller.home)
+    shared = (caller.home / ".agents/skills", caller.home / ".claude/skills")
+    return AgentFiles((user / "skills", user / "installed-plugins", *shared))
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

@@ -10,6 +10,7 @@ from sandgate.hooks.files import Element, File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.policy.agent_files import AgentFiles
 
 TITLE = "Cursor"
 PROGRAMS: tuple[str, ...] = ("cursor-agent", "cursor")
@@ -61,6 +62,11 @@ def greet(text: str) -> Json | None:
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     paths = (f"{caller.home}/.cursor/cli-config.json", f"{event.project}/.cursor/cli.json")
     return [SettingsSource(path, _parse) for path in paths]
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    names = (".cursor", ".agents", ".claude", ".codex")
+    return AgentFiles(tuple(caller.home / name / "skills" for name in names))
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

@@ -13,6 +13,7 @@ from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.policy.agent_files import AgentFiles
 from sandgate.routing.rewrite import quote
 
 TITLE = "Gemini CLI"
@@ -69,6 +70,12 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
         ),
         *(SettingsSource(path, _parse_policy) for path in policies),
     ]
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    user, chat = folder(caller.env, caller.home), claude_format.conversation_folder(payload)
+    outputs = (chat.parent.parent / "tool-outputs",) if chat else ()
+    return AgentFiles((user / "skills", user / "extensions", caller.home / ".agents/skills"), outputs)
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

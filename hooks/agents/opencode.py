@@ -14,6 +14,7 @@ from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import BadPayload, Caller, HookEvent, Json, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.policy.agent_files import AgentFiles
 from sandgate.workspace import writable
 
 TITLE = "OpenCode"
@@ -47,6 +48,15 @@ def read(payload: Json, caller: Caller) -> HookEvent:
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     base = caller.folder("XDG_CONFIG_HOME", caller.home / ".config")
     return [SettingsSource(f"{base}/opencode/opencode.{suffix}", _parse) for suffix in ("json", "jsonc")]
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    user = folder(caller.env, caller.home)
+    shared = (caller.home / ".agents/skills", caller.home / ".claude/skills")
+    # All projects' output is in one folder, under random names, so a command gets the files that it names.
+    data = caller.folder("XDG_DATA_HOME", caller.home / ".local/share") / "opencode"
+    named = re.findall(r"/opencode/(tool-output/\w+)", event.command)
+    return AgentFiles((user / "skill", user / "skills", *shared), tuple(data / name for name in named))
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

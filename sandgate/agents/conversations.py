@@ -38,6 +38,10 @@ class Conversation:
     """The agent's process, if it was found."""
     session: SandboxSession | None = None
     last_call: float = 0.0
+    cleared: bool = False
+    """It has ended, and its sandbox waits for the next conversation of the same process."""
+    successors: set[str] = field(default_factory=set)
+    """The later conversations that go on in its sandbox."""
     given: deque[Given] = field(default_factory=lambda: deque(maxlen=16))
 
     def repeated(self, event: HookEvent, asker: str) -> Answer | None:
@@ -66,6 +70,16 @@ class Conversations:
         self._sessions = sessions
         self._known: dict[tuple[str, str], Conversation] = {}
 
+    def continued(self, agent: str, name: str, pid: int | None) -> str:
+        """The name of the conversation whose session this one uses: its own, unless it follows a `/clear`."""
+        for (owner, earlier), conversation in list(self._known.items()):
+            follows = conversation.cleared or name in conversation.successors
+            if follows and (owner, conversation.pid) == (agent, pid):
+                conversation.successors.add(name)
+                conversation.cleared = False
+                return earlier
+        return name
+
     def join(self, session: SandboxSession, pid: int | None) -> Conversation:
         agent, name = session.record.owner, session.record.name
         conversation = self._known.setdefault((agent, name), Conversation())
@@ -86,14 +100,23 @@ class Conversations:
                 return conversation.session.id
         return None
 
-    def end(self, agent: str, name: str) -> None:
-        """End its sandboxes: one started in the home folder has one for each project that it entered."""
-        self._known.pop((agent, name), None)
+    def end(self, agent: str, name: str, *, agent_stays: bool = False) -> None:
+        """End its sandboxes: one started in the home folder has one for each project that it entered.
+
+        If the agent's process stays, so do they, as its background commands would. Its approvals end anyway.
+        """
+        conversation = self._known.get((agent, name))
+        kept = False
+        if agent_stays and conversation and conversation.pid:
+            kept = conversation.cleared = True
+        else:
+            self._known.pop((agent, name), None)
         for session in self._sessions.stored():
             if (session.record.owner, session.record.name) == (agent, name):
                 session.deferred_cd = None
-                session.end()
-                stored_commands.clear(self._sessions.folders, session.record.key)
+                if not kept:
+                    session.end()
+                    stored_commands.clear(self._sessions.folders, session.record.key)
                 with approvals.held(self._sessions.folders) as known:
                     known.end(session.id)
 

@@ -98,7 +98,7 @@ class Judge:
         mixed = bool(
             self.own.sandboxed and command and " --routed " in command and not rewrite.is_routed(command)
         )
-        answer = Answer(None, reason, command, leave_own_sandbox=mixed)
+        answer = Answer(None, reason, command, leave_own_sandbox=mixed, stands_alone=bool(self.own.sandboxed))
         if decision.approved and not event.plan_mode:
             return replace(answer, permission="allow")
         if decision.verdict != "ask" and not (command and self.agent and self.agent.REWRITE_APPROVES):

@@ -66,8 +66,10 @@ def _respond(
     if event.kind == "other":
         return None
     name = event.conversation or str(event.project)  # Calls that name none must not share one workspace.
+    pid = caller.process.pid if caller.process else None
+    name = conversations.continued(agent, name, pid)
     if event.kind == "end":
-        conversations.end(agent, name)
+        conversations.end(agent, name, agent_stays=event.agent_stays)
         return None
     # The hook's own folder comes from the kernel, free of links, and is usually the same.
     if event.cwd != request.cwd:
@@ -75,13 +77,14 @@ def _respond(
     session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
     if not event.project_named and event.project != session.workspace.root:
         event = replace(event, project=session.workspace.root)
+    session.agent_files = adapter.own_files(payload, event, caller).after(session.agent_files)
     judge = Judge(sessions, session, session.policy(request.env), adapter, caller, event)
     debug.log.debug("session %s in %s", session.id, session.workspace.root)
     if not judge.policy.config.routing.enabled:
         debug.log.debug("no verdict: routing is off")
         return adapter.answer(event, Answer(None)) if event.kind == "shell" else None
     # Not before: `sandgate off` must work even if an earlier call hangs with the conversation's lock.
-    conversation = conversations.join(session, caller.process.pid if caller.process else None)
+    conversation = conversations.join(session, pid)
     judge.open_folders()
     if event.kind == "start":
         session.warm(request.env)

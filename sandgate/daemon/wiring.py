@@ -24,11 +24,21 @@ if TYPE_CHECKING:
 @functools.cache
 def _local_stack() -> "Stack[LocalSandbox, Middleware]":
     from sandgate.backends.local.sandbox import LocalSandbox
-    from sandgate.execution.middleware import control, denials, history, host, limits, network, tmp
+    from sandgate.execution.middleware import (
+        agent_shell,
+        control,
+        denials,
+        history,
+        host,
+        limits,
+        network,
+        tmp,
+    )
 
     return Stack(
         start=lambda policy, *_: LocalSandbox(policy),
         middleware=[
+            agent_shell.AgentShell,
             denials.Denials,
             history.for_local,  # Outside `control`, so that a record holds the files as that leaves them.
             control.for_local,

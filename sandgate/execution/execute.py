@@ -14,6 +14,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sandgate import thin
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
@@ -83,6 +84,7 @@ def _serve(
             command.start.no_input = request.flags.no_input
         if command.capabilities.shares_kernel and sys.platform == "linux":
             command.start.inherited = inherited.of(client.sock)
+            command.caller = thin.peer_pid(client.sock) if options.routed and options.cmd else None
         if request.flags.stderr_terminal and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
         session.notes.begin(command)

@@ -35,7 +35,7 @@ def choose(command: Command, options: Options, cwd: Path) -> None:
         _in_kernel(command, options)
         return
     if options.cmd:
-        command.argv = _shell_command(shell(command), command.text)
+        command.argv = shell_command(shell(command), command.text)
     elif options.shell:
         command.argv = [shell(command), "-i"]
         command.start.terminal = True
@@ -96,12 +96,16 @@ def check_requirements(requirements: tuple[str, ...]) -> None:
                 ) from None
 
 
-def _shell_command(program: str, text: str) -> list[str]:
-    if len(text) <= _PIECE:
+def shell_command(program: str, text: str, first: str = "") -> list[str]:
+    """`first` is a script to read beforehand. Its aliases apply, since `eval` parses the text after it."""
+    if not first and len(text) <= _PIECE:
         return [program, "-c", "--", text] if text.startswith(("-", "+")) else [program, "-c", text]
-    pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+    start = f". {shlex.quote(first)} 2>/dev/null; " if first else ""
+    if len(quoted := shlex.quote(text)) <= _PIECE:
+        return [program, "-c", f"{start}eval {quoted}"]
+    pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
     joined = "".join(f"${{{number}}}" for number in range(1, len(pieces) + 1))
-    return [program, "-c", f'eval "set --; {joined}"', program, *pieces]
+    return [program, "-c", f'{start}eval "set --; {joined}"', program, *pieces]
 
 
 def _file(command: Command, given: Path) -> None:

@@ -1,11 +1,12 @@
 """What a sandbox may be given, as frozen data and functions of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sandgate.base.folders import Folders
 from sandgate.config import Config
+from sandgate.policy.agent_files import AgentFiles
 from sandgate.workspace.locate import Workspace
 
 
@@ -23,3 +24,4 @@ class Policy:
     """The agent's additional directories, opened read-write."""
     source: Path | None = None
     """A throwaway copy that stands at the workspace's path in place of the real folder."""
+    agent_files: AgentFiles = field(default_factory=AgentFiles)

@@ -7,13 +7,15 @@ from sandgate.routing.model import Context
 from sandgate.shell import tree
 from sandgate.shell.scan import scan
 
+ENDS_IN_TEST = " && test 1"
+"""Leaves the status alone, for an agent that reads a status by the last program in the command."""
 _PIECE_BYTES = 120 * 1024  # Linux refuses an argument of 128 KiB.
 _MOST_WRAPPINGS = 4
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?>(?:'[^']*'|"(?>(?:[^"\\$`]|\\.)*)"|\\.|[\w/.@+:,=-])+)"""
 _ROUTED = re.compile(
     rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?>(?: ++-c ++{_WORD})+)"
-    rf"(?P<cd>(?>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*))\s*+",
+    rf"(?P<cd>(?>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*))(?:{ENDS_IN_TEST})?\s*+",
     re.DOTALL,
 )
 

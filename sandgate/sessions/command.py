@@ -44,6 +44,8 @@ class Command:
     """Each sees every piece of output, with its frame kind."""
     underway: list[Callable[[], None]] = field(default_factory=list)
     """Each is called once the guest has been told to start it: work that need not hold it up."""
+    caller: int | None = None
+    """The client's process, if the agent's shell started it on this kernel."""
     pid: int | None = None
     """Its first process, as the sandbox numbers it. A call to the kernel has none."""
     outcome: Outcome = field(default_factory=Outcome)

@@ -35,6 +35,8 @@ class SessionRecord:
     extra_folders: list[str] = field(default_factory=list)
     running: bool = False
     """Its sandbox was started and has not been ended on purpose."""
+    started_by: str = ""
+    """The version of Sandgate that started it."""
     memory: dict[str, Any] = field(default_factory=dict)
     host_calls: dict[str, int] = field(default_factory=dict)
     """How often each host tool was called."""

@@ -15,12 +15,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from sandgate import __version__
 from sandgate.backends.base import Memory, Sandbox
 from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
 from sandgate.policy import Policy
+from sandgate.policy.agent_files import AgentFiles
 from sandgate.protocol import wire
 from sandgate.sessions.backend import Backend
 from sandgate.sessions.command import Command
@@ -58,6 +60,8 @@ class SandboxSession:
         self.last_used = time.time()
         self.idle_seconds = 0.0
         self.deferred_cd: DeferredCd | None = None
+        self.agent_files = AgentFiles()
+        """As its agent's last hook call gave them."""
         self._save = save
         self._lifecycle = threading.RLock()
         self._lock = threading.Lock()
@@ -77,7 +81,7 @@ class SandboxSession:
             config = replace(config, sandbox=replace(config.sandbox, backend=cast(Any, self.record.backend)))
         self.idle_seconds = config.sandbox.idle_minutes * 60
         extra = tuple(map(Path, self.record.extra_folders))
-        return Policy(self.id, self.workspace, self.folders, config, env, extra)
+        return Policy(self.id, self.workspace, self.folders, config, env, extra, agent_files=self.agent_files)
 
     def save(self) -> None:
         self._save(self.record)
@@ -107,7 +111,7 @@ class SandboxSession:
         with self._lifecycle:
             self.last_used = time.time()
             self._prepared_for = policy
-            cause = "the sandbox had died"
+            cause = "the sandbox had died" if self.sandbox else self._how_its_daemon_went()
             if self.sandbox is not None and self.sandbox.alive():
                 try:
                     self.sandbox.prepare(policy)
@@ -165,6 +169,11 @@ class SandboxSession:
         with self._lifecycle:
             self._dismantle("release")
 
+    def _how_its_daemon_went(self) -> str:
+        if self.record.started_by != __version__:
+            return f"the sandbox ended when Sandgate was updated to {__version__}"
+        return "the sandbox ended when Sandgate's daemon stopped"
+
     def _reach(self, policy: Policy) -> tuple[Sandbox, list[Middleware], wire.Channel]:
         with self._lifecycle:
             sandbox, chain = self.ensure(policy), self.middleware
@@ -194,7 +203,7 @@ class SandboxSession:
             for make in stack.middleware:
                 if (made := make(self, sandbox, policy)) is not None:
                     self.middleware.append(made)
-            self.record.running = True
+            self.record.running, self.record.started_by = True, __version__
             self.save()
         except BaseException:
             self._dismantle()

@@ -6,6 +6,7 @@ from sandgate.hooks import files
 from sandgate.hooks.files import Element, JsonEntries, JsonMember
 from sandgate.hooks.protocol import Answer, HookEvent, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource
+from sandgate.policy.agent_files import AgentFiles
 
 TITLE = "Acme"
 PROGRAMS = ("acme",)
@@ -35,6 +36,10 @@ def greet(text):
 
 def sources(event, caller):
     return [SettingsSource(f"{caller.home}/.acme/never.json", lambda text: Settings(tuple(json.loads(text))))]
+
+
+def own_files(payload, event, caller):
+    return AgentFiles(extensions=(caller.home / ".acme/skills",))
 
 
 def folder(env, home):

@@ -19,6 +19,7 @@ from sandgate.hooks.protocol import (
     Json,
 )
 from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.policy.agent_files import AgentFiles
 
 TITLE = "Codex"
 PROGRAMS: tuple[str, ...] = ("codex",)
@@ -61,6 +62,11 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
             for path in settings.files_in(each, ".rules")
         ),
     ]
+
+
+def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
+    user = folder(caller.env, caller.home)
+    return AgentFiles((user / "skills", user / "plugins/cache", caller.home / ".agents/skills"))
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

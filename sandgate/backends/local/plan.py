@@ -27,6 +27,7 @@ Kind = Literal["write", "read", "layer", "tmp", "mask", "pin", "guard", "link", 
 Role = Literal["shared", "home", "tmp", "tools", "opened", "secret", "hidden", "control", "own", "support"]
 
 COMMANDS_FOLDER = "/run/sandgate/bin"
+SHELL_FOLDER = "/run/sandgate/shell"
 CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",
     "PIP_CERT", "CARGO_HTTP_CAINFO",
@@ -86,6 +87,7 @@ def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None)
     if home != "/":
         plan.mounts[home] = Mount("write", "home", home, storage.home, required=True)
     plan.add("read", "own", COMMANDS_FOLDER, storage.commands)
+    plan.add("read", "own", SHELL_FOLDER, storage.shell_scripts)
     plan.link(writable.resolve(policy.env.get("HOME", home))[1])
 
     tools = toolchains.find(policy.env, policy.folders, git_hooks)

@@ -14,7 +14,7 @@ import socket
 import threading
 from collections.abc import Callable, Set
 
-from sandgate.backends.local import activity, environment, plan
+from sandgate.backends.local import activity, agent_mounts, environment, plan
 from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
 from sandgate.backends.local.mount_table import MountTable
@@ -67,6 +67,7 @@ class LocalSandbox:
         """What is mounted now."""
         self._lock = threading.RLock()
         self._sharing = _Cached(plan.sharing)
+        self._agents = _Cached(agent_mounts.plan)
         self._private_stamps: object = None
         self._linked: set[str] = set()
         self._stopped = False
@@ -186,6 +187,7 @@ class LocalSandbox:
                         {str(policy.workspace.root)} if policy.source else set()
                     )
                     writable.remember(policy.folders, real)
+                changed |= self._agents.refresh(policy, self.storage, agent_mounts.inputs(policy))
                 if self._surroundings.refresh(policy, self.storage, variables) or changed:
                     self._apply(self._merged())
                 self._link(policy.env.get("PWD", ""))
@@ -211,7 +213,7 @@ class LocalSandbox:
         shared = self._sharing.plan.shared
         # Other calls, with another PATH, may still be using a toolchain: those are only ever added.
         kept = {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tools"}
-        around = self._surroundings.plan.mounts | kept
+        around = self._agents.plan.mounts | self._surroundings.plan.mounts | kept
         around |= {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tmp"}
         mounts = {path: mount for path, mount in around.items() if not writable.covers(shared, path)}
         return MountPlan(mounts | self._sharing.plan.mounts, shared)

@@ -76,9 +76,11 @@ class Storage:
         safefs.remove_tree("files", self._slot)
         with safefs.folder("files", self._slot, create=0o700) as files:
             os.mkdir("folder", 0, dir_fd=files)
+            os.mkdir("shell", 0o700, dir_fd=files)
             safefs.write("file", files, b"", mode=0, sync=False)
         self.unreadable_file = str(self._path / "files/file")
         self.unreadable_folder = str(self._path / "files/folder")
+        self.shell_scripts = str(self._path / "files/shell")
         self.commands = str(self._path / "files/bin")
         inside = bootstrap.command(folders.base_python(), bubblewrap.LIBRARY, "sandgate.guest.inside")
         with safefs.folder("files/bin", self._slot, create=0o700) as programs:
@@ -97,6 +99,13 @@ class Storage:
             with safefs.folder("files", self._slot) as files:
                 safefs.write(name, files, data, mode=0o644, sync=False)
         return path
+
+    def shell_script(self, data: bytes) -> str:
+        """The name of a file in `shell_scripts` that holds `data`."""
+        name = hashlib.sha256(data).hexdigest()[:16]
+        with safefs.folder("files/shell", self._slot) as scripts:
+            safefs.write(name, scripts, data, sync=False)
+        return name
 
     def layer(self, toolchain: str) -> str:
         """The folder that takes the sandbox's writes to `toolchain`."""

@@ -28,6 +28,7 @@ _IN_HOME = (
 VARIABLES = (
     "PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "MISE_DATA_DIR", "ASDF_DATA_DIR", "UV_PYTHON_INSTALL_DIR",
     "VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME", "PLAYWRIGHT_BROWSERS_PATH",
+    "CLAUDE_CODE_EXECPATH",  # Claude Code's own program is its shell's `grep`, `find` and `rg`.
 )  # fmt: skip
 _WHOLE_PREFIX_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules", "lib/jvm.cfg", "Cellar")
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include")
