@@ -15,7 +15,8 @@ from sandgate.config import files
 from sandgate.installer import findings, hook_checks, launchers, machine, provider_check
 from sandgate.installer import trial as trials
 from sandgate.installer.findings import CheckContext, Finding, failed, ok, warning
-from sandgate.workspace import locate
+from sandgate.undo import gaps
+from sandgate.workspace import journal, locate
 
 _WALK_SECONDS = 10
 _LEAST_FREE_BYTES = 200 << 20
@@ -87,6 +88,25 @@ def storage(context: CheckContext) -> Iterator[Finding]:
         yield warning(f"only {free >> 20} MB are free for the undo history in {state}", "Free some space")
 
 
+def coverage(context: CheckContext) -> Iterator[Finding]:
+    """What undo left out of this workspace's last snapshot."""
+    if context.workspace is None or not context.config.undo.enabled:
+        return
+    report = gaps.report(journal.location(context.folders, context.workspace))
+    for topic, text in report.warnings.items():
+        detail, _, fix = text.rpartition(". ")
+        if topic == "refusal":
+            yield failed(
+                f"at the last snapshot, commands had to be refused: {detail}", f"{fix}, or remove files"
+            )
+        else:
+            yield warning(detail, fix)
+    for cause, paths in report.shed.items():
+        yield warning(f"undo no longer covers {gaps.some(paths)}: {gaps.reason(cause)}", gaps.fix(cause))
+    for why, paths in report.by_rule.items():
+        yield ok(f"undo does not cover {gaps.some(paths)}: {why}")
+
+
 def hard_links(context: CheckContext) -> Iterator[Finding]:
     """A sandbox that writes to such a file changes it under its other names too."""
     if context.workspace is None:
@@ -122,6 +142,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterable[Finding]]] = {
     "sandbox": sandbox,
     "limits": limits,
     "storage": storage,
+    "coverage": coverage,
     "workspace": hard_links,
 }
 """A check that raises SandgateError or OSError has failed, and the others still run."""

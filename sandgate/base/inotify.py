@@ -1,5 +1,6 @@
 """Linux's file-change events, which the standard library does not wrap."""
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -30,6 +31,15 @@ def _checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def most_watches() -> int:
+    """The limit that all of this user's programs share. A user namespace may have a lower one of its own."""
+    limits = []
+    for name in ("fs/inotify/max_user_watches", "user/max_inotify_watches"):
+        with contextlib.suppress(OSError), open(f"/proc/sys/{name}") as file:
+            limits.append(int(file.read()))
+    return min(limits, default=sys.maxsize)
 
 
 class Inotify:

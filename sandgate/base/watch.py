@@ -6,9 +6,10 @@
     for tree in dirty.trees:
         for folder, fd, entries in watch.walk(root, tree): ...
 
-Paths are relative to the root, which is "". Every folder is watched, `.git` and `node_modules` too. Where
-events are missing (no inotify, no watches left, a network file system, an unreadable folder, a full queue),
-that part is reported in `trees`, for the consumer to walk.
+Paths are relative to the root, which is "". Every folder is watched, `.git` and `node_modules` too, until
+half of the user's watches are taken. The rest are polled at each drain, which is slower but reports the same.
+Where events are missing (no inotify, a network file system, an unreadable folder, a full queue), that part is
+reported in `trees`, for the consumer to walk.
 
 The feeds of one tree share a watcher, whose thread ends when the last of them is closed. A watcher's lock
 covers its events and its feeds' sets. The lock of `Watchers` covers only the table, and never a walk.
@@ -17,9 +18,11 @@ covers its events and its feeds' sets. The lock of `Watchers` covers only the ta
 from __future__ import annotations  # The remote guest uses this, on Python 3.9 or later.
 
 import contextlib
+import errno
 import logging
 import os
 import select
+import sys
 import threading
 import time
 from collections import deque
@@ -28,9 +31,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandgate.base import inotify, safefs, threads
+from sandgate.base.polling import PolledFolder
 
 _BATCH_SECONDS = 0.01
 _POLL_SECONDS = 1.0
+_REST_PER_POLL = 10
+"""Polling while no consumer asks takes about a tenth of the time at most."""
+_FIRST_WATCHES = 64
 _MOST_PATHS = 100_000
 _ARRIVED = inotify.CREATE | inotify.MOVED_TO
 _GONE = inotify.DELETE | inotify.MOVED_FROM
@@ -58,8 +65,11 @@ class Watchers:
         """
         with self._lock:
             if root not in self._by_root:
-                self._by_root[root] = _Watcher(root)
+                self._by_root[root] = _Watcher(root, self._watches)
             return Feed(self, self._by_root[root], on_event)
+
+    def _watches(self) -> int:
+        return sum(watcher.watches for watcher in list(self._by_root.values()))
 
     def _remove(self, watcher: _Watcher, feed: Feed) -> None:
         with self._lock:
@@ -132,11 +142,16 @@ class Feed:
     def drain(self) -> Dirty:
         """All that may have changed between the last drain and this moment. Microseconds, if nothing did."""
         with self._watcher.lock:
-            self._watcher.pump()
+            self._watcher.pump(poll=True)
             dirty, self._dirty = self._dirty, Dirty(set(), set())
             dirty.trees.update(self._watcher.blind)
             self.removed, self._gone, self._arrived = self._gone - self._arrived, set(), set()
         return dirty
+
+    @property
+    def polled(self) -> int:
+        """How many folders got no watch for want of them."""
+        return len(self._watcher.polled)
 
     def close(self) -> None:
         self._closed = True
@@ -154,9 +169,9 @@ class Feed:
 
     def _call_back(self, on_event: Callable[[], None]) -> None:
         while not self._closed:
-            woken = self._wake.wait(_POLL_SECONDS)
+            woken = self._wake.wait(max(_POLL_SECONDS, _REST_PER_POLL * self._watcher.poll_seconds))
             self._wake.clear()
-            if (woken or self._watcher.blind) and not self._closed:
+            if (woken or self._watcher.blind or self._watcher.polled) and not self._closed:
                 try:
                     on_event()
                 except Exception:
@@ -164,13 +179,17 @@ class Feed:
 
 
 class _Watcher:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, all_watches: Callable[[], int]) -> None:
+        self.root, self._all_watches = root, all_watches
         self.lock = threading.Lock()
         self.feeds: tuple[Feed, ...] = ()
         self.blind = {""}
         """The trees that give no events."""
+        self.polled: dict[str, PolledFolder] = {}
+        """The folders beyond our share of watches. All below one are polled too."""
+        self.poll_seconds = 0.0
         self._folders: dict[int, str] = {}
+        self._most_watches, self._mode = sys.maxsize, 0
         self._identity: tuple[int, int] | None = None
         self._events: inotify.Inotify | None = None
         with contextlib.suppress(OSError):
@@ -179,26 +198,34 @@ class _Watcher:
             self._events = events
             threads.start(self, self._listen, events.fd, stopped)
 
+    @property
+    def watches(self) -> int:
+        return len(self._folders)
+
     def stop(self) -> None:
         if self._events is not None:
             os.close(self._stop)
 
-    def pump(self) -> None:
+    def pump(self, *, poll: bool = False) -> None:
         """Hand the queued events to every feed. The caller holds the lock."""
         if self._events is None:
             return
         dirty = Dirty(set(), set())
         gone: set[str] = set()
         arrived: set[str] = set()
-        for watch, mask, name in self._events.read():
+        events = self._events
+
+        def note(path: str, mask: int) -> None:
+            dirty.paths.add(path)
+            if mask & (_GONE | _ARRIVED):
+                (gone if mask & _GONE else arrived).add(path)
+            if mask & inotify.IS_FOLDER:
+                self._folder_changed(events, path, mask, dirty)
+
+        for watch, mask, name in events.read():
             folder = self._folders.get(watch)
             if name and folder is not None:
-                path = join(folder, os.fsdecode(name))
-                dirty.paths.add(path)
-                if mask & (_GONE | _ARRIVED):
-                    (gone if mask & _GONE else arrived).add(path)
-                if mask & inotify.IS_FOLDER:
-                    self._folder_changed(self._events, path, mask, dirty)
+                note(join(folder, os.fsdecode(name)), mask)
             elif mask & (inotify.OVERFLOW | inotify.UNMOUNT):
                 self._identity = None
             elif folder == "":
@@ -207,9 +234,14 @@ class _Watcher:
                     self._identity = None
             if mask & inotify.IGNORED:
                 self._folders.pop(watch, None)
+        if poll and self.polled:
+            self._poll(note, dirty)
         try:
             info = os.lstat(self.root)
             identity = (info.st_dev, info.st_ino)
+            if info.st_mode != self._mode:  # A polled root has no parent to report this.
+                self._mode = info.st_mode
+                dirty.paths.update([""] if "" in self.polled and identity == self._identity else [])
         except OSError:
             identity = (0, 0)
         if identity != self._identity:
@@ -221,6 +253,17 @@ class _Watcher:
         if dirty.paths or dirty.trees:
             for feed in self.feeds:
                 feed._add(dirty, gone, arrived)
+
+    def _poll(self, note: Callable[[str, int], None], dirty: Dirty) -> None:
+        began = time.thread_time()
+        for folder, polled in list(self.polled.items()):
+            try:
+                for mask, name in polled.events():
+                    note(join(folder, name), mask)
+            except OSError:
+                del self.polled[folder]
+                dirty.trees.add(folder)
+        self.poll_seconds = time.thread_time() - began
 
     def _folder_changed(self, events: inotify.Inotify, path: str, mask: int, dirty: Dirty) -> None:
         if mask & _ARRIVED or path in self.blind:
@@ -238,26 +281,50 @@ class _Watcher:
         """Each folder is watched before it is listed, so that nothing can arrive unseen in between."""
         earlier = {}
         if "" in trees:
-            earlier, self._folders, self.blind = self._folders, {}, set()
+            earlier, self._folders, self.blind, self.polled = self._folders, {}, set(), {}
+        share, most = inotify.most_watches() // 2, self._most_watches
         pending, last = deque(trees), deque[str]()
         try:
             with safefs.folder(self.root) as top:
                 while pending or last:
                     path = (pending or last).popleft()
-                    for name in self._watch_one(events, top, path):
+                    for name in self._watch_one(events, top, path, share):
                         # If watches run out, let it be where the least is lost.
                         (last if name == "node_modules" else pending).append(join(path, name))
         except OSError:
             self.blind.add("")
         for watch in earlier.keys() - self._folders.keys():
             events.remove(watch)
+        if self._most_watches < most and self.watches > self._most_watches:
+            trees.add("")
+            self._watch(events, trees)
 
-    def _watch_one(self, events: inotify.Inotify, top: int, path: str) -> list[str]:
+    def _add_watch(self, events: inotify.Inotify, fd: int, path: str, share: int) -> bool:
+        # The end of the share is kept for the top folders of trees that are followed later.
+        room = share if self.watches < _FIRST_WATCHES else share - share // 8
+        if path.rpartition("/")[0] in self.polled or self.watches >= self._most_watches:
+            return False
+        if self._all_watches() >= room:
+            return False
+        try:
+            self._folders[events.add(fd)] = path
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            # Other programs hold more than the other half, and would find none left.
+            self._most_watches = self.watches // 2
+            return False
+        return True
+
+    def _watch_one(self, events: inotify.Inotify, top: int, path: str, share: int) -> list[str]:
         self.blind.discard(path)
+        self.polled.pop(path, None)
         try:
             with safefs.folder(path, top) as fd:
-                self._folders[events.add(fd)] = path
-                return [entry.name for entry in os.scandir(fd) if entry.is_dir(follow_symlinks=False)]
+                if self._add_watch(events, fd, path, share):
+                    return [entry.name for entry in os.scandir(fd) if entry.is_dir(follow_symlinks=False)]
+                polled = self.polled[path] = PolledFolder(f"{self.root}/{path}", fd)
+                return list(polled.folders)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError:
@@ -275,6 +342,6 @@ class _Watcher:
                 self.pump()
             time.sleep(_BATCH_SECONDS)
         with self.lock:
-            self._events, self.blind = None, {""}
+            self._events, self.blind, self.polled = None, {""}, {}
         os.close(events)
         os.close(stopped)

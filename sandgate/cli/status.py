@@ -8,7 +8,8 @@ from sandgate import __version__, client
 from sandgate.base import folders
 from sandgate.cli import output, sessions
 from sandgate.config import files
-from sandgate.workspace import locate
+from sandgate.undo import gaps
+from sandgate.workspace import journal, locate
 
 
 @click.command()
@@ -20,6 +21,8 @@ def status(as_json: bool) -> None:
     config = files.load(where, workspace.root if workspace else None)
     daemon = client.call("status") if client.daemon_running() else None
     running = sessions.running()
+    history = journal.location(where, workspace.root) if workspace and config.undo.enabled else None
+    coverage = gaps.report(history) if history else gaps.Report({}, {}, {})
     report = {
         "version": __version__,
         "enabled": config.routing.enabled,
@@ -29,6 +32,8 @@ def status(as_json: bool) -> None:
         "network": config.network.mode,
         "daemon": daemon,
         "sessions": running,
+        "not_covered": coverage.uncovered(),
+        "undo_warnings": list(coverage.warnings.values()),
     }
     if as_json:
         output.print_json(report)
@@ -44,4 +49,8 @@ def status(as_json: bool) -> None:
         "Daemon": f"running, pid {daemon['pid']}" if daemon else "starts when needed",
         "Sandboxes": f"{len(running)} running, {here} in this workspace",
     }
+    gaps_found = [f"{gaps.some(paths)}: {why}" for why, paths in coverage.uncovered().items()]
+    for name, lines in (("Not covered", gaps_found), ("Undo", list(coverage.warnings.values()))):
+        if lines:
+            rows[name] = "; ".join(lines)
     output.print_table(("", ""), rows.items())

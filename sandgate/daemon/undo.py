@@ -10,7 +10,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.config import files
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
-from sandgate.undo import heartbeat, planning, reverting, upkeep
+from sandgate.undo import heartbeat, planning, reverting
 from sandgate.undo.store import Record, Step
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import access, journal, locate
@@ -25,7 +25,8 @@ def update(sessions: Sessions, request: Request, root: str) -> None:
             _look_closely(timeline)
         timeline.store.take_journal()
         if timeline.open_trees is None:
-            upkeep.prune(timeline)
+            # Pruning by size needs the snapshot, to know what can be shed instead.
+            timeline.store.prune(timeline.settings.max_days * 86400, timeline.store.blobs.bytes)
 
 
 def revert(

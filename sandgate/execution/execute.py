@@ -9,8 +9,11 @@ side.
 
 import contextlib
 import functools
+import math
 import os
 import sys
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -31,6 +34,8 @@ from sandgate.sessions.session import SandboxSession
 
 if TYPE_CHECKING:
     from sandgate.execution.recorder import Recorder
+
+_PATIENCE_SECONDS = 10
 
 
 def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
@@ -87,6 +92,8 @@ def _serve(
             command.caller = thin.peer_pid(client.sock) if options.routed and options.cmd else None
         if request.flags.stderr_terminal and not ticket:  # The client would count it as output.
             command.progress = functools.partial(_progress, client)
+        elif not ticket:
+            command.progress = _note_of_waiting(client)
         session.notes.begin(command)
         stack.callback(_tell, client, session, command)
         placement.place(command, sessions, session, options)
@@ -170,6 +177,21 @@ def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> No
     for message in session.notes.take(command) + command.notes:
         debug.log.debug("note: %s", message)
         client.queue(wire.STDERR, note(message))
+
+
+def _note_of_waiting(client: wire.Channel) -> Callable[[str], None]:
+    """Progress for a caller without a terminal: one line, sent at once, so that a timeout shows it too."""
+    since: float | None = None
+
+    def progress(line: str) -> None:
+        nonlocal since
+        since = since or time.monotonic()
+        if line and time.monotonic() - since > _PATIENCE_SECONDS:
+            since = math.inf
+            with contextlib.suppress(ConnectionError):
+                client.send(wire.STDERR, note(f"{line}. The command goes on when that is done"))
+
+    return progress
 
 
 def _progress(client: wire.Channel, line: str) -> None:

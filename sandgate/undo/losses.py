@@ -16,7 +16,7 @@ from sandgate.workspace.snapshot import COVERED, Change, FileState, grew, same
 
 WHY = {
     "left out": "regenerable",
-    "large": "over undo.max_file_mb",
+    "large": "over undo.max_file_mb or another limit",
     "unreadable": "unreadable",
 }
 _MUCH_FILES, _MUCH_LINES, _MUCH_BYTES = 5, 100, 1 << 20

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.config.undo import Undo
-from sandgate.undo import losses
+from sandgate.undo import losses, pruning
 from sandgate.undo.timeline import ActiveRun, Timeline
-from sandgate.undo.trees import MB
 from sandgate.workspace import journal
 from sandgate.workspace.snapshot import Change
 
@@ -59,7 +58,7 @@ def begin(
     with timeline.lock, timeline.guarded():
         timeline.trees.configure(settings)
         timeline.look()
-        _check_limits(timeline)
+        pruning.check(timeline)
         timeline.find_servers()
         run = ActiveRun(
             journal.opening("command", session, text), groups=timeline.background.groups(), first=first
@@ -99,6 +98,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             waiting = trees.postponed()
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
             result = _conclude(timeline, run, waiting) if run.changed or waiting else Recorded([], None, [])
+            result.notes.extend(trees.take_notes())
             if waiting:
                 threads.start(timeline, _catch_up, timeline, run, line)
                 postponed = waiting
@@ -158,24 +158,3 @@ def _wait(timeline: Timeline, progress: Callable[[str], None]) -> None:
         thread.join(_PROGRESS_SECONDS)
     if shown:
         progress("")
-
-
-def _check_limits(timeline: Timeline) -> None:
-    settings, trees, store = timeline.settings, timeline.trees, timeline.store
-    room = int(settings.max_history_mb * MB)
-    too_many = trees.count() + trees.overfull() > settings.max_files
-    if too_many or trees.overfull() or trees.bytes() > settings.max_workspace_mb * MB:
-        key, limit = ("max_files", f"{settings.max_files:,} files")
-        if not too_many:
-            key, limit = ("max_workspace_mb", f"{settings.max_workspace_mb:g} MB")
-        cause = f"the workspace holds over {limit}. Add folders to undo.skip, raise undo.{key}"
-    elif store.blobs.bytes - trees.bytes() > room and not store.prune(settings.max_days * 86400, room):
-        cause = (
-            f"the last hour's history takes over {settings.max_history_mb:g} MB. Raise undo.max_history_mb"
-        )
-    else:
-        return
-    raise SandgateError(
-        f"cannot take a snapshot for undo: {cause}, "
-        f"or set undo.enabled = false in {timeline.folders.config_file}"
-    )

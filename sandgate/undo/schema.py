@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sandgate.base.errors import SandgateError
 
+FILE = "index.sqlite"
 _PAIR = """record INT, path BLOB, kind, mode, size, content, inode,
     new_kind, new_mode, new_size, new_content, new_inode"""
 _TO_1 = [
@@ -24,7 +25,10 @@ _TO_1 = [
     f"CREATE TABLE steps ({_PAIR}, source BLOB)",
 ]
 _TO_2 = ["ALTER TABLE records ADD COLUMN uncovered"]
-_TO_3: list[str] = []
+_TO_3 = [
+    "CREATE TABLE gaps (path BLOB PRIMARY KEY, cause, bound, since) WITHOUT ROWID",
+    "CREATE TABLE warnings (topic PRIMARY KEY, text BLOB) WITHOUT ROWID",
+]
 STEPS = [_TO_1, _TO_2, _TO_3]
 VERSION = len(STEPS)
 

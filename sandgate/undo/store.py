@@ -111,9 +111,12 @@ class Store:
             "DELETE FROM entries WHERE path = ?",
             ((os.fsencode(path),) for path, entry in entries.items() if entry is None),
         )
+        self.add_entries((path, entry) for path, entry in entries.items() if entry)
+
+    def add_entries(self, entries: Iterable[tuple[str, FileState]]) -> None:
         self.database.executemany(
             "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
-            ((os.fsencode(path), *_row(entry), entry.stamp) for path, entry in entries.items() if entry),
+            ((os.fsencode(path), *_row(entry), entry.stamp) for path, entry in entries),
         )
 
     def write(self, line: Mapping[str, Any]) -> None:
@@ -207,9 +210,30 @@ class Store:
             ),
         )
 
-    def history_bytes(self) -> int:
-        """The size of what is stored only for the sake of earlier versions."""
-        return self.blobs.bytes_besides("SELECT content FROM entries")
+    def history_bytes(self, only: str = "1") -> int:
+        """The size of what is stored only for the sake of earlier versions, or of the changes `only`."""
+        others = f"SELECT content FROM changes WHERE kind = 'file' AND NOT ({only})"
+        return self.blobs.bytes_besides(f"SELECT content FROM entries UNION ALL {others}")
+
+    def earlier_versions(self) -> dict[str, tuple[int, int]]:
+        """For each file that has any, the size of all of them and of the largest."""
+        query = "SELECT path, sum(size), max(size) FROM changes WHERE kind = 'file' GROUP BY path"
+        return {os.fsdecode(path): (total, largest) for path, total, largest in self.database.execute(query)}
+
+    def may_need_pruning(self, max_seconds: float, max_bytes: int) -> bool:
+        oldest = time.time() - max(max_seconds, PROTECTED_SECONDS)
+        (size,) = self.database.execute("SELECT total(size) FROM changes WHERE kind = 'file'").fetchone()
+        return size > max_bytes or bool(
+            self.records("settled AND coalesce(ended, started) < ?", oldest, limit=1)
+        )
+
+    def clear_if_unused(self) -> None:
+        """Remove the copies that a first snapshot left when it was cut short. It works on a full disk."""
+        used = self.database.execute(f"{_WANTED} LIMIT 1").fetchone()
+        if not used and (packs := [name for name in self.folder.names() if name.endswith(".pack")]):
+            for name in packs:
+                self.folder.remove(name)
+            self.blobs.collect(_WANTED)
 
     def prune(self, max_seconds: float, max_bytes: int) -> bool:
         """Drop the oldest records, but none of the last hour. Returns whether the rest fits."""

@@ -13,10 +13,9 @@ from collections.abc import Callable
 
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
-from sandgate.undo import heartbeat
+from sandgate.undo import heartbeat, pruning
 from sandgate.undo.store import checkpoint
 from sandgate.undo.timeline import Timeline
-from sandgate.undo.trees import MB
 
 _LINGER_SECONDS = 300
 """A sandbox for one command ends at once; the next should not have to load the snapshot again."""
@@ -25,11 +24,6 @@ _SAMPLE_SECONDS = 0.01
 """For each background process."""
 _SYNC_SECONDS = _AUDIT_SECONDS = 30
 _PRUNE_SECONDS = 3600
-
-
-def prune(timeline: Timeline) -> None:
-    settings = timeline.settings
-    timeline.store.prune(settings.max_days * 86400, int(settings.max_history_mb * MB))
 
 
 class Upkeep:
@@ -100,7 +94,7 @@ class Upkeep:
                 quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS
                 if quiet and now >= self._next_pruning:
                     self._next_pruning = now + _PRUNE_SECONDS
-                    prune(timeline)
+                    pruning.prune(timeline)
                 blobs = timeline.store.blobs if timeline.unsynced and (quiet or now > self._sync_by) else None
                 if blobs:
                     timeline.unsynced, self._sync_by = False, now + _SYNC_SECONDS

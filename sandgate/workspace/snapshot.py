@@ -3,16 +3,15 @@
 import fnmatch
 import hashlib
 import os
-import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from sandgate.base.polling import is_fresh
+
 Kind = Literal["file", "link", "folder", "large", "unreadable", "left out"]
-"""The last three are noted, but not their content: a file over the cap, another user's, a skipped folder."""
+"""The last three are noted, but not their content: a file over a limit, another user's, a skipped folder."""
 COVERED = ("file", "link", "folder")
-_TICK_NS = 20_000_000
-_COARSE_TICK_NS = 2_000_000_000
 
 
 class FileState(NamedTuple):
@@ -49,10 +48,9 @@ def grew(change: Change) -> bool:
 
 def stamp_of(info: os.stat_result) -> int:
     """0 for a file so fresh that another write could still get the same time."""
-    changed = info.st_ctime_ns
-    if time.time_ns() - changed < (_TICK_NS if changed % 1_000_000 else _COARSE_TICK_NS):
+    if is_fresh(info):
         return 0
-    return hash((info.st_ino, changed, info.st_mtime_ns, info.st_size, info.st_mode))
+    return hash((info.st_ino, info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_mode))
 
 
 def digest(fd: int, size: int) -> tuple[bytes, int]:
@@ -75,14 +73,17 @@ class Coverage:
     keep: tuple[str, ...] = ()
     """Folders to cover all the same."""
     max_file_bytes: int = 0
-    max_paths: int = 0
-    max_bytes: int = 0
+    shed: Container[str] = ()
+    """Further paths to leave out, however long they were covered. A folder's ends with `/`."""
     ignores: Callable[[str], bool] | None = None
     """Paths that get no entry at all. A folder's ends with `/`."""
 
     def leaves_out(self, folder: str, names: Collection[str]) -> bool:
         marked = any(marker in names for marker in self.markers) or _matches(folder, self.skip)
-        return marked and bool(folder) and not in_git(folder) and not _matches(folder, self.keep)
+        return marked and bool(folder) and not in_git(folder) and not self.keeps(folder)
+
+    def keeps(self, folder: str) -> bool:
+        return _matches(folder, self.keep)
 
 
 def in_git(path: str) -> bool:

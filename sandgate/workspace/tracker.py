@@ -5,7 +5,8 @@
     tracker.entries["src/main.py"].content
 
 Events only say where to look: an entry always comes from the file itself, and a path stays dirty until a
-refresh has got through it. A tracker has no lock. Each consumer makes its own, and uses it from one thread
+refresh has got through it. A refresh first lists what has changed and then reads it, so that `admit` can
+weigh it in between. A tracker has no lock. Each consumer makes its own, and uses it from one thread
 at a time; they share the tree's watcher.
 """
 
@@ -13,8 +14,9 @@ import contextlib
 import errno
 import os
 import stat
+import typing
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from sandgate.base import safefs, watch
@@ -43,23 +45,33 @@ class Tracker(SnapshotListing):
 
         With `unlock`, what the user owns but may not read is made readable for a moment.
         """
-        super().__init__(coverage, entries)
-        self.root = root
+        super().__init__(entries)
+        self.root, self.coverage = root, coverage
+        self.admit: Callable[[list[str]], Collection[str]] = lambda _: ()
+        """Is told which files are about to be read, and returns those that there is no room for."""
         self.postponed: list[str] = []
         """New files that the last refresh left for `catch_up`."""
         self.left_out_changes: dict[str, list[str]] = {}
         """The left-out folders in which the last refresh met events, with what was discarded from each."""
         self.passing_names = False
         """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
+        self.scans = 0
+        """How many refreshes had anything to look at."""
         self._read, self._unlock = read, unlock
         self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
         self._dirty = watch.Dirty(set(), set())
         self._written: set[str] = set()
+        self._changed: list[str] = []
+        """Known files that this refresh has yet to read."""
         self._shared_inodes: set[int] = set()
         self._feed = watchers.follow(root)
 
     def close(self) -> None:
         self._feed.close()
+
+    @property
+    def polled(self) -> int:
+        return self._feed.polled
 
     def mark_dirty(self, paths: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
         """Have the next refresh read `paths` again and walk `trees`, whatever the events say."""
@@ -77,15 +89,13 @@ class Tracker(SnapshotListing):
         # A write through another of a file's names raises no event for this one.
         linked = self._linked if len(self._linked) <= _MOST_LINKED else set()
         self.restamped, self.left_out_changes = set(), {}
-        if not (paths or trees or linked or self.postponed or self.overfull):
+        if not (paths or trees or linked or self.postponed or self._before):
             return {}
-        if self.overfull:
-            trees.add("")
+        self.scans += 1
         self._dirty = watch.Dirty(paths | set(self.postponed), trees)
-        self._written, self.postponed, self.overfull = set(self._dirty.paths), [], False
+        self._written, self.postponed, self._changed = set(self._dirty.paths), [], []
         self._scan(self._written | linked, trees)
-        if postpone_over is None or len(self.postponed) <= postpone_over:
-            self._read_postponed()
+        self._read_listed(new=postpone_over is None or len(self.postponed) <= postpone_over)
         self._dirty = watch.Dirty(set(), set())
         unknown = [path for path in paths if path not in self.entries and path not in self._before]
         self.passing_names |= bool(unknown)
@@ -95,8 +105,44 @@ class Tracker(SnapshotListing):
     def catch_up(self) -> dict[str, Change]:
         """Read the files in `postponed`."""
         self.restamped = set()
-        self._read_postponed()
+        self._read_listed(new=True)
         return self._changes()
+
+    def sizes(self, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """The present size of each of these files whose content is to be covered."""
+        for folder, names in _by_folder(paths).items():
+            with self._enter(folder) as fd:
+                for name in names if fd is not None else ():
+                    try:
+                        size = os.stat(name, dir_fd=fd, follow_symlinks=False).st_size
+                    except OSError:
+                        continue
+                    if not self._is_large(path := join(folder, name), size):
+                        yield path, size
+
+    def listed(self) -> list[str]:
+        """The new files that wait to be read, and those that this refresh has found changed or gone."""
+        return self.postponed + [path for path, old in self._before.items() if old and old.kind == "file"]
+
+    def leave_out(self, paths: Iterable[str]) -> None:
+        """Stop covering what was added to the coverage's `shed`. Nothing counts as deleted by that."""
+        for path in paths:
+            old = self.entries.find(path := path.rstrip("/"))
+            if old is None or old.kind not in ("folder", "file"):
+                continue
+            try:
+                info = os.lstat(self.root / path)
+            except OSError:
+                continue  # It has just gone, which raised an event.
+            inner = list(self.below(path))
+            if old.kind == "folder":
+                self._put(path, FileState("left out", old.mode, 1, inode=info.st_ino))
+            else:
+                self._put(path, _large(info))
+            for one in (path, *inner) if self.reporting else ():
+                was = self._before[one]
+                if one != path or was is None or was.kind == old.kind:
+                    self._before[one] = self.entries.find(one)
 
     def stale(self) -> list[str]:
         """The files that a stat walk finds changed, for `mark_dirty`. Any thread may call it."""
@@ -104,7 +150,7 @@ class Tracker(SnapshotListing):
         for folder, _, listing in watch.walk(self.root):
             entries, listing[:] = list(listing), []
             for entry in entries:
-                old = self.entries.get(path := join(folder, entry.name))
+                old = self.entries.find(path := join(folder, entry.name))
                 if old and old.kind == "folder":
                     listing.append(entry)
                 elif old and old.kind in ("file", "large"):
@@ -117,26 +163,30 @@ class Tracker(SnapshotListing):
         inside: defaultdict[str, set[str]] = defaultdict(set)
         for folder, names in _by_folder(paths).items():
             top = next((one for one in (folder, *watch.above(folder)) if one in self.entries), "")
-            now = self.entries.get(top)
+            now = self.entries.find(top)
             if now and now.kind == "left out" and snapshot.same(now, self._before.get(top, now)):
                 inside[top].update(join(folder, name) for name in names)
         return {top: watch.discarded(found, found & self._feed.removed) for top, found in inside.items()}
 
-    def _read_postponed(self) -> None:
-        for folder, names in _by_folder(self.postponed).items():
-            with self._enter(folder) as fd:
-                if fd is not None:
-                    for name in names:
-                        self._read_file(join(folder, name), name, fd)
-        self.postponed = []
-        self._follow_links()
-
-    def _follow_links(self) -> None:
-        inodes, self._shared_inodes = self._shared_inodes, set()
-        if inodes:
-            others = [path for path, entry in self.entries.items() if entry.inode in inodes]
+    def _read_listed(self, *, new: bool) -> None:
+        self._read_files(self._changed + self.postponed if new else self._changed)
+        self._changed, self.postponed = [], [] if new else self.postponed
+        if inodes := self._shared_inodes:
+            others = self.entries.with_inodes(inodes) if self.reporting else []
             self._scan({path for path in others if path not in self._before}, set())
-            self._shared_inodes.clear()
+            self._read_files(self._changed)
+            self._changed, self._shared_inodes = [], set()
+
+    def _read_files(self, paths: list[str]) -> None:
+        unkept = self.admit(paths) if paths else ()
+        for folder, names in _by_folder(paths).items():
+            holder = self.entries.find(folder)
+            if holder is None or holder.kind != "folder":
+                continue
+            with self._enter(folder) as fd:
+                for name in names if fd is not None else ():
+                    path = join(folder, name)
+                    self._read_file(path, name, typing.cast(int, fd), path not in unkept)
 
     def _scan(self, paths: set[str], trees: set[str]) -> None:
         if "" in trees or "" not in self.entries:
@@ -146,7 +196,7 @@ class Tracker(SnapshotListing):
             self._walk("", deep=False)
         walked: set[str] = set()
         for folder, names in sorted(_by_folder(paths | trees).items()):
-            holder = self.entries.get(folder)
+            holder = self.entries.find(folder)
             if holder is None or holder.kind in ("file", "link", "large") or folder in walked:
                 continue  # It is gone, lies in a folder that is left out, or has just been walked.
             if holder.kind != "folder":
@@ -157,7 +207,7 @@ class Tracker(SnapshotListing):
                 if fd is not None:
                     found = [join(folder, name) for name in names if self._look(join(folder, name), name, fd)]
             for path in found:
-                known = self.entries.get(path)
+                known = self.entries.find(path)
                 walked |= self._walk(path, deep=path in trees or known is None or known.kind != "folder")
 
     def _walk(self, top: str, *, deep: bool = True) -> set[str]:
@@ -165,9 +215,9 @@ class Tracker(SnapshotListing):
         pending, listed = [top], set()
         while pending:
             folder = pending.pop()
-            old, mode = self.entries.get(folder), self._mode_of(folder)
+            old, mode = self.entries.find(folder), self._mode_of(folder)
             with self._enter(folder) as fd:
-                if mode is None or (old is None and self._full(0)):
+                if mode is None:
                     self._drop(folder)
                 elif fd is None:
                     self._put(folder, FileState("unreadable", mode))
@@ -176,9 +226,10 @@ class Tracker(SnapshotListing):
                 else:
                     listing = {entry.name: entry for entry in os.scandir(fd)}
                     listed.add(folder)
-                    covered = self._all_git or (old is not None and old.kind == "folder")
+                    names = () if old is not None and old.kind == "folder" else listing
                     emptied = not listing and old is not None and old.kind == "left out"
-                    if emptied or (not covered and self.coverage.leaves_out(folder, listing)):
+                    shed = f"{folder}/" in self.coverage.shed
+                    if emptied or shed or (not self._all_git and self.coverage.leaves_out(folder, names)):
                         self._put(
                             folder, FileState("left out", mode, int(bool(listing)), inode=os.fstat(fd).st_ino)
                         )
@@ -190,15 +241,12 @@ class Tracker(SnapshotListing):
     def _compare(self, folder: str, fd: int, listing: dict[str, os.DirEntry[str]]) -> list[str]:
         """Bring one folder's entries up to date, and return the folders in it."""
         paths = {join(folder, name): entry for name, entry in listing.items()}
-        for path in self._children.get(folder, set()) - paths.keys():
+        known = set(self.entries.children(folder))
+        for path in known - paths.keys():
             self._drop(path)
         folders = []
         for path, entry in paths.items():
-            if (
-                path not in self.entries
-                and not self.coverage.ignores
-                and entry.is_file(follow_symlinks=False)
-            ):
+            if path not in known and not self.coverage.ignores and entry.is_file(follow_symlinks=False):
                 self.postponed.append(path)
             elif self._look(path, entry.name, fd):
                 folders.append(path)
@@ -206,7 +254,7 @@ class Tracker(SnapshotListing):
 
     def _look(self, path: str, name: str, holder: int) -> bool:
         """Bring one path up to date, unless it is a folder: then return True."""
-        old, ignores = self.entries.get(path), self.coverage.ignores
+        old, ignores = self.entries.find(path), self.coverage.ignores
         try:
             info = os.stat(name, dir_fd=holder, follow_symlinks=False)
             target = os.readlink(name, dir_fd=holder) if stat.S_ISLNK(info.st_mode) else None
@@ -220,8 +268,7 @@ class Tracker(SnapshotListing):
         elif stat.S_ISDIR(info.st_mode):
             return True
         elif target is not None:
-            if old is not None or not self._full(0):
-                self._put(path, FileState("link", 0o777, 0, os.fsencode(target)))
+            self._put(path, FileState("link", 0o777, 0, os.fsencode(target)))
         elif not stat.S_ISREG(info.st_mode):
             self._drop(path)
         elif old is None:
@@ -233,12 +280,14 @@ class Tracker(SnapshotListing):
             or old.stamp != snapshot.stamp_of(info)
         ):
             self._written.discard(path)
-            self._read_file(path, name, holder)
+            if old.kind == "folder":
+                self._put(path, _large(info))  # What was in the folder is gone, whatever becomes of the file.
+            self._changed.append(path)
         elif info.st_nlink > 1:
             self._note_link(path)
         return False
 
-    def _read_file(self, path: str, name: str, holder: int) -> None:
+    def _read_file(self, path: str, name: str, holder: int, room: bool) -> None:
         try:
             fd = access.open_file(name, holder, unlock=self._unlock)
         except OSError as error:
@@ -248,26 +297,35 @@ class Tracker(SnapshotListing):
                 return self._drop(path)
             raise
         try:
-            info, cap = os.fstat(fd), self.coverage.max_file_bytes
-            mode, size, stamp = info.st_mode & 0o7777, info.st_size, snapshot.stamp_of(info)
+            info = os.fstat(fd)
             if not stat.S_ISREG(info.st_mode):
                 return self._drop(path)  # It was swapped just now, which raised an event of its own.
-            old = self.entries.get(path)
-            large = 0 < cap < size and not self._all_git and not snapshot.in_git(path)
-            if old is None and self._full(0 if large else size):
-                return None
-            if large or (old and self._outgrows(size - (old.size if old.kind == "file" else 0))):
-                entry = FileState("large", mode, size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
+            large = self._is_large(path, info.st_size)
+            if large or not room:
+                entry = _large(info)
             else:
-                content, size = self._read(fd, size)
-                entry = FileState("file", mode, size, content, info.st_ino, stamp)
+                stamp = snapshot.stamp_of(info)
+                content, size = self._read(fd, info.st_size)
+                entry = FileState("file", info.st_mode & 0o7777, size, content, info.st_ino, stamp)
         finally:
             os.close(fd)
+        if self.reporting and entry.kind == "file" and path not in self._before:
+            old = self.entries.find(path)
+            if old and old.kind == "large" and old[:5] == _large(info)[:5]:
+                self._before[path] = entry  # It has not changed, only come to be covered.
         self._put(path, entry)
+        if not (large or room):
+            self.unkept.add(path)
+        elif self.unkept:
+            self.unkept.discard(path)
         if info.st_nlink > 1:
             self._shared_inodes.add(info.st_ino)
             self._note_link(path)
         return None
+
+    def _is_large(self, path: str, size: int) -> bool:
+        over = 0 < self.coverage.max_file_bytes < size and not self._all_git and not snapshot.in_git(path)
+        return over or path in self.coverage.shed
 
     def _note_link(self, path: str) -> None:
         if not self._all_git and not snapshot.in_git(
@@ -305,6 +363,11 @@ class Tracker(SnapshotListing):
                     raise
                 fd = None
             yield fd
+
+
+def _large(info: os.stat_result) -> FileState:
+    mode, stamp = info.st_mode & 0o7777, snapshot.stamp_of(info)
+    return FileState("large", mode, info.st_size, b"%d" % info.st_mtime_ns, info.st_ino, stamp)
 
 
 def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:

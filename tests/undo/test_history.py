@@ -15,7 +15,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
-from sandgate.undo import planning, recording, recovery, reverting, schema, writer
+from sandgate.undo import planning, pruning, recording, recovery, reverting, schema, writer
 from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import journal
@@ -47,7 +47,8 @@ class Project:
     def command(self, progress=lambda _: None):
         run = recording.begin(self.timeline, "session", "test", self.settings, progress)
         yield
-        self.last = recording.end(self.timeline, run, "completed", 0).record
+        result = recording.end(self.timeline, run, "completed", 0)
+        self.last, self.notes = result.record, result.notes
 
     def undo(self, number, force=False):
         timeline = self.timeline
@@ -255,18 +256,19 @@ def test_a_growing_log_is_stored_once_and_each_version_comes_back(project):
         assert project.undo(record) == {} and log.read_bytes() == versions[record - 1]
 
 
-def test_a_full_history_refuses_commands_rather_than_lose_the_last_hour(project):
+def test_a_full_history_keeps_the_last_hour_and_says_so_once(project):
     project.settings = replace(project.settings, max_history_mb=0.25)
     versions = [os.urandom(100_000) for _ in range(4)]
     for data in versions:
         with project.command():
             (project.root / "a").write_bytes(data)
-    with pytest.raises(SandgateError, match=r"Raise undo\.max_history_mb"), project.command():
-        pass
-    assert len(project.timeline.store.records()) == 4
+    for count in (1, 0):
+        with project.command():
+            pass
+        assert sum("Raise undo.max_history_mb" in note for note in project.notes) == count
+    assert project.stored_bytes() == 400_000
     project.age(3700)
-    with project.command():
-        pass
+    pruning.prune(project.timeline)
     assert project.stored_bytes() <= 300_000
     assert project.undo(4) == {} and (project.root / "a").read_bytes() == versions[2]
 

@@ -14,12 +14,14 @@ from sandgate.workspace.tracker import Tracker
 RULES = Coverage(skip=("node_modules",), markers=("CACHEDIR.TAG",), max_file_bytes=1000)
 
 
-@pytest.fixture(params=["events", "no inotify", "no watches left"])
+@pytest.fixture(params=["events", "no inotify", "no watches left", "two watches"])
 def tracker(request, tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSPC, "none left")
 
-    if request.param != "events":
+    if request.param == "two watches":
+        monkeypatch.setattr(inotify, "most_watches", lambda: 4)
+    elif request.param != "events":
         monkeypatch.setattr(inotify.Inotify, "__init__" if request.param == "no inotify" else "add", refuse)
     (tmp_path / "src/deep").mkdir(parents=True)
     (tmp_path / "src/deep/a").write_text("one")
@@ -91,7 +93,7 @@ def test_a_replaced_root_is_followed(tracker, tmp_path):
 def test_nothing_is_missed_when_the_event_queue_overflows(tmp_path):
     tracker = Tracker(tmp_path, RULES, watch.Watchers())
     tracker.refresh()
-    with open("/proc/sys/fs/inotify/max_queued_events") as file, watch._watchers[tmp_path].lock:
+    with open("/proc/sys/fs/inotify/max_queued_events") as file, tracker._feed._watcher.lock:
         for name in "ab":
             (tmp_path / name).touch()
         for index in range(int(file.read())):
@@ -101,6 +103,30 @@ def test_nothing_is_missed_when_the_event_queue_overflows(tmp_path):
     (tmp_path / "late/x").touch()
     assert set(tracker.refresh()) == {"late/x"}
     tracker.close()
+
+
+def test_watches_are_given_back_when_other_programs_hold_the_rest(tmp_path, monkeypatch):
+    for index in range(30):
+        (tmp_path / str(index)).mkdir()
+    real, held = inotify.Inotify.add, set()
+
+    def add(self, folder):
+        number = real(self, folder)
+        if number not in held and len(held) == 10:
+            raise OSError(errno.ENOSPC, "none left")
+        held.add(number)
+        return number
+
+    monkeypatch.setattr(inotify.Inotify, "add", add)
+    monkeypatch.setattr(inotify.Inotify, "remove", lambda _, number: held.remove(number))
+    watchers = watch.Watchers()
+    feed = watchers.follow(tmp_path)
+    feed.drain()
+    assert watchers._watches() == len(held) == 5
+    for index in range(30):
+        (tmp_path / f"{index}/new").touch()
+    assert feed.drain() == ({f"{index}/new" for index in range(30)}, set())
+    feed.close()
 
 
 def test_each_consumer_gets_every_change_and_a_callback(tmp_path):

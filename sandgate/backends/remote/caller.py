@@ -37,6 +37,7 @@ _MOST_REPLY = 256 << 20
 _SHIPPED = (
     "__init__.py",
     *(f"base/{name}.py" for name in ("__init__", "bootstrap", "errors", "inotify", "safefs", "watch")),
+    "base/polling.py",
     "base/threads.py",
     "protocol/__init__.py",
     "protocol/start.py",
