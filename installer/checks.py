@@ -12,7 +12,7 @@ from sandgate import client
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
-from sandgate.installer import findings, hook_checks, launchers, machine, provider_check
+from sandgate.installer import findings, history_check, hook_checks, launchers, machine, provider_check
 from sandgate.installer import trial as trials
 from sandgate.installer.findings import CheckContext, Finding, failed, ok, warning
 from sandgate.undo import gaps
@@ -143,6 +143,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterable[Finding]]] = {
     "limits": limits,
     "storage": storage,
     "coverage": coverage,
+    "history": history_check.history,
     "workspace": hard_links,
 }
 """A check that raises SandgateError or OSError has failed, and the others still run."""

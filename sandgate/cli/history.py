@@ -13,6 +13,7 @@ from sandgate import client
 from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
+from sandgate.undo import renames
 from sandgate.undo.store import Store
 from sandgate.workspace import journal, locate
 from sandgate.workspace.snapshot import Change
@@ -35,12 +36,14 @@ def here() -> Path:
 def find_root() -> Path | None:
     """The nearest workspace that has a history. `.git` may be gone, so it plays no part."""
     where, start = folders.current(), here()
+    fit = []
     for folder in (start, *start.parents):
         if journal.location(where, folder).is_dir():
             return folder
         if locate.unfit(folder, where):
             break
-    return None
+        fit.append(folder)
+    return next((folder for folder in fit if renames.former_history(where, folder)), None)
 
 
 def root() -> Path:

@@ -123,6 +123,7 @@ def _finish(answer: dict[str, Any], as_json: bool, problem: str = "") -> None:
     elif not (problem or answer["refused"] or answer["impossible"]):
         click.echo("There is nothing to change.")
     if not problem and answer["refused"]:
-        problem = "what was refused is left as it is. To overwrite that too, add --force"
+        fix = "To overwrite that too, add --force" if answer["forceable"] else "It is in use"
+        problem = f"what was refused is left as it is. {fix}"
     if problem or answer["impossible"]:
         raise SandgateError(problem or "not everything could be brought back")

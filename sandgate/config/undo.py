@@ -15,7 +15,7 @@ class Undo:
     """A folder that holds a file of such a name when it is first seen is left out."""
     keep: tuple[str, ...] = field(default=(), metadata=setting(tightens=always))
     """Folders to cover in spite of `skip`, `markers` and the limits, as glob patterns."""
-    max_file_mb: float = field(default=100, metadata=setting(at_least=0.001))
+    max_file_mb: float = field(default=1024, metadata=setting(at_least=0.001))
     """Larger files are left out, except in `.git`."""
     max_files: int = field(default=1_000_000, metadata=setting(at_least=1))
     """The most files to cover. Ignored ones leave first; commands are refused if the rest are more."""

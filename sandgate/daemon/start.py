@@ -11,7 +11,15 @@ import sandgate
 from sandgate import thin
 from sandgate.base import bootstrap
 
-_LIBRARIES = ("packaging", "pathspec", "platformdirs", "tomlkit", "tree_sitter", "tree_sitter_bash")
+_LIBRARIES = (
+    "packaging",
+    "pathspec",
+    "platformdirs",
+    "tomlkit",
+    "tree_sitter",
+    "tree_sitter_bash",
+    "zstandard",
+)
 
 
 def main() -> None:

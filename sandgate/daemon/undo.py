@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,14 @@ from sandgate.workspace import access, journal, locate
 _MOST_LISTED = 10_000
 
 
-def update(sessions: Sessions, request: Request, root: str) -> None:
-    """Bring the stored history up to this moment, for the caller to read."""
+def update(sessions: Sessions, request: Request, root: str, reread: Sequence[str] = ()) -> None:
+    """Bring the stored history up to this moment, for the caller to read.
+
+    The files in `reread` are read even if they have not changed, which replaces their damaged copies.
+    """
     with _timeline(sessions, request, root) as timeline:
+        if reread:
+            timeline.trees.mark_dirty(reread)
         if timeline.open_trees is not None or timeline.heartbeat.state != heartbeat.IDLE:
             _look_closely(timeline)
         timeline.store.take_journal()
@@ -85,6 +90,7 @@ def revert(
         "step_count": len(steps),
         "steps": [{"path": step.path, "action": _action(step)} for step in steps[:_MOST_LISTED]],
         "refused": _listed(plan.refused),
+        "forceable": bool(plan.refused.keys() - plan.in_use),
         "impossible": _listed(plan.impossible | failures),
         "kept": _listed(plan.kept),
     }

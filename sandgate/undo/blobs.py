@@ -1,30 +1,37 @@
-"""File contents by SHA-256, each stored once. Small ones share a pack; a large one is a pack of its own.
+"""File contents by SHA-256, each stored once.
 
-A large file that only grows, as a log does, grows its pack: its earlier versions are that pack's beginning.
-Content is written before the row that names it, and checked against its digest when it is read. All but
-`sync` needs the timeline's lock.
+A small file is one blob. A large one is cut into blocks, which are blobs too, so a new version adds only the
+blocks that differ. Its row in `lists` names sections, and each section's row names blocks; versions share
+the sections that are equal. Version 2 of the store kept a large file as one blob, which may be the beginning
+of another. Those are still read, and give way to blocks when their content is next seen.
+
+Content is written before the row that names it, and checked against its digest when it is read. The index
+is never taken at its word: content counts as stored only if the stored bytes equal it, so seeing it again
+replaces a damaged copy. All but `sync` needs the timeline's lock.
 """
 
-import contextlib
-import fcntl
 import hashlib
 import os
 import sqlite3
-import sys
 from collections.abc import Iterator
 
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
-from sandgate.workspace import snapshot
+from sandgate.undo import schema
+from sandgate.undo.packs import Extent, Packs
+from sandgate.undo.siblings import SiblingHistories
 
-SCHEMA = "CREATE TABLE blobs (digest BLOB PRIMARY KEY, pack INT, start INT, size INT) WITHOUT ROWID;"
 _SMALL = 128 << 10
+_BLOCK = 64 << 10
+_DIGEST = 32
+_SECTION = 64 * _DIGEST
+_PIECE = 1 << 20
+_MOST_UNWRITTEN_ROWS = 100_000
+_WORTH_SHARING = 32 << 10
+"""A snapshot that adds less than this does not open the other worktrees' indexes."""
 _EXTENTS = f"""SELECT pack, size, digest FROM blobs WHERE size <= {_SMALL} UNION ALL
     SELECT pack, max(size), digest FROM blobs WHERE size > {_SMALL} GROUP BY pack, start"""
 """The blobs that take room: all but those that are the beginning of another."""
-_PIECE = 1 << 20
-_PACK_BYTES = 64 << 20
-_FICLONE = 0x40049409
 
 
 class Damaged(SandgateError):
@@ -34,180 +41,192 @@ class Damaged(SandgateError):
 
 class Blobs:
     def __init__(self, folder: safefs.PrivateFolder, database: sqlite3.Connection) -> None:
-        self._folder, self._database = folder, database
-        self.bytes = self.bytes_besides("")
+        self._place, self._database, self._packs = folder.path, database, Packs(folder)
+        self.bytes = int(database.execute(f"SELECT coalesce(sum(size), 0) FROM ({_EXTENTS})").fetchone()[0])
+        """The room that all blobs take."""
         self.added = 0
         """How many files were handed in, for showing progress."""
+        self.sync = self._packs.sync
         self._empty = not self.bytes
-        self._new: dict[bytes, tuple[int, int, int]] = {}
-        self._pack, self._length, self._buffer = _new_pack(), 0, bytearray()
-        self._unsynced: set[int] = set()
-        self._latest: dict[int, tuple[bytes, int, int]] = {}
-        """The digest, pack and size of what each large file last added, by inode."""
+        self._new: dict[bytes, Extent] = {}
+        self._new_lists: dict[bytes, bytes] = {}
+        self._missed = 0
+        self._siblings: SiblingHistories | None = None
+
+    def close(self) -> None:
+        """What was added and not flushed is lost."""
+        self._packs.discard()
+        self._leave_siblings()
+
+    def _leave_siblings(self) -> None:
+        if self._siblings is not None:
+            self._siblings.close()
+        self._siblings, self._missed = None, 0
 
     def bytes_besides(self, digests: str) -> int:
-        """The room that all blobs take, less those that the query `digests` names."""
-        query = f"SELECT coalesce(sum(size), 0) FROM ({_EXTENTS}) WHERE digest NOT IN ({digests})"
-        return int(self._database.execute(query).fetchone()[0])
+        """The room that all blobs take, less that of the contents which the query `digests` names."""
+        parts = self._parts_of(digests)
+        rows = self._database.execute(
+            f"SELECT digest, size FROM ({_EXTENTS}) WHERE digest NOT IN ({digests})"
+        )
+        return sum(size for digest, size in rows if digest not in parts)
 
     def add(self, fd: int, size: int) -> tuple[bytes, int]:
         """Keep an open file. The digest is of the bytes kept, even if the file is changing."""
         self.added += 1
-        if size > _SMALL:
-            return self._extend(fd, size) or self._add_large(fd, size)
-        data = os.pread(fd, size, 0)
-        digest = hashlib.sha256(data).digest()
-        if not self._has(digest):
-            self._append(digest, data)
-            self.bytes += len(data)
-        return digest, len(data)
+        data = os.pread(fd, size if size <= _SMALL else _BLOCK, 0)
+        if size <= _SMALL:
+            return self._keep(data), len(data)
+        hasher, blocks, length = hashlib.sha256(), [], 0
+        while data:
+            hasher.update(data)
+            blocks.append(self._keep(data, compress=True))
+            length += len(data)
+            data = os.pread(fd, min(_BLOCK, size - length), length)
+        if len(blocks) > 1:
+            # Another hash, so that no file's content can have a section's name.
+            sections = [(hashlib.blake2s(one).digest(), one) for one in _cut(b"".join(blocks), _SECTION)]
+            self._new_lists.update(sections)
+            self._new_lists[hasher.digest()] = b"".join(name for name, _ in sections)
+        return hasher.digest(), length
 
     def flush(self) -> None:
         """Write out what was added, within the caller's transaction."""
-        self._write_buffer()
-        rows = ((digest, *self._new[digest]) for digest in sorted(self._new))
-        self._database.executemany("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?, ?)", rows)
-        self._new, self._empty = {}, False
-
-    def sync(self) -> None:
-        while self._unsynced:
-            with contextlib.suppress(FileNotFoundError, KeyError), self._open(self._unsynced.pop()) as fd:
-                os.fsync(fd)
+        self._write_rows()
+        lists, self._new_lists = self._new_lists, {}
+        if lists:
+            self._database.executemany(
+                "INSERT INTO lists VALUES (?, ?)"
+                " ON CONFLICT (digest) DO UPDATE SET parts = excluded.parts WHERE parts != excluded.parts",
+                lists.items(),
+            )
+            self._database.executemany(f"DELETE FROM blobs WHERE digest = ? AND size > {_SMALL}", zip(lists))
+        self._leave_siblings()
 
     def pieces(self, digest: bytes) -> Iterator[bytes]:
         """Raises Damaged, at the latest after the last piece."""
-        query = "SELECT pack, start, size FROM blobs WHERE digest = ?"
-        pack, start, size = self._database.execute(query, (digest,)).fetchone() or (0, 0, 0)
         hasher = hashlib.sha256()
-        if size:
-            with contextlib.suppress(FileNotFoundError), self._open(pack) as fd:
-                for position in range(0, size, _PIECE):
-                    piece = os.pread(fd, min(_PIECE, size - position), start + position)
-                    hasher.update(piece)
-                    yield piece
+        for extent in self._extents(digest):
+            piece = self._packs.read(extent)
+            hasher.update(piece)
+            yield piece
         if hasher.digest() != digest:
             raise Damaged
 
     def read(self, digest: bytes) -> bytes:
         return b"".join(self.pieces(digest))
 
+    def damaged(self, digests: str) -> set[bytes]:
+        """Which of the contents that the query `digests` names cannot be read. It reads each blob once."""
+        sound: dict[bytes, bool] = {}
+
+        def check(digest: bytes) -> bool:
+            if digest not in sound:
+                if parts := self._list(digest):
+                    sound[digest] = all(map(check, parts))
+                else:
+                    hasher = hashlib.sha256()
+                    for extent in self._extents(digest):
+                        hasher.update(self._packs.read(extent))
+                    sound[digest] = hasher.digest() == digest
+            return sound[digest]
+
+        return {
+            digest for (digest,) in self._database.execute(digests).fetchall() if digest and not check(digest)
+        }
+
     def collect(self, wanted: str) -> None:
-        """Drop every blob that the query `wanted` does not name, and free the room."""
+        """Drop every content that the query `wanted` does not name, and free the room."""
         with self._database:
             self.flush()
-            self._database.execute(f"DELETE FROM blobs WHERE digest NOT IN ({wanted})")
+            parts = self._parts_of(wanted)
+            for table in ("blobs", "lists"):
+                rows = self._database.execute(f"SELECT digest FROM {table} WHERE digest NOT IN ({wanted})")
+                unwanted = [row for row in rows if row[0] not in parts]
+                self._database.executemany(f"DELETE FROM {table} WHERE digest = ?", unwanted)
         used = dict(self._database.execute(f"SELECT pack, sum(size) FROM ({_EXTENTS}) GROUP BY pack"))
+        whole = {pack for (pack,) in self._database.execute(f"SELECT pack FROM blobs WHERE size > {_SMALL}")}
         self.bytes = sum(used.values())
-        self._pack, self._length, self._latest = _new_pack(), 0, {}
+        self._packs.begin_another()
+        packs = self._packs.listing()
         # Unused packs go first, to make room for moving the others' remains.
-        for pack in sorted(self._packs(), key=lambda pack: used.get(pack, 0)):
-            with self._open(pack) as fd:
-                if used.get(pack, 0) * 4 > os.fstat(fd).st_size * 3:
-                    continue
+        for pack in sorted(packs.keys() - whole, key=lambda pack: used.get(pack, 0)):
+            # Each history that shares a pack would move out a copy of its own.
+            if used.get(pack, 0) * packs[pack].st_nlink * 4 <= packs[pack].st_size * 3:
                 if pack in used:
-                    self._move_out(pack, fd)
-            self._folder.remove(f"{pack}.pack")
+                    self._move_out(pack)
+                self._packs.remove(pack)
 
-    def _move_out(self, pack: int, fd: int) -> None:
-        rows = self._database.execute("SELECT digest, start, size FROM blobs WHERE pack = ?", (pack,))
+    def _move_out(self, pack: int) -> None:
+        query = "SELECT digest, pack, start, size, compressed FROM blobs WHERE pack = ? ORDER BY start"
         with self._database:
-            for digest, start, size in rows.fetchall():
-                self._append(digest, os.pread(fd, size, start))
+            for digest, *row in self._database.execute(query, (pack,)).fetchall():
+                extent = Extent(*row)
+                self._new[digest] = self._packs.append(self._packs.stored(extent), extent.compressed)
             self.flush()
             self.sync()
+        # The new rows must be on the disk before the old pack leaves it.
+        self._database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
-    def _packs(self) -> list[int]:
-        return [int(name.removesuffix(".pack")) for name in self._folder.names() if name.endswith(".pack")]
+    def _keep(self, data: bytes, *, compress: bool = False) -> bytes:
+        digest = hashlib.sha256(data).digest()
+        old = self._extent(digest)
+        if old is None or self._packs.read(old) != data:
+            append = self._packs.append_compressed if compress else self._packs.append
+            new = self._new[digest] = self._shared(digest, data) or append(data)
+            self.bytes += new.size - (old.size if old else 0)
+            if len(self._new) >= _MOST_UNWRITTEN_ROWS and not self._database.in_transaction:
+                with self._database:
+                    self._write_rows()
+        return digest
 
-    def _has(self, digest: bytes) -> bool:
+    def _shared(self, digest: bytes, data: bytes) -> Extent | None:
+        if self._siblings is None:
+            self._missed += len(data)
+            if self._missed < _WORTH_SHARING:
+                return None
+            self._siblings = SiblingHistories(self._place, first=self._empty)
+        for history, extent in self._siblings.find(digest):
+            self._packs.share(history, extent.pack)
+            if self._packs.read(extent) == data:
+                return extent
+        return None
+
+    def _write_rows(self) -> None:
+        self._packs.flush()
+        if self._new:
+            rows = ((digest, *self._new[digest]) for digest in sorted(self._new))
+            self._database.executemany("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?, ?, ?)", rows)
+            self._new, self._empty = {}, False
+        self._packs.keep()
+
+    def _extent(self, digest: bytes) -> Extent | None:
         if digest in self._new or self._empty:
-            return digest in self._new
-        return bool(self._database.execute("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchone())
+            return self._new.get(digest)
+        row = self._database.execute(schema.EXTENT, (digest,)).fetchone()
+        return Extent(*row) if row else None
 
-    def _append(self, digest: bytes, data: bytes) -> None:
-        self._new[digest] = (self._pack, self._length + len(self._buffer), len(data))
-        self._buffer += data
-        if len(self._buffer) >= _PIECE:
-            self._write_buffer()
+    def _list(self, digest: bytes) -> list[bytes]:
+        if digest in self._new_lists:
+            return _cut(self._new_lists[digest], _DIGEST)
+        row = self._database.execute("SELECT parts FROM lists WHERE digest = ?", (digest,)).fetchone()
+        return _cut(row[0], _DIGEST) if row else []
 
-    def _write_buffer(self) -> None:
-        if self._buffer:
-            with self._open(self._pack, write=True) as fd:
-                _write(fd, self._buffer, self._length)
-            self._length += len(self._buffer)
-            self._buffer = bytearray()
-        if self._length > _PACK_BYTES:
-            self._pack, self._length = _new_pack(), 0
+    def _extents(self, digest: bytes) -> Iterator[Extent]:
+        """Where a content lies, in order. What is missing is left out."""
+        if parts := self._list(digest):
+            for part in parts:
+                yield from self._extents(part)
+        elif extent := self._extent(digest):
+            for offset in range(0, extent.size, _PIECE):  # Only a large file of version 2 takes several.
+                yield extent._replace(start=extent.start + offset, size=min(_PIECE, extent.size - offset))
 
-    def _extend(self, source: int, size: int) -> tuple[bytes, int] | None:
-        """None unless the file begins with what it last added."""
-        inode = os.fstat(source).st_ino
-        digest, pack, start = self._latest.get(inode, (b"", 0, size))
-        if start >= size:
-            return None
-        with self._open(pack, write=True) as fd:
-            digest, size = _copy(source, fd, size, start, digest)
-        if not digest:
-            return None
-        self._keep(inode, digest, pack, size)
-        self.bytes += size - start
-        return digest, size
-
-    def _keep(self, inode: int, digest: bytes, pack: int, size: int) -> None:
-        self._new[digest], self._latest[inode] = (pack, 0, size), (digest, pack, size)
-
-    def _add_large(self, source: int, size: int) -> tuple[bytes, int]:
-        pack, kept = _new_pack(), False
-        try:
-            with self._open(pack, write=True) as fd:
-                digest, size = snapshot.digest(fd, size) if _clone(source, fd) else _copy(source, fd, size)
-            if kept := not self._has(digest):
-                self._keep(os.fstat(source).st_ino, digest, pack, size)
-                self.bytes += size
-        finally:
-            if not kept:
-                self._folder.remove(f"{pack}.pack")
-        return digest, size
-
-    @contextlib.contextmanager
-    def _open(self, pack: int, *, write: bool = False) -> Iterator[int]:
-        fd = self._folder.open(f"{pack}.pack", os.O_RDWR | os.O_CREAT if write else os.O_RDONLY)
-        if write:
-            self._unsynced.add(pack)
-        try:
-            yield fd
-        finally:
-            os.close(fd)
+    def _parts_of(self, digests: str) -> set[bytes]:
+        """The sections and blocks of the contents that the query names."""
+        rows = self._database.execute(f"SELECT parts FROM lists WHERE digest IN ({digests})")
+        sections = {section for (parts,) in rows for section in _cut(parts, _DIGEST)}
+        return sections | {block for section in sections for block in self._list(section)}
 
 
-def _new_pack() -> int:
-    return int.from_bytes(os.urandom(7))
-
-
-def _clone(source: int, target: int) -> bool:
-    """Share the blocks, where the file system can."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            fcntl.ioctl(target, _FICLONE, source)
-            return True
-    return False
-
-
-def _copy(source: int, target: int, size: int, length: int = 0, held: bytes = b"") -> tuple[bytes, int]:
-    """`target` may have `length` bytes of digest `held`. If `source` begins otherwise: no digest."""
-    hasher = hashlib.sha256()
-    for position in range(0, length, _PIECE):
-        hasher.update(os.pread(source, min(_PIECE, length - position), position))
-    if length and hasher.digest() != held:
-        return b"", 0
-    while length < size and (piece := os.pread(source, min(size - length, _PIECE), length)):
-        hasher.update(piece)
-        _write(target, piece, length)
-        length += len(piece)
-    return hasher.digest(), length
-
-
-def _write(fd: int, data: bytes | bytearray, position: int) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(fd, data[done:] if done else data, position + done)
+def _cut(data: bytes, size: int) -> list[bytes]:
+    return [data[start : start + size] for start in range(0, len(data), size)]

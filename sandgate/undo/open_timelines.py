@@ -33,11 +33,13 @@ class OpenTimelines:
     def hold(self, folders: Folders, workspace: Workspace, settings: Undo) -> "Timeline":
         """The workspace's timeline, until `release`."""
         # A daemon that has only answered hooks does without SQLite and the tracker.
+        from sandgate.undo import renames
         from sandgate.undo.timeline import Timeline
         from sandgate.undo.trees import outer_git
         from sandgate.undo.upkeep import Upkeep
 
         with (lock := self.locks[workspace.key]):
+            renames.follow(folders, workspace.root)
             upkeep = self._open.get(workspace.root)
             moved = upkeep and outer_git(workspace) not in ("", outer_git(upkeep.timeline.workspace))
             if upkeep is None or (moved and not upkeep.holders and upkeep.close()):

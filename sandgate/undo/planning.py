@@ -12,6 +12,7 @@ from sandgate import control
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.undo import gitfiles, losses
+from sandgate.undo.consistency import Consistency
 from sandgate.undo.store import Record, Step
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace.snapshot import COVERED, Change, FileState, in_git, same
@@ -27,6 +28,8 @@ class Plan:
     impossible: dict[str, str] = field(default_factory=dict)
     kept: dict[str, str] = field(default_factory=dict)
     """What the command made and is better left, or changed where undo does not look."""
+    in_use: set[str] = field(default_factory=set)
+    """The refused paths that a process holds open, which `--force` does not change either."""
 
 
 def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
@@ -82,7 +85,7 @@ def restore(timeline: Timeline, record: Record, top: str, *, force: bool) -> Pla
             now = planner.trees.get(path)
             edited = now is not None and now.kind != "folder" and last[path] in by_hand
             planner.want(path, entry, now, "it was edited since, outside any command" if edited else "")
-    return planner.finish(record, {}, git_untouched=False)
+    return planner.finish(record, {}, git_untouched=False, as_left=not existed)
 
 
 class _Planner:
@@ -135,7 +138,9 @@ class _Planner:
         else:
             self._plan.steps[path] = Step(path, None, wanted, source)
 
-    def finish(self, record: Record, changes: Mapping[str, Change], *, git_untouched: bool) -> Plan:
+    def finish(
+        self, record: Record, changes: Mapping[str, Change], *, git_untouched: bool, as_left: bool = False
+    ) -> Plan:
         plan = self._plan
         sources = {step.source for step in plan.steps.values() if step.source}
         for source in sources:
@@ -148,11 +153,15 @@ class _Planner:
         for top, paths in groups.items():
             made = top in changes and changes[top].before is None
             self._keep_sound(record, top, paths, made=made, untouched=git_untouched)
+        consistency = Consistency(plan, self.trees, self._timeline.store, record.id + as_left)
+        consistency.keep_databases_whole(force=self._force)
+        consistency.leave_open_files()
         for path in sorted(plan.steps):
             if path in plan.steps and plan.steps[path].wanted is not None:
                 self._make_way(path)
         for path in sorted(plan.steps, reverse=True):
             self._empty(plan.steps[path], sources)
+        consistency.keep_databases_whole(force=False)
         return plan
 
     def _keep_sound(self, record: Record, top: str, paths: list[str], *, made: bool, untouched: bool) -> None:

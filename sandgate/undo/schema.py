@@ -5,12 +5,14 @@ and the new version number are one transaction, and touch no other file: a kill 
 A step never changes once it is released.
 """
 
+import contextlib
 import sqlite3
 from pathlib import Path
 
 from sandgate.base.errors import SandgateError
 
 FILE = "index.sqlite"
+EXTENT = "SELECT pack, start, size, compressed FROM blobs WHERE digest = ?"
 _PAIR = """record INT, path BLOB, kind, mode, size, content, inode,
     new_kind, new_mode, new_size, new_content, new_inode"""
 _TO_1 = [
@@ -28,6 +30,14 @@ _TO_2 = ["ALTER TABLE records ADD COLUMN uncovered"]
 _TO_3 = [
     "CREATE TABLE gaps (path BLOB PRIMARY KEY, cause, bound, since) WITHOUT ROWID",
     "CREATE TABLE warnings (topic PRIMARY KEY, text BLOB) WITHOUT ROWID",
+    "ALTER TABLE blobs ADD COLUMN compressed DEFAULT 0",
+    "CREATE TABLE lists (digest BLOB PRIMARY KEY, parts BLOB)",
+    "CREATE INDEX by_start ON records (started)",
+    # The id of the latest record when this one ended. Unlike a time, it cannot step back.
+    "ALTER TABLE records ADD COLUMN ended_after",
+    """UPDATE records SET ended_after = max(id, coalesce((
+        SELECT id FROM records AS other WHERE other.started < records.ended ORDER BY started DESC LIMIT 1
+    ), 0)) WHERE ended NOT NULL""",
 ]
 STEPS = [_TO_1, _TO_2, _TO_3]
 VERSION = len(STEPS)
@@ -48,6 +58,12 @@ def upgrade(database: sqlite3.Connection, place: Path) -> None:
             for statement in step:
                 database.execute(statement)
         database.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def reading(place: Path) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+    """Another history's index, as it is."""
+    address = f"{(place / FILE).as_uri()}?mode=ro"
+    return contextlib.closing(sqlite3.connect(address, uri=True, timeout=1, check_same_thread=False))
 
 
 def _version(database: sqlite3.Connection, place: Path) -> int:

@@ -21,7 +21,7 @@ from sandgate.undo import blobs, schema
 from sandgate.workspace import journal, snapshot
 from sandgate.workspace.snapshot import Change, FileState
 
-FILE = "index.sqlite"
+FILE = schema.FILE
 PROTECTED_SECONDS = 3600
 _WANTED = " UNION ALL ".join(
     f"SELECT {column}content FROM {table} WHERE {column}kind = 'file'"
@@ -86,6 +86,7 @@ class Store:
             self.database.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")
             self.database.execute("PRAGMA journal_size_limit = 4000000")
             self.blobs = blobs.Blobs(self.folder, self.database)
+            parts.callback(self.blobs.close)
             self.close = parts.pop_all().close
 
     def take_journal(self) -> None:
@@ -128,6 +129,12 @@ class Store:
         if not self.database.execute(update, [*values, line["token"]]).rowcount and "kind" in line:
             marks = ", ".join("?" * len(names))
             self.database.execute(f"INSERT INTO records ({', '.join(names)}) VALUES ({marks})", values)
+        if "ended" in line:
+            self.database.execute(
+                "UPDATE records SET ended_after = (SELECT max(id) FROM records)"
+                " WHERE token = ? AND ended_after IS NULL",
+                (line["token"],),
+            )
 
     def records(self, where: str = "1", *values: object, order: str = "id", limit: int = -1) -> list[Record]:
         query = f"SELECT {', '.join(_COLUMNS)} FROM records WHERE {where} ORDER BY {order} LIMIT {limit}"
@@ -148,7 +155,9 @@ class Store:
         changed = "SELECT 1 FROM changes WHERE record = id AND (kind NOT NULL OR new_kind != 'left out')"
         where = f"records.kind IN ('command', 'background') AND undone_by IS NULL AND EXISTS ({changed})"
         # A background process counts as part of the command that started it.
-        found = self.records(where, order="coalesce(origin, started) DESC, id DESC", limit=1)
+        starter = "SELECT min(id) FROM records AS other WHERE other.started = records.origin"
+        order = f"CASE WHEN origin IS NULL THEN id ELSE ({starter}) END DESC, id DESC"
+        found = self.records(where, order=order, limit=1)
         if not found:
             raise SandgateError(
                 "no command has changes left to undo here. To name a record, see `sandgate log`"
@@ -166,8 +175,9 @@ class Store:
     def overlapping(self, record: Record) -> list[Record]:
         if record.kind not in ("command", "undo"):
             return []
-        where = "(ended > ? OR ended IS NULL) AND started < ? AND kind IN ('command', 'undo') AND id != ?"
-        found = self.records(where, record.started, record.ended or time.time(), record.id)
+        where = """kind IN ('command', 'undo') AND id != ?1 AND coalesce(ended_after, ?1) >= ?1
+            AND id <= coalesce((SELECT ended_after FROM records WHERE id = ?1), id)"""
+        found = self.records(where, record.id)
         # A server that was already up counts for no more than one that was started with `&`.
         return [other for other in found if other.serving is None or other.serving > record.started]
 
@@ -209,6 +219,15 @@ class Store:
                 for s in steps
             ),
         )
+
+    def damage(self) -> tuple[list[str], list[int]]:
+        """The files of the snapshot, and the records, that need a copy which is missing or damaged."""
+        lost = self.blobs.damaged(_WANTED)
+        if not lost:
+            return [], []
+        files = [path for path, entry in self.entries() if entry.kind == "file" and entry.content in lost]
+        rows = self.database.execute("SELECT record, content FROM changes WHERE kind = 'file'")
+        return files, sorted({record for record, content in rows if content in lost})
 
     def history_bytes(self, only: str = "1") -> int:
         """The size of what is stored only for the sake of earlier versions, or of the changes `only`."""

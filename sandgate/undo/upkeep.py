@@ -82,6 +82,8 @@ class Upkeep:
             if self._closed or trees is None:
                 return
             with timeline.guarded():
+                if timeline.open_trees is None:  # The history was removed.
+                    return
                 if background.processes and not timeline.runs:
                     background.sample()
                     background.survey()

@@ -1,12 +1,14 @@
 """Carries out an undo's steps. Each is whole or not begun, and all may be repeated after a kill.
 
-A file is written under a draft name and then renamed. The order keeps a git folder sound at every moment, so
-a failure within one stops the remaining steps there; elsewhere it stops no other. The caller holds the
-timeline's lock, and has stored the steps.
+A file is written under a draft name and then renamed. Of files that belong together, all drafts are written
+and all present versions checked before the first is replaced, so a full disk or a damaged copy leaves the
+group as it is. A failure stops the remaining steps of its group, and no other. The order keeps a git folder
+sound at every moment. The caller holds the timeline's lock, and has stored the steps.
 """
 
 import contextlib
 import errno
+import hashlib
 import itertools
 import os
 import stat
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterator
 from sandgate.base.errors import SandgateError
 from sandgate.undo import gitfiles
 from sandgate.undo.blobs import Blobs
+from sandgate.undo.filegroups import FileGroup, FileGroups
 from sandgate.undo.store import Step
 from sandgate.undo.trees import Trees
 from sandgate.workspace import access, snapshot
@@ -27,21 +30,29 @@ _Act = Callable[[Step, str, int], None]
 
 def apply(trees: Trees, blobs: Blobs, steps: list[Step], token: str) -> dict[str, str]:
     """Returns why each step that failed did."""
-    writer = _Writer(trees, blobs, f".sandgate-undo-{token}")
     steps = sorted(steps, key=lambda step: step.path)
+    known = FileGroups(trees, blobs, ((step.path, one) for step in steps for one in (step.now, step.wanted)))
+    groups = {step.path: group for step in steps if (group := known.of(step.path))}
+    writer = _Writer(trees, blobs, f".sandgate-undo-{token}", groups)
     objects = {s.path for s in steps if gitfiles.is_object(s.path) and gitfiles.folder_of(s.path, trees.git)}
     folders = [step for step in steps if _is_folder(step.wanted) and not step.source]
     others = [step for step in steps if step.wanted and (step.source or not _is_folder(step.wanted))]
     removals = [step for step in reversed(steps) if step.now and _clears(step)]
-    # What is in the way goes first; in a git folder nothing else does, since it may be a ref's only copy.
+    # What is in the way goes first; in a group nothing else does, since the rest may yet fail.
     replaced = {step.path for step in removals if step.wanted}
-    early = [s for s in removals if not gitfiles.folder_of(s.path, trees.git) or covers(replaced, s.path)]
+    early = [s for s in removals if s.path not in groups or covers(replaced, s.path)]
     writer.each(early, writer.remove)
     writer.each(folders, writer.make_folder)
+    grouped = [step for step in others if step.path in groups]
+    late = [step for step in removals if step.wanted is None]
+    writer.each([step for step in late if step.path in groups and not _is_folder(step.now)], writer.check)
+    writer.each(grouped, writer.prepare)
+    # A journal must not outlast its database, not even for a moment.
+    writer.each([s for s in late if s.path in groups and groups[s.path].kind == "sqlite"], writer.remove)
     # Objects arrive before the refs that name them, and leave after, so git finds no gap at any moment.
     writer.each([step for step in others if step.path in objects], writer.write)
     writer.each([step for step in others if step.path not in objects], writer.write)
-    late = [step for step in removals if step.wanted is None]
+    writer.each([step for step in grouped if step.path in writer.failures], writer.discard_draft)
     writer.each(sorted(late, key=lambda step: step.path in objects or _is_folder(step.now)), writer.remove)
     writer.each(folders[::-1], writer.set_mode)
     return writer.failures
@@ -56,11 +67,23 @@ def _clears(step: Step) -> bool:
     return step.wanted is None or _is_folder(step.now) != _is_folder(step.wanted)
 
 
+def _identity(name: str, holder: int) -> tuple[int, ...]:
+    """Changes when a file is written or replaced, but not when another of its names goes."""
+    try:
+        info = os.stat(name, dir_fd=holder, follow_symlinks=False)
+    except FileNotFoundError:
+        return ()
+    return info.st_ino, info.st_size, info.st_mtime_ns
+
+
 class _Writer:
-    def __init__(self, trees: Trees, blobs: Blobs, draft: str) -> None:
-        self._trees, self._blobs, self._draft = trees, blobs, draft
+    def __init__(self, trees: Trees, blobs: Blobs, draft: str, groups: dict[str, FileGroup]) -> None:
+        self._trees, self._blobs, self._draft, self._groups = trees, blobs, draft, groups
+        self._prepared: dict[str, tuple[int, ...]] = {}
+        """The steps that are ready to be carried out, each with what stood at its path."""
         self.failures: dict[str, str] = {}
-        self._troubled: set[str] = set()
+        self._troubled: dict[FileGroup | None, str] = {}
+        """The first path that failed in each group."""
 
     def each(self, steps: list[Step], act: _Act) -> None:
         for _, found in itertools.groupby(steps, lambda step: self._place(step.path)):
@@ -79,8 +102,9 @@ class _Writer:
 
     def _try(self, act: _Act, step: Step, name: str, holder: int) -> None:
         try:
-            if gitfiles.folder_of(step.path, self._trees.git) in self._troubled and act != self.set_mode:
-                raise SandgateError("another file of the repository could not be brought back")
+            first = self._troubled.get(self._groups.get(step.path))
+            if first is not None and act not in (self.set_mode, self.discard_draft):
+                raise SandgateError(f"it belongs with {first}, which could not be brought back")
             act(step, name, holder)
             if act == self.remove:
                 self.failures.pop(step.path, None)
@@ -88,12 +112,18 @@ class _Writer:
             self._fail(act, step, error)
 
     def _fail(self, act: _Act, step: Step, error: Exception) -> None:
-        if act == self.remove and isinstance(error, FileNotFoundError | NotADirectoryError):
+        if act in (self.remove, self.check) and isinstance(error, FileNotFoundError | NotADirectoryError):
             return  # An earlier attempt took its folder away.
         cause = error.strerror if isinstance(error, OSError) else None
         self.failures.setdefault(step.path, cause or str(error))
-        if not _is_folder(step.now) and (git := gitfiles.folder_of(step.path, self._trees.git)):
-            self._troubled.add(git)
+        if not _is_folder(step.now) and step.path in self._groups:
+            self._troubled.setdefault(self._groups[step.path], step.path)
+
+    def check(self, step: Step, name: str, holder: int) -> None:
+        """That a file which is to be removed still can be."""
+        found = self._find(name, holder, step)
+        if found and not snapshot.same(found, step.now):
+            raise SandgateError(_MOVED_ON)
 
     def remove(self, step: Step, name: str, holder: int) -> None:
         found = self._find(name, holder, step)
@@ -119,42 +149,62 @@ class _Writer:
         else:
             access.set_mode(name, holder, step.wanted.mode)
 
-    def write(self, step: Step, name: str, holder: int) -> None:
+    def prepare(self, step: Step, name: str, holder: int) -> None:
+        """Write the draft, if the step takes one."""
         wanted = step.wanted
         assert wanted
-        self._discard_draft(holder)
-        found = self._find(name, holder, step)
+        self.discard_draft(step, name, holder)
+        identity, found = _identity(name, holder), self._find(name, holder, step)
         if snapshot.same(found, wanted) or (step.source and found and found.inode == wanted.inode):
             return
         if not snapshot.same(found, None if _clears(step) and found is None else step.now):
             raise SandgateError(_MOVED_ON)
-        if step.source:
-            with self._holder(step.source) as (source, source_holder):
-                os.rename(source, name, src_dir_fd=source_holder, dst_dir_fd=holder)
-        elif wanted.kind == "large":
-            access.set_mode(name, holder, wanted.mode)
-        else:
+        if not step.source and wanted.kind != "large":
             try:
-                self._write_draft(wanted, holder)
-                os.replace(self._draft, name, src_dir_fd=holder, dst_dir_fd=holder)
+                self._write_draft(wanted, self._draft_of(step), holder)
             except BaseException:
-                self._discard_draft(holder)
+                self.discard_draft(step, name, holder)
                 raise
+        self._prepared[step.path] = identity
 
-    def _write_draft(self, wanted: FileState, holder: int) -> None:
-        if wanted.kind == "link":
-            os.symlink(wanted.content, self._draft, dir_fd=holder)
+    def write(self, step: Step, name: str, holder: int) -> None:
+        assert step.wanted
+        if step.path not in self._groups:
+            self.prepare(step, name, holder)
+        if step.path not in self._prepared:
             return
-        with open(
-            os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=holder), "wb"
-        ) as file:
+        try:
+            if self._prepared.pop(step.path) != _identity(name, holder):
+                raise SandgateError(_MOVED_ON)
+            if step.source:
+                with self._holder(step.source) as (source, source_holder):
+                    os.rename(source, name, src_dir_fd=source_holder, dst_dir_fd=holder)
+            elif step.wanted.kind == "large":
+                access.set_mode(name, holder, step.wanted.mode)
+            else:
+                os.replace(self._draft_of(step), name, src_dir_fd=holder, dst_dir_fd=holder)
+        except (OSError, SandgateError):
+            self.discard_draft(step, name, holder)
+            raise
+
+    def discard_draft(self, step: Step, name: str, holder: int) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._draft_of(step), dir_fd=holder)
+
+    def _draft_of(self, step: Step) -> str:
+        """The same after a kill. A group's drafts exist side by side."""
+        if step.path not in self._groups:
+            return self._draft
+        return f"{self._draft}-{hashlib.sha256(os.fsencode(step.path)).hexdigest()[:16]}"
+
+    def _write_draft(self, wanted: FileState, draft: str, holder: int) -> None:
+        if wanted.kind == "link":
+            os.symlink(wanted.content, draft, dir_fd=holder)
+            return
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=holder), "wb") as file:
             file.writelines(self._blobs.pieces(wanted.content))
             file.flush()
             os.fchmod(file.fileno(), wanted.mode)
-
-    def _discard_draft(self, holder: int) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._draft, dir_fd=holder)
 
     def _find(self, name: str, holder: int, step: Step) -> FileState | None:
         """What is there at this moment: the plan may be old."""

@@ -79,13 +79,18 @@ def append(folder: safefs.PrivateFolder, line: dict[str, Any]) -> int:
 def taken(folder: safefs.PrivateFolder) -> Iterator[list[dict[str, Any]]]:
     """Every whole line. They are removed if the block succeeds."""
     with _locked(folder) as fd:
-        data, lines = os.pread(fd, os.fstat(fd).st_size, 0), []
-        for text in data.split(b"\n"):
-            with contextlib.suppress(ValueError):
-                lines.append(json.loads(text))
-        yield lines
+        data = os.pread(fd, os.fstat(fd).st_size, 0)
+        yield parse(data)
         if data:
             os.ftruncate(fd, 0)
+
+
+def parse(data: bytes) -> list[dict[str, Any]]:
+    lines = []
+    for text in data.split(b"\n"):
+        with contextlib.suppress(ValueError):
+            lines.append(json.loads(text))
+    return lines
 
 
 @contextlib.contextmanager

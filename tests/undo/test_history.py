@@ -232,7 +232,7 @@ def test_what_a_large_file_was_turned_into_is_not_removed(project):
 def test_equal_files_are_stored_once_and_privately(project):
     for size in (100_000, 1_000_000):
         for name in "abc":
-            (project.root / f"{name}{size}").write_bytes(b"x" * size)
+            (project.root / f"{name}{size}").write_bytes(random.Random(size).randbytes(size))
     with project.command():
         pass
     assert project.stored_bytes() == 1_100_000
@@ -240,18 +240,18 @@ def test_equal_files_are_stored_once_and_privately(project):
     assert not any(path.stat().st_mode & 0o077 for path in (place, *place.iterdir()))
 
 
-def test_a_growing_log_is_stored_once_and_each_version_comes_back(project):
-    project.settings = replace(project.settings, max_history_mb=0.5)
-    log, versions = project.root / "log", [os.urandom(300_000)]
+def test_a_growing_log_adds_only_its_last_block_and_each_version_comes_back(project):
+    project.settings = replace(project.settings, max_history_mb=1)
+    log, versions = project.root / "log", [os.urandom(5 << 16)]
     log.write_bytes(versions[0])
     for _ in range(5):
         with project.command(), log.open("ab") as file:
             file.write(more := os.urandom(1000))
         versions.append(versions[-1] + more)
-    assert project.stored_bytes() == 305_000
+    assert project.stored_bytes() == (size := (5 << 16) + 1000 + 2000 + 3000 + 4000 + 5000)
     with project.command():
         log.write_bytes(os.urandom(306_000))
-    assert project.timeline.store.prune(86400, 305_000) and not project.timeline.store.prune(86400, 304_999)
+    assert project.timeline.store.prune(86400, size) and not project.timeline.store.prune(86400, size - 1)
     for record in range(6, 0, -1):
         assert project.undo(record) == {} and log.read_bytes() == versions[record - 1]
 

@@ -374,8 +374,8 @@ def test_edits_beside_a_server_that_logs_stay(world, project):
     assert world.run("curl", "-sf", f"127.0.0.1:{port}/src/a.py").stdout == "mine\n"
     mine = listing(project / "src")
     assert [changed(one) for one in world.report("log") if one["kind"] == "background"] == [["log"]]
-    undo(world)
-    undo(world)
+    assert "has it open for writing" in world.sandgate("undo", "--yes").stdout
+    assert "Done in part" in world.sandgate("undo", "1", "--yes").stdout
     assert listing(project / "src") == mine and (project / "notes.txt").exists()
     # Another job's changes are still its own.
     sh(world, "(until [ -e go ]; do sleep 0.02; done; echo job >src/a.py) >/dev/null 2>&1 &")
@@ -395,8 +395,7 @@ def test_a_servers_log_is_no_part_of_the_commands_that_call_it(world, project):
     sh(world, fetch)
     assert (project / "log").read_text().count("GET") == 4
     sh(world, "seq 1000 >log")
-    undo(world)
-    assert (project / "log").read_text().count("GET") == 4
+    assert changed(world.report("log")[-1]) == ["log"]
 
 
 @pytest.mark.parametrize("command", ["cd ../other && rm -r drafts", "rm -r ~/oth*/drafts"])
