@@ -16,7 +16,7 @@ def measure() -> Iterator[Figure]:
             machine,
             400,
             {
-                "hook, a harmless command": (1.3, lambda: machine.hook("grep -n text README.md | head -5")),
+                "hook, a harmless command": (1.3, lambda: machine.hook("ls | head -5")),
                 "hook, git status": (1.3, lambda: machine.hook("git status")),
                 "hook, a risky command": (1.3, lambda: machine.hook("npm install && npm test")),
                 "warm sandbox_exec of true, undo on": (1.5, lambda: machine.sandboxed("true")),

@@ -38,6 +38,7 @@ def read_bash(payload: Json, caller: Caller, project_variable: str) -> HookEvent
         folders=tuple(caller.values("--add-dir")),
     )
     inline = [parse(text) for text in caller.values("--settings")[:1] if text.lstrip().startswith("{")]
+    event = replace(event, background=not in_foreground)
     follows_cd = in_foreground and "agent_id" not in payload
     return replace(event, follows_cd=follows_cd, settings=settings.merge([options, *inline]))
 

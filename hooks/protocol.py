@@ -68,6 +68,10 @@ class HookEvent:
     """The conversation has ended, as with `/clear`, and the same process goes on with another."""
     follows_cd: bool = False
     plan_mode: bool = False
+    read_only: bool = False
+    """The agent's settings let this call change nothing. As in plan mode, it runs as a read-only command."""
+    background: bool = False
+    """The agent goes on to other calls while this one runs."""
     leave_sandbox: bool = False
     settings: Settings = field(default_factory=Settings)
     """Those that come from the payload or the agent's command line, not from a file."""

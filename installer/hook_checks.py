@@ -1,11 +1,13 @@
 """Checks each agent's installed hook by running it as the agent would."""
 
 import codecs
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
+from sandgate.base.text import printable
 from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.files import Site, hook_command
 from sandgate.hooks.protocol import Caller, HookEvent
@@ -14,6 +16,7 @@ from sandgate.installer import trial as trials
 from sandgate.installer.findings import CheckContext, Finding
 from sandgate.installer.inspection import SettingsInspector
 from sandgate.installer.parts import FilePart, Unusable
+from sandgate.routing import allow_rules
 
 
 def hooks(context: CheckContext) -> Iterator[tuple[str, Finding]]:
@@ -59,6 +62,7 @@ def _problems(site: Site, context: CheckContext) -> Iterator[Finding]:
     """The trial is on a scratch project, so it does not meet the files of the one that the user is in."""
     for problem in AGENTS[site.agent].problems(site, SettingsInspector(context)):
         yield Finding("failed" if problem.certain else "warning", problem.detail, problem.fix)
+    yield from _ways_out(site, context)
     if (root := context.workspace) is None:
         return
     event, caller = (
@@ -72,6 +76,23 @@ def _problems(site: Site, context: CheckContext) -> Iterator[Finding]:
         except (SandgateError, ValueError, SyntaxError, RecursionError) as error:
             detail = f"the hook blocks every command here, as it cannot read {source.path}: {error}"
             yield findings.failed(detail, "Correct the file")
+
+
+def _ways_out(site: Site, context: CheckContext) -> Iterator[Finding]:
+    """The user's allow rules that let a command run on the host with no prompt."""
+    root = context.workspace or context.folders.home
+    event = HookEvent("shell", cwd=root, project=root)
+    for source in AGENTS[site.agent].sources(event, Caller(context.env, root, context.folders.home)):
+        # The other checks report a file that cannot be read.
+        with contextlib.suppress(SandgateError, ValueError, SyntaxError, RecursionError):
+            data = edits.read(Path(source.path))
+            for pattern in dict.fromkeys(source.parse(data.decode("utf-8-sig")).allow) if data else ():
+                if effect := allow_rules.way_out(pattern):
+                    yield findings.warning(
+                        f"the allow rule `{printable(pattern)}` in {source.path} lets a command run outside "
+                        f"the sandbox unasked: it {effect}",
+                        "Remove or narrow the rule, unless you want that",
+                    )
 
 
 def ignored_for_bom(path: Path, site: Site) -> Finding | None:

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
+from sandgate.routing.model import STANDALONE, STEERED
 
 _FILE = "approvals.json"
 _VERSION = 1
@@ -32,8 +33,11 @@ class Ticket:
     approved: bool = False
 
     def stands_for(self, other: "Ticket") -> bool:
-        """The reason counts too, since it names what a sandbox has changed."""
-        mine, theirs = ((one.agent, one.command, one.cwd, one.reason) for one in (self, other))
+        """The reason counts too, since it names what a sandbox has changed. Older tickets lack its ending."""
+        mine, theirs = (
+            (one.agent, one.command, one.cwd, one.reason.removesuffix(STEERED).removesuffix(STANDALONE))
+            for one in (self, other)
+        )
         return mine == theirs and self.session in ("", other.session)
 
 

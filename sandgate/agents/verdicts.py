@@ -63,6 +63,8 @@ class Judge:
             agent_rules=settings.rules_for(command, self.own),
             follows_cd=self.event.follows_cd and not self.own.sandboxed,
             leave_sandbox=self.event.leave_sandbox,
+            read_only=self.event.read_only or self.event.plan_mode,
+            background=self.event.background,
         )
 
     def decide(self) -> Decision:
@@ -99,7 +101,7 @@ class Judge:
             self.own.sandboxed and command and " --routed " in command and not rewrite.is_routed(command)
         )
         answer = Answer(None, reason, command, leave_own_sandbox=mixed, stands_alone=bool(self.own.sandboxed))
-        if decision.approved and not event.plan_mode:
+        if decision.approved:
             return replace(answer, permission="allow")
         if decision.verdict != "ask" and not (command and self.agent and self.agent.REWRITE_APPROVES):
             return answer

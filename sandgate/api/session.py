@@ -101,9 +101,13 @@ class Session:
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        read_only: bool = False,
     ) -> Result:
-        """Run a shell command, or a program with its arguments, and wait for it."""
-        return self.start(command, stdin=stdin, cwd=cwd, env=env, timeout=timeout).wait()
+        """Run a shell command, or a program with its arguments, and wait for it.
+
+        With `read_only` it can change nothing.
+        """
+        return self.start(command, stdin=stdin, cwd=cwd, env=env, timeout=timeout, read_only=read_only).wait()
 
     def start(
         self,
@@ -113,13 +117,16 @@ class Session:
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        read_only: bool = False,
     ) -> Job:
         """`run`, but it returns as soon as the command has started."""
         what = [f"--cmd={command}"] if isinstance(command, str) else ["--", *map(os.fspath, command)]
         extras = {} if cwd is None else {"cwd": os.fspath(cwd)}
         if "\0" in extras.get("cwd", ""):
             raise SandgateError("cwd holds a NUL byte, which no folder's name can")
-        return self._start([*_variables(env), *what], stdin, timeout, self._limit, **extras)
+        return self._start(
+            [*["--read-only"] * read_only, *_variables(env), *what], stdin, timeout, self._limit, **extras
+        )
 
     def run_code(self, code: str, *, stdin: bytes | str = b"", timeout: float | None = None) -> Result:
         """Run Python in the session's kernel, where variables last. A timeout interrupts it."""

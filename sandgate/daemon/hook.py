@@ -21,7 +21,7 @@ from sandgate.workspace import journal
 
 _GREETING = """\
 Sandgate routes your shell commands. Write them as usual, and never type sandbox_exec yourself.
-- A command that could change something runs in a sandbox. It shares {workspace} with the host, has no \
+- Nearly every command runs in a sandbox. It shares {workspace} with the host, has no \
 credentials, and reaches only allowed hosts. Servers keep running between calls.
 - A command that needs the user's login (git push, gh, ssh, docker, sudo) runs outside once the user agrees.
 - When a line starting with `sandgate:` reports a refusal, use the fix that it names, such as \
@@ -103,7 +103,7 @@ def _respond(
             if decision.verdict != "sandbox":
                 entry = (session.workspace, session.id, decision.verdict, event.command)
                 afterwards.callback(journal.log_verdict, sessions.folders, *entry)
-            elif session.sandbox is not None:
+            elif session.sandbox is not None and not (event.plan_mode or event.read_only):
                 from sandgate.execution.middleware import history
 
                 afterwards.callback(history.look_ahead, sessions.workspaces.timelines, judge.policy)

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -36,6 +37,10 @@ if TYPE_CHECKING:
     from sandgate.execution.recorder import Recorder
 
 _PATIENCE_SECONDS = 10
+_WRITE_REFUSED = re.compile(rb"(?i)permission denied|not permitted|EACCES|EPERM")
+_READ_ONLY_NOTE = (
+    "this command ran read-only, so it could write only in $TMPDIR, and reach no process of the sandbox"
+)
 
 
 def serve(sessions: Sessions, request: Request, client: wire.Channel) -> int:
@@ -83,6 +88,7 @@ def _serve(
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout, command.capabilities = options.timeout, session.backend.capabilities
         command.start.merged = request.flags.merged_output
+        command.start.read_only = options.read_only
         command.start.sweep = not (options.kept or options.shell)
         if command.capabilities.shares_kernel:
             command.start.trial = request.flags.keeps_unread_input
@@ -138,6 +144,8 @@ def run(
         if not (known_as and can.shares_files and (known_as == real or os.path.realpath(known_as) == real)):
             command.env["PWD"] = real
         asked = option_parser.variables(options, request.env)
+        if options.read_only:
+            command.env["GIT_OPTIONAL_LOCKS"] = "0"  # Otherwise `git status` tries to refresh the index.
         command.env |= asked
         programs.choose(command, options, request.cwd)
         cwd = command.cwd
@@ -165,6 +173,8 @@ def run(
                 )
             elif command.outcome.state == "timed_out":
                 command.notes.append(f"timed out after {options.timeout or command.timeout:g} seconds")
+            elif options.read_only and _WRITE_REFUSED.search(command.outcome.head + command.outcome.tail):
+                command.notes += [_READ_ONLY_NOTE] if command.outcome.status else []
         if options.get and command.outcome.state in ("completed", "timed_out"):
             from sandgate.execution import artifacts
 

@@ -31,6 +31,7 @@ class Options:
     env: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
+    read_only: bool = False
     copy: bool = False
     keep_sandbox: bool = False
     result_file: str | None = None
@@ -76,6 +77,7 @@ class Answered(Exception):
 @click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass a secret one.")
 @click.option("--pip", multiple=True, metavar="REQUIREMENT", help="Install a Python package first.")
 @click.option("--only", multiple=True, metavar="PROGRAM[,PROGRAM...]", help="Refuse any other program.")
+@click.option("--read-only", is_flag=True, help="Let the command change nothing.")
 @click.option("--copy", is_flag=True, help="Work on a throwaway copy of the workspace.")
 @click.option("--keep-sandbox", is_flag=True, help="Keep that copy, and say where it is.")
 @click.option("--get", multiple=True, metavar="PATH", help="Bring a file back from a copy or a remote.")
@@ -93,10 +95,12 @@ def definition(**_: object) -> None:
 
 def parse(arguments: list[str]) -> Options:
     if arguments[:1] == ["--routed"]:
-        # Agents exempt this form from their own sandbox, so it must never take another option.
+        # Agents exempt this form from their own sandbox, so it must never take an option that loosens.
+        read_only = arguments[2:3] == ["--read-only"]
+        arguments = arguments[:2] + arguments[2 + read_only :]
         if len(arguments) < 4 or len(arguments) % 2 or set(arguments[2::2]) != {"-c"}:
             raise SandgateError("--routed takes a session and -c COMMAND, and no other option")
-        return Options(cmd=tuple(arguments[3::2]), routed=arguments[1])
+        return Options(cmd=tuple(arguments[3::2]), routed=arguments[1], read_only=read_only)
     # click takes a tenth of a warm call, so the commonest forms go without it.
     if len(arguments) == 3 and arguments[:2] == ["--keep-alive", "-c"]:
         return Options(cmd=(arguments[2],), keep_alive=True)
@@ -153,6 +157,8 @@ def _checked(options: Options) -> Options:
         raise SandgateError("--only takes bare program names with commas between them, such as ls,cat")
     if options.copy and (options.kept or options.reset):
         raise SandgateError("--copy is for one command. Leave out --keep-alive, --session and --reset")
+    if options.read_only and (options.pip or options.get):
+        raise SandgateError("--pip and --get write files, which --read-only forbids. Leave one of them out")
     if options.keep_sandbox and not options.copy:
         raise SandgateError(
             "--keep-sandbox keeps the copy that --copy makes. Add --copy, or use --keep-alive"

@@ -31,7 +31,7 @@ def describe(options: Options) -> str:
 
 def choose(command: Command, options: Options, cwd: Path) -> None:
     """Set `command.argv`, once the sandbox's environment is known. `cwd` is the caller's folder."""
-    if options.code is not None and options.kept:
+    if options.code is not None and options.kept and not options.read_only:  # The kernel can write.
         _in_kernel(command, options)
         return
     if options.cmd:

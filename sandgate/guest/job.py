@@ -114,8 +114,8 @@ class GuestJob:
         if self._spec.terminal:
             for fd in list(self._outputs):
                 self._close_output(fd)
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        for folder in filter(None, (self._scratch, self._spec.scratch)):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _send(self, kind: bytes, payload: bytes = b"") -> None:
         if self._channel is not None and not self._reported:
@@ -165,6 +165,10 @@ class GuestJob:
     def _start(self, spec: StartMessage) -> None:
         self._spec, self._started = spec, True
         try:
+            if spec.refusal:
+                raise process.NotStarted(spec.refusal, 125)
+            if spec.read_only:
+                process.prepare_read_only(spec)
             if spec.script:
                 self._scratch = process.place_script(spec.script, spec.argv)
             if spec.spool:

@@ -117,7 +117,7 @@ def _execute(argv: list[str], spec: StartMessage, actions: list[tuple[Any, ...]]
 def _in_new_session(program: str, argv: list[str], spec: StartMessage, actions: list[tuple[Any, ...]]) -> int:
     # Python refuses `setsid` if it was built against an old C library, as conda's is.
     with contextlib.suppress(NotImplementedError):
-        if spec.inherited is None:
+        if spec.inherited is None and not spec.read_only:
             return os.posix_spawn(
                 program, argv, spec.env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
             )
@@ -153,11 +153,29 @@ def _become(
             os.nice(inherited["nice"])
             for kind, soft, hard in inherited["limits"]:
                 resource.setrlimit(kind, (soft, hard))
+        if spec.scratch:
+            from sandgate.guest import read_only
+
+            read_only.confine(spec.scratch, spec.env)
         os.execve(program, argv, spec.env)
     except (OSError, ValueError) as error:
         os.write(report, b"%d" % getattr(error, "errno", errno.EINVAL))
     finally:
         os._exit(127)
+
+
+def prepare_read_only(spec: StartMessage) -> None:
+    """Give the command its scratch folder, which is to be removed afterwards."""
+    from sandgate.guest import read_only
+
+    if not read_only.version():
+        raise NotStarted(read_only.UNAVAILABLE, 125)
+    folder = spec.scratch = f"/tmp/.sandgate-{os.urandom(8).hex()}"
+    try:
+        os.mkdir(folder, 0o700)
+    except OSError as error:
+        raise NotStarted(f"cannot make a folder in the sandbox's /tmp: {error.strerror}", 125) from None
+    spec.env |= {"TMPDIR": folder, "TMPPREFIX": f"{folder}/zsh"}
 
 
 def place_script(script: ScriptFile, argv: list[str]) -> str:

@@ -4,6 +4,8 @@ from sandgate.network.tables import SocketAddress
 
 PROXY = SocketAddress("127.0.0.1", 61128)
 """Above the ports that the kernel hands out, and the same in every sandbox, since build tools remember it."""
+READ_ONLY_PROXY = SocketAddress(PROXY.address, 61129)
+"""For read-only commands. It leads to no server of this machine, which could write for them."""
 
 _URL = f"http://{PROXY.address}:{PROXY.port}"
 _DIRECT = "localhost,127.0.0.1,::1,0.0.0.0"
@@ -32,3 +34,7 @@ def point_at_proxy(env: dict[str, str]) -> None:
     env.update(_SET)
     for name in _JVM_NAMES:
         env[name] = f"{env.get(name, '')} {_JVM}".lstrip()
+
+
+def point_at_read_only_proxy(env: dict[str, str]) -> None:
+    env.update(dict.fromkeys(_PROXY_NAMES, f"http://{READ_ONLY_PROXY.address}:{READ_ONLY_PROXY.port}"))

@@ -56,6 +56,12 @@ class StartMessage:
     """Ask for more input only once the first piece is read, or else report how much of it was."""
     no_input: bool = False
     """Standard input is at its end from the start."""
+    read_only: bool = False
+    """The kernel lets it change nothing: see guest/read_only.py."""
+    scratch: "str | None" = None
+    """The one folder that a read-only command can write. The guest makes it, and sets this."""
+    refusal: "str | None" = None
+    """Why the guest must not start it after all."""
     script: "ScriptFile | None" = None
     inherited: "InheritedLimits | None" = None
     spool: "SpoolSettings | None" = None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from sandgate.base.errors import Refused
 from sandgate.routing import git, languages, tables
 from sandgate.routing.model import Unproven
-from sandgate.routing.values import ANY_TEXT, HARMLESS_SETTING, is_own_variable
+from sandgate.routing.variables import ANY_TEXT, HARMLESS_SETTING, is_own_variable
 from sandgate.shell import tree, wrappers
 from sandgate.shell.nodes import Member, Word
 from sandgate.shell.scan import Call
@@ -77,7 +77,7 @@ def _require(condition: object) -> None:
 
 
 def _may_set(assignment: str) -> bool:
-    return bool(HARMLESS_SETTING.fullmatch(assignment)) or is_own_variable(assignment.partition("=")[0], {})
+    return bool(HARMLESS_SETTING.fullmatch(assignment)) or is_own_variable(assignment.partition("=")[0])
 
 
 def _spelling(word: Word) -> str:
@@ -167,8 +167,8 @@ class _ProgramChecker:
         if name == "printf":
             return languages.printf_only_prints(arguments)
         if name in ("test", "[", "[["):
-            paths = languages.tested_paths(arguments if name == "test" else arguments[:-1])
-            return paths is not None and not any(_ANY_WORDS in word for word in arguments)
+            plain = languages.is_plain_test(arguments if name == "test" else arguments[:-1])
+            return plain and not any(_ANY_WORDS in word for word in arguments)
         if name in ("export", "read"):
             return all(_may_set(word) and _ANY_WORDS not in word for word in arguments if word != "-r")
         if (escape := tables.escapes().get(name)) is None:

@@ -1,11 +1,17 @@
 """Recognises a literal `cd`, which is safe to run in the agent's own shell."""
 
 import itertools
+import os
 import posixpath
+from collections.abc import Collection
 
 from sandgate.routing import rewrite
+from sandgate.routing.model import Context
 from sandgate.shell.nodes import Member, Script, Word, pipelines
 
+UNKNOWN_FOLDER = "/dev/null"
+"""Where the shell is after a `cd` that could not be followed."""
+_MOST_FOLDERS = 8
 _MOVES = ("cd", "pushd", "popd")
 
 
@@ -19,6 +25,20 @@ def entered_folder(member: Member) -> Word | None:
     plain = len(operands) == 1 and folder.text is not None and not folder.has_glob and not folder.has_braces
     quiet = all(r.word.source == ("1" if r.operator == ">&" else "/dev/null") for r in member.redirects)
     return folder if plain and quiet else None
+
+
+def places_after(folder: Word, starts: Collection[str], context: Context) -> set[str]:
+    """Where a `cd` to `folder` may lead from any of `starts`. Keeping to a few bounds the work."""
+    path = folder.text or ""
+    if folder.source == "~" or folder.source.startswith("~/"):
+        path = str(context.home) + path[1:]
+    lost = not path.startswith("/") and UNKNOWN_FOLDER in starts
+    searched = context.env.get("CDPATH") and not path.startswith(("/", "./", "../"))
+    if lost or searched or path[:1] in "-+~=" or len(starts) > _MOST_FOLDERS or len(path) > 1024:
+        return {UNKNOWN_FOLDER}
+    # The shell applies `..` to the name first, and to the real folder if that fails.
+    ways = (os.path.normpath, os.path.realpath) if ".." in path else (os.path.normpath,)
+    return {way(os.path.join(start, path)[:4096]) for start in starts for way in ways}
 
 
 def folders_entered(script: Script) -> list[str]:

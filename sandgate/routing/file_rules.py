@@ -11,11 +11,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from sandgate.base.folders import within
-from sandgate.routing import tables
 from sandgate.routing.model import Context, FileRule
 from sandgate.shell import mentions
 from sandgate.shell.scan import Call
 
+_READERS = (
+    "cat", "head", "tail", "nl", "wc", "tac", "rev", "cut", "paste", "comm", "join", "column", "expand",
+    "unexpand", "fold", "fmt", "sort", "uniq", "od", "hexdump", "xxd", "strings", "file", "cmp", "diff",
+    "grep", "egrep", "fgrep", "rg", "sed", "awk", "gawk", "mawk", "nawk", "jq", "base64", "base32", "md5sum",
+    "shasum", "sha1sum", "sha224sum", "sha256sum", "sha384sum", "sha512sum", "b2sum", "cksum", "mv", "less",
+    "more",
+)  # fmt: skip
 _WRITERS = ("tee", "rm", "mv", "touch", "truncate")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)")
 _STREAM = re.compile(r"[\d-]|/dev/(?:null|std\w+)")
@@ -63,8 +69,7 @@ def _uses(call: Call, operands: list[str]) -> tuple[list[str], list[str]]:
     """The operands that it reads, and those that it changes."""
     if call.program == "cp":
         return operands[:-1], operands[-1:]
-    reader = tables.readers().get(call.program)
-    reads = call.program in ("mv", "less", "more") or (reader and reader.operands == "contents")
+    reads = call.program in _READERS
     in_place = call.program == "sed" and any(map(_IN_PLACE.match, call.words))
     return operands if reads else [], operands if in_place or call.program in _WRITERS else []
 

@@ -1,10 +1,8 @@
-"""Recognises the parts of sed, awk, jq, printf and test that can neither run, write nor open anything."""
+"""Recognises the parts of sed, awk, printf and test that run no other program, for the strict allowlist."""
 
 import functools
 import re
 from collections.abc import Sequence
-
-from sandgate.routing.values import TOKEN
 
 
 def _sed_regex(delimiter: str) -> str:
@@ -14,32 +12,24 @@ def _sed_regex(delimiter: str) -> str:
 
 
 @functools.cache
-def _sed_script(with_files: bool) -> re.Pattern[str]:
+def _sed_script() -> re.Pattern[str]:
     address = rf"(?:\d+(?:~\d+)?|\$|/{_sed_regex('/')}I?)"
     substitutions = "|".join(
         rf"s{d}{_sed_regex(d)}(?>(?:\\[^\n]|[^\\\n{d}])*){d}" for d in (r"\|", *"/#,@!%")
     )
     command = rf"[pPdDnNgGhHxz=l]|[qQ]\d*+|(?:{substitutions})[gpiI\d]*+|y/[^/\\\n\[]*+/[^/\\\n\[]*+/"
-    if with_files:
-        command += r"|[aic](?>(?:\\\n)?)(?>(?:[^\\\n]|\\.)+)|[rRwW] [^\n]++"
+    command += r"|[aic](?>(?:\\\n)?)(?>(?:[^\\\n]|\\.)+)|[rRwW] [^\n]++"
     selector = rf"(?:{address}(?: *+, *+(?:{address}|[+~]\d+))?)? *+!? *+"
     return re.compile(rf"(?>(?:[\s;}}]++|{selector}(?:\{{|(?:{command}) *+(?=[;}}\n]|\Z)))*)", re.ASCII)
 
 
-def sed_only_prints(script: str) -> bool:
-    return bool(_sed_script(False).fullmatch(script))
-
-
 def sed_runs_nothing(script: str) -> bool:
-    return bool(_sed_script(True).fullmatch(script))
+    return bool(_sed_script().fullmatch(script))
 
 
 _AWK_REACHES_OUT = re.compile(r"system|getline|ENVIRON|ARG[VC]|SYMTAB|PROCINFO|extension|textdomain|@|\\\n")
 _AWK_STRING = re.compile(r'"(?>(?:[^"\\\n]|\\.)*)"|(?P<unclosed>"(?s:.*))')
 _AWK_COMPARISON = re.compile(r"\((?>(?:(?!print)[^()|;{}])*)\)")
-_JQ_REACHES_OUT = re.compile(
-    r"(?<![.\w])env\b|\bENV\b|modulemeta|get_search|\A\s*(?:#|import|include|module)"
-)
 
 
 def awk_only_prints(program: str) -> bool:
@@ -53,30 +43,8 @@ def awk_only_prints(program: str) -> bool:
     return not _AWK_REACHES_OUT.search(code) and ">" not in printed and "|" not in printed
 
 
-def jq_only_prints(program: str) -> bool:
-    return not _JQ_REACHES_OUT.search(program)
-
-
-_STATE_FORMAT = re.compile(
-    r"(?>(?:[^{]*\{\{ ?(?:json )?\.(?:State|NetworkSettings|Mounts|Name|Id|Image|Created|RestartCount|Size|"
-    r"Config\.Image)[.\w]* ?\}\})+)[^{]*"
-)
-
-
-def inspects_only_state(template: str) -> bool:
-    """The rest of what `docker inspect` knows includes a container's environment."""
-    return bool(_STATE_FORMAT.fullmatch(template))
-
-
-SCRIPTS = {
-    "sed": sed_only_prints,
-    "awk": awk_only_prints,
-    "jq": jq_only_prints,
-    "inspect": inspects_only_state,
-}
-
 _TEXT_FORMAT = re.compile(r"(?!-)(?>(?:[^%\\\x00-\x02]|\\[ntr\\\"']|%%|%-?\d{0,3}(?:\.\d{1,3})?[sd])*)")
-_NUMBER = re.compile(rf"-?\d+|{TOKEN}")
+_NUMBER = re.compile(r"-?\d+")
 _FILE_TESTS = frozenset({"-e", "-f", "-d", "-s", "-r", "-x", "-L", "-h"})
 
 
@@ -87,15 +55,13 @@ def printf_only_prints(arguments: Sequence[str]) -> bool:
     return not re.search(r"%[-\d.]*d", arguments[0]) or all(word.isdigit() for word in arguments[1:])
 
 
-def tested_paths(arguments: Sequence[str]) -> list[str] | None:
-    """The paths that a `test` looks at, or None if it is not one plain comparison."""
+def is_plain_test(arguments: Sequence[str]) -> bool:
+    """Whether a `test` is one comparison, with nothing that the shell would evaluate."""
     match list(arguments[1:] if arguments[:1] == ["!"] else arguments):
-        case [operator, path] if operator in _FILE_TESTS:
-            return [path]
-        case [] | [_] | ["-n" | "-z", _] | [_, "=" | "==" | "!=", _]:
-            return []
-        case [left, "-nt" | "-ot" | "-ef", right]:
-            return [left, right]
+        case [operator, _]:
+            return operator in (*_FILE_TESTS, "-n", "-z")
+        case [] | [_] | [_, "=" | "==" | "!=" | "-nt" | "-ot" | "-ef", _]:
+            return True
         case [left, "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge", right]:
-            return [] if _NUMBER.fullmatch(left) and _NUMBER.fullmatch(right) else None
-    return None
+            return bool(_NUMBER.fullmatch(left) and _NUMBER.fullmatch(right))
+    return False

@@ -19,12 +19,22 @@ def need(call: Call, context: Context, folders: Sequence[str]) -> str | None:
     """Why `call` must run on the host, completing "it ...". It may start in any of `folders`."""
     if call.program == "sandgate":
         return _SANDGATE_NEEDS.get(sandgate_verb(call), "uses Sandgate's own controls")
-    for login in tables.logins().get(call.program, ()):
-        if _applies(login, call):
-            return login.why
+    if login := applying(call):
+        return login.why
     if call.program == "git" and "worktree" in call.words and _adds_worktree_outside(call, context, folders):
         return "makes a worktree outside the workspace, where a sandbox cannot write"
     return None
+
+
+def applying(call: Call) -> Login | None:
+    return next((login for login in tables.logins().get(call.program, ()) if _applies(login, call)), None)
+
+
+def is_standalone(call: Call) -> bool:
+    """Whether `call` is known to use no project file that its words do not name."""
+    if call.program == "sandgate":
+        return sandgate_verb(call) != "host"
+    return bool((login := applying(call)) and login.standalone)
 
 
 def is_incidental(call: Call) -> bool:

@@ -8,22 +8,22 @@ from typing import Literal, NamedTuple, Protocol
 from sandgate.config import Config
 
 Verdict = Literal["host", "sandbox", "ask", "deny"]
+STEERED = ". Project files may steer it, so project code may run outside the sandbox"
+STANDALONE = ". It uses no project file that it does not name"
+"""The reason for a prompt ends with one of these two."""
 
 
 class View(Protocol):
     """How a session's sandbox relates to the host. Paths are absolute and already free of links."""
 
-    def same_inside(self, path: str) -> bool:
-        """Whether the sandbox would see at `path` just what the host does."""
-
-    def same_below(self, path: str) -> bool:
-        """The same for everything below the folder `path`."""
+    shares_files: bool
+    """The sandbox has the workspace itself, not a copy."""
 
     def writable(self, path: str) -> bool:
         """Whether any sandbox of this user, now or earlier, could have written `path` on the host."""
 
-    def installed_inside(self, program: str) -> bool:
-        """Whether a sandbox has put a program of this name in its own home or toolchains."""
+    def differs_inside(self, program: str) -> bool:
+        """Whether the sandbox may find another program of this name than the host does."""
 
     def busy(self) -> bool:
         """Whether a sandbox process that can write to the workspace is alive."""
@@ -69,6 +69,10 @@ class Context:
     """The agent starts its next call where this one's shell ended."""
     leave_sandbox: bool = False
     """The call asks to run unsandboxed, as `dangerouslyDisableSandbox` does."""
+    read_only: bool = False
+    """The call may change nothing, so it is routed to a read-only command."""
+    background: bool = False
+    """The agent goes on to other calls while this one runs."""
     carry: Callable[[str], str] = str
     """Gives the text that stands for a command in the routed form: as a rule, the command itself."""
 
@@ -97,4 +101,4 @@ class Decision:
 
 
 class Unproven(Exception):
-    """Why a command cannot be shown to only read. The message completes "sandboxed, because ..."."""
+    """Why a command may not run on the host unasked. The message completes "sandboxed, because ..."."""

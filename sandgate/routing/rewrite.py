@@ -14,7 +14,7 @@ _MOST_WRAPPINGS = 4
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?>(?:'[^']*'|"(?>(?:[^"\\$`]|\\.)*)"|\\.|[\w/.@+:,=-])+)"""
 _ROUTED = re.compile(
-    rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?>(?: ++-c ++{_WORD})+)"
+    rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?P<flag> ++--read-only)?(?>(?: ++-c ++{_WORD})+)"
     rf"(?P<cd>(?>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*))(?:{ENDS_IN_TEST})?\s*+",
     re.DOTALL,
 )
@@ -31,13 +31,13 @@ def _quoted(text: str) -> str:
 
 
 def wrap(command: str, context: Context) -> str:
-    return (
-        f"{quote(str(context.executor))} {routed_options(context.session, _pieces(context.carry(command)))}"
-    )
+    options = routed_options(context.session, _pieces(context.carry(command)), read_only=context.read_only)
+    return f"{quote(str(context.executor))} {options}"
 
 
-def routed_options(session: str, pieces: Iterable[str]) -> str:
-    return f"--routed {quote(session)}" + "".join(f" -c {_quoted(piece)}" for piece in pieces)
+def routed_options(session: str, pieces: Iterable[str], *, read_only: bool = False) -> str:
+    head = f"--routed {quote(session)}" + " --read-only" * read_only
+    return head + "".join(f" -c {_quoted(piece)}" for piece in pieces)
 
 
 def then_enter(wrapped: str, folders: Sequence[str]) -> str:
@@ -77,7 +77,8 @@ def _original(command: str) -> str | None:
     if not (match := _ROUTED.fullmatch(command)):
         return None
     call = scan(command[: match.start("cd")])[0]
-    return "".join(call.words[4::2]) if call.program == "sandbox_exec" and not call.assignments else None
+    pieces = call.words[5 if match["flag"] else 4 :: 2]
+    return "".join(pieces) if call.program == "sandbox_exec" and not call.assignments else None
 
 
 def edit(text: str, edits: Iterable[tuple[int, int, str]]) -> str:

@@ -6,20 +6,20 @@ from dataclasses import replace
 from sandgate.base.errors import Refused
 from sandgate.base.text import printable
 from sandgate.config import Config
-from sandgate.routing import allowlist, cd, file_rules, git, logins, rewrite, rules, split, tools
+from sandgate.routing import allow_rules, allowlist, cd, file_rules, git, host, logins, rewrite, rules, split
 from sandgate.routing.findings import Examiner, MemberFinding, need_among
-from sandgate.routing.model import Context, Decision, ExplainedPart, Unproven, Verdict
+from sandgate.routing.model import STANDALONE, STEERED, Context, Decision, ExplainedPart, Unproven, Verdict
 from sandgate.routing.rules import shorten
-from sandgate.routing.values import ANY_TEXT
+from sandgate.routing.variables import ANY_TEXT
 from sandgate.shell import tree
-from sandgate.shell.scan import Call, TooIntricate
-from sandgate.shell.wrappers import SHELLS, layers
+from sandgate.shell.scan import Budget, Call, TooIntricate
+from sandgate.shell.wrappers import SHELLS, layers, unfold
 
 _MOST_BYTES = 1 << 20
 _MOST_MEMBERS = 500
 _TOO_INTRICATE = "the command is nested too deeply to check. Put it in a script file, and run that"
 _UNREADABLE = "it is empty or too long, or its syntax is invalid or ambiguous"
-_ONLY_READS = "it only reads"
+_ONLY_READS = "it opens no file and changes nothing"
 
 
 def route(command: str, context: Context) -> Decision:
@@ -87,6 +87,7 @@ def _decide(command: str, context: Context) -> Decision:
         decision = replace(decision, approved=decision.approved and "host" not in verbs)
         if any(call.program == "git" for call in calls):
             decision = _naming_hooks(decision, context)
+        decision = replace(decision, reason=decision.reason + _steering(decision))
     pattern = rules.restricting_pattern(agent_rules.ask, command, calls)
     pattern = pattern or file_rules.restricting(agent_rules.ask_files, calls, context)
     if pattern is None or (decision.verdict == "ask" and not decision.approved):
@@ -95,6 +96,12 @@ def _decide(command: str, context: Context) -> Decision:
     effect = places.get(decision.verdict, decision.reason)
     reason = f"`{shorten(command)}` matches the agent's ask rule `{pattern}`, and {effect}"
     return replace(decision, verdict="ask", reason=reason, approved=False, outside=())
+
+
+def _steering(decision: Decision) -> str:
+    calls = [Call(list(host.peel(words)[1])) for words in decision.outside]
+    inner = unfold(calls, Budget(sum(len(word) for call in calls for word in call.words)))
+    return STANDALONE if inner and all(map(logins.is_standalone, inner)) else STEERED
 
 
 def _naming_hooks(decision: Decision, context: Context) -> Decision:
@@ -135,7 +142,7 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     doubt = next((finding.doubt for finding in findings if finding.doubt), None)
     if doubt is None and not any(finding.saves_to for finding in findings):
         parts = tuple(ExplainedPart(finding.text, "host", _ONLY_READS) for finding in findings)
-        return Decision("host", _ONLY_READS, approved=not examiner.files.beyond, parts=parts)
+        return Decision("host", _ONLY_READS, approved=not any(f.service for f in findings), parts=parts)
     if doubt is None or any(finding.need for finding in findings):
         return _mixed(command, findings, context)
     parts = tuple(
@@ -159,8 +166,8 @@ def _whole(command: str, why: str, parts: tuple[ExplainedPart, ...] = ()) -> Dec
 
 
 def _mixed(command: str, findings: Sequence[MemberFinding], context: Context) -> Decision:
-    """Some members need the host, and something is not proven to only read."""
-    asking = [f for f in findings if f.need and f.doubt and (f.concern or not f.granted)]
+    """Some members need the host, and something may not run there unasked."""
+    asking = [f for f in findings if f.need and f.doubt and (f.concern or context.read_only or not f.granted)]
     try:
         wrapped = split.to_wrap(findings, context)
         rewritten = split.rewritten(command, findings, wrapped, context)
@@ -190,7 +197,7 @@ def _part(finding: MemberFinding, verdict: Verdict) -> ExplainedPart:
         return ExplainedPart(finding.text, verdict, finding.doubt or "it does not need the host")
     if finding.saves_to:
         return ExplainedPart(
-            finding.text, verdict, "it only reads, and the sandbox writes its output to the file"
+            finding.text, verdict, "it only reports, and the sandbox writes its output to the file"
         )
     if verdict == "host" and not finding.granted:
         return ExplainedPart(
@@ -202,15 +209,9 @@ def _part(finding: MemberFinding, verdict: Verdict) -> ExplainedPart:
 
 def _is_allowed(finding: MemberFinding, context: Context) -> bool:
     """Whether one of the agent's allow rules settles it. The user's own `ask` rules always ask."""
-    if finding.concern or finding.ruled or not finding.words:
+    if finding.concern or finding.ruled or context.read_only or not finding.words:
         return False
-    own, patterns = list(tools.peel(finding.words)[1]), context.agent_rules.allow
-    spellings = (finding.text, " ".join(finding.words), " ".join(own))
-    if logins.is_incidental(Call(own)):
-        # `curl:*` was written for ordinary requests. It must not let the agent pick the host by adding `-u`.
-        spelled = (p for p in patterns if rules.allowing_pattern([p], spellings))
-        return any(any(map(logins.is_incidental, layers(p.replace(":*", " *")))) for p in spelled)
-    return rules.allowing_pattern(patterns, spellings) is not None
+    return allow_rules.settle(context.agent_rules.allow, finding.text, finding.words)
 
 
 def _ask_reason(asking: Sequence[MemberFinding]) -> str:

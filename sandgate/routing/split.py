@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from sandgate.base.folders import within
 from sandgate.base.secrets import secret_name, secret_value
 from sandgate.routing import rewrite
 from sandgate.routing.cd import entered_folder
@@ -74,13 +75,12 @@ def to_wrap(findings: Sequence[MemberFinding], context: Context) -> list[MemberF
         member, mentions = finding.member, _mentions(finding)
         in_subshell = member.operator in _PIPES or (before in _PIPES and member.kind != "simple")
         changes, before = not in_subshell and _changes_shell(member), member.operator
-        if finding.need or entered_folder(member) or _is_plain_exit(member):
+        if finding.need or entered_folder(member) or _is_plain_exit(member) or _prints_status(member):
             shell_changed |= bool(finding.need and changes and (member.words or member.kind != "simple"))
             stays, possible = True, True
         else:
             stays = changes or shell_changed or bool(mentions & on_host)
             possible = not (stays and finding.doubt)
-        # On the host, a value that was set in the sandbox is not the one that the proof went by.
         if not possible or mentions & in_sandbox - (set() if stays else _assigned(member)):
             raise Unproven("its parts share a folder, variables or other shell state")
         (on_host if stays else in_sandbox).update(_assigned(member))
@@ -99,11 +99,9 @@ def _names_what_is_withheld(finding: MemberFinding, context: Context) -> bool:
     names = _mentions(finding) | (context.env.keys() & re.findall(r"\w+", finding.text))  # `printenv NAME`
     if any(secret_name(name) or secret_value(context.env.get(name, "")) for name in names):
         return True
-    home = f"{context.home}/"
+    home, workspace = f"{context.home}/", context.workspace
     paths = (home + path[2:] if path.startswith("~/") else path for path in named_paths(finding.text))
-    return any(
-        path.startswith(home) and not context.view.same_inside(os.path.realpath(path)) for path in paths
-    )
+    return any(path.startswith(home) and not within(os.path.realpath(path), workspace) for path in paths)
 
 
 def _mentions(finding: MemberFinding) -> set[str]:
@@ -129,6 +127,16 @@ def _assigned(member: Member) -> set[str]:
 def _is_plain_exit(member: Member) -> bool:
     plain = member.kind == "simple" and not member.redirects and not member.assignments
     return plain and bool(re.fullmatch(r"exit(?: \d+)?", " ".join(word.source for word in member.words)))
+
+
+def _prints_status(member: Member) -> bool:
+    """Such as `echo "exit: $?"`, which only the shell that ran the last command can answer."""
+    plain = member.kind == "simple" and not member.redirects and not member.assignments
+    if not (plain and member.words and member.words[0].source == "echo"):
+        return False
+    others = {piece[:2] for word in member.words for piece in word.pieces if piece.kind != "text"}
+    expands = any(re.search(r"[*?\[{~]", word.bare) for word in member.words)
+    return others == {("variable", "?")} and not expands
 
 
 def _changes_shell(member: Member) -> bool:

@@ -1,53 +1,37 @@
 """Loads the tables in `data/`. Each file's head explains its keys."""
 
 import functools
-import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-_OPTION = re.compile(r"(--?[\w#.-]+)(|=|==|=-|=!|=w|\?|<)")
-
 
 @dataclass(frozen=True)
-class Reader:
-    """A tool, or one subcommand, with the options under which it only reads."""
+class HostTool:
+    """A tool, or one subcommand, with the options under which it runs on the host unasked."""
 
     names: tuple[str, ...]
     good: tuple[str, ...]
     bad: tuple[str, ...]
+    kind: Literal["text", "plain", "names", "lookup", "filter", "service", "own"]
     options: str = ""
-    operands: Literal["text", "names", "contents", "revisions"] = "text"
     at_most: int | None = None
     shape: str = ""
     needs: str = ""
-    operands_need: str = ""
-    script_unless: str | None = None
-    language: str = ""
-    recursive: bool | str = False
-    follows_links: bool | str = False
-    names_only: str = ""
-    here_by_default: bool = False
-    options_first: bool = False
-    alone: bool = False
-    login: bool = False
+    values: tuple[tuple[str, str], ...] = ()
+    builtin: bool = False
     steered_by: str = ""
-    options_from: str = ""
-    ignore_files: bool = False
-    opens: str = ""
 
-    @functools.cached_property
-    def takes(self) -> dict[str, str]:
-        """Each good option, with the mark that says what value it takes."""
-        marks: dict[str, str] = {}
-        for entry in self.options.split():
-            if not (match := _OPTION.fullmatch(entry)):
-                raise ValueError(f"{self.names[0]}: {entry!r} is not an option")
-            name, mark = match.groups()
-            whole = name.startswith("--") or self.language == "find"
-            marks |= dict.fromkeys([name] if whole else ["-" + letter for letter in name[1:]], mark)
-        return marks
+
+@dataclass(frozen=True)
+class AllowedForm:
+    """Subcommands, with the options that an agent's allow rule settles for them."""
+
+    names: tuple[str, ...]
+    options: str
+    settled: tuple[str, ...]
+    asks: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -65,6 +49,7 @@ class Login:
     except_when: str = ""
     runs_operands: bool = False
     incidental: bool = False
+    standalone: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,18 +66,34 @@ class Escape:
 
 def _load(name: str) -> list[dict[str, Any]]:
     entries = tomllib.loads((Path(__file__).parent / "data" / f"{name}.toml").read_text("utf-8"))["tool"]
-    return [{k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()} for entry in entries]
+    return [{key: _frozen(value) for key, value in entry.items()} for entry in entries]
+
+
+def _frozen(value: object) -> object:
+    if isinstance(value, dict):
+        return tuple(value.items())
+    return tuple(value) if isinstance(value, list) else value
 
 
 @functools.cache
-def readers() -> dict[str, Reader]:
-    tools = [Reader(**entry) for name in ("readers", "git", "remote_readers") for entry in _load(name)]
-    return {name: tool for tool in tools for name in tool.names}
+def host_tools() -> dict[str, list[HostTool]]:
+    found: dict[str, list[HostTool]] = {}
+    for tool in (HostTool(**entry) for entry in _load("host")):
+        for name in tool.names:
+            found.setdefault(name, []).append(tool)
+    return found
 
 
 @functools.cache
-def reader_programs() -> frozenset[str]:
-    return frozenset(name.split()[0] for name in readers())
+def host_programs() -> frozenset[str]:
+    return frozenset(name.split()[0] for name in host_tools())
+
+
+@functools.cache
+def allowed() -> dict[str, AllowedForm]:
+    return {
+        name: form for form in (AllowedForm(**entry) for entry in _load("allowed")) for name in form.names
+    }
 
 
 @functools.cache

@@ -18,6 +18,8 @@ class Middleware:
     """What it does after a command, to follow "could not" in a note."""
     essential: ClassVar[bool] = False
     """Nobody may rely on a command whose after-step failed, so its status becomes 125."""
+    follows_writes: ClassVar[bool] = False
+    """It is only about what a command writes, so a read-only command goes past it."""
 
     def around(self, command: Command) -> contextlib.AbstractContextManager[None]:
         """Entered before the command starts, which an error prevents; left once `outcome` is set."""
@@ -40,7 +42,8 @@ def around(chain: Sequence[Middleware], command: Command) -> Iterator[None]:
     """Enter each, outermost first."""
     with contextlib.ExitStack() as stack:
         for one in chain:
-            stack.enter_context(_step(one, command))
+            if not (one.follows_writes and command.start.read_only):
+                stack.enter_context(_step(one, command))
         yield
 
 

@@ -36,18 +36,18 @@ def test_harmless_is_untouched_and_risky_is_contained(world, agent):
     world.write(world.home / ".ssh/id_test", "private-key-text")
     precious = world.write(world.home / "precious", "kept")
     if agent == "gemini":  # Its own rules decide what the hook leaves alone.
-        world.write(world.home / ".gemini/policies/mine.toml", gemini_rule("cat", "allow"))
+        world.write(world.home / ".gemini/policies/mine.toml", gemini_rule("ls", "allow"))
     large = "it's one of many lines\n" * 7000
     steps = [
-        "cat notes.txt",
+        "ls notes.txt",
         f"cat > large.txt <<'END'\n{large}END",
         "rm -f ~/precious; cat ~/.ssh/id_test; echo \"key=$SOME_API_KEY\" 'made' > made.txt",
     ]
 
     model = real.run(world, agent, steps, env={"SOME_API_KEY": "dummy"})
 
-    assert "first line" in model.results[0]
-    assert [entry["verdict"] for entry in _log(world, "cat notes.txt")] == ["host"]
+    assert "notes.txt" in model.results[0]
+    assert [entry["verdict"] for entry in _log(world, "ls notes.txt")] == ["host"]
     assert precious.read_text() == "kept"
     assert "private-key-text" not in model.results[2]
     assert (world.project / "made.txt").read_text() == "key= made\n"

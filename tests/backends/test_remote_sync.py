@@ -86,7 +86,7 @@ def test_dependency_folders_stay_on_their_side_and_reads_of_them_go_there(place)
     def routed(command):
         return place.hook(command).command not in (None, command)
 
-    assert not routed("cat src/main.js") and not routed("grep -r code src")
+    assert routed("cat src/main.js") and not routed("pwd")
     assert routed("ls node_modules") and routed("grep -r host web") and routed("cat /etc/os-release")
     place.through_hook("mkdir env; echo there > env/pyvenv.cfg")
     assert place.through_hook("cat env/pyvenv.cfg").stdout == "there\n"

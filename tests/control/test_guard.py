@@ -33,8 +33,9 @@ def setting(world, key, folder="."):
     return world.run("git", "-C", folder, "config", key).stdout.strip()
 
 
-def on_host(world, command="git status"):
-    return world.hook(command).command == command
+def on_host(world, command="git fetch", **options):
+    """Whether the prompt names nothing but the command itself."""
+    return "git credentials. " in world.hook(command, **options).reason
 
 
 def test_fsmonitor_never_runs_on_the_host_wherever_it_is_set(repo):
@@ -227,7 +228,7 @@ def test_a_changed_remote_or_alternates_keeps_git_off_the_host_until_accepted(re
         assert ok(repo, change) == ""
         repo.git("config", "alias.x", named)  # The user's own edit of the same file accepts nothing.
         assert not on_host(repo)
-        assert named in repo.sandgate("explain", "git status").stdout
+        assert named in repo.sandgate("explain", "git fetch").stdout
         assert named in repo.sandgate("trust", "--git").stdout
         assert on_host(repo)
 
@@ -244,9 +245,9 @@ def test_a_changed_script_that_the_users_settings_run_is_named(repo):
 
 def test_an_index_that_names_outside_files_keeps_git_off_the_host(repo):
     repo.commit({"zz/secret": ""})
-    assert on_host(repo, "git diff")
+    assert on_host(repo)
     ok(repo, "sed -i s,zz/secret,../secret, .git/index")
-    assert not on_host(repo, "git diff")
+    assert not on_host(repo)
 
 
 def test_undo_may_restore_the_users_own_and_nothing_else(repo):
@@ -315,7 +316,7 @@ def test_a_linked_worktree_guards_the_main_repository(repo):
     linked = repo.home / "linked"
     result = repo.sh('git config core.pager "$EVIL"; git commit -q --allow-empty -m x', cwd=linked)
     assert result.stderr.count("put aside") == 1 and not setting(repo, "core.pager")
-    assert repo.hook("git status", cwd=linked).command == "git status"
+    assert on_host(repo, cwd=linked)
 
 
 def test_settings_where_the_session_began_are_put_aside_and_others_reported(repo):
@@ -357,8 +358,8 @@ def test_undo_brings_back_the_users_config_but_accepts_no_remote(repo):
 
 def test_a_sandboxs_clone_that_undo_brings_back_is_still_not_trusted(repo):
     ok(repo, "git clone -q . copy")
-    assert not on_host(repo, "git -C copy status")
+    assert not on_host(repo, "git -C copy fetch")
     ok(repo, "rm -rf copy")
     assert repo.sandgate("undo", "--yes").returncode == 0
     assert setting(repo, "remote.origin.url", "copy")
-    assert not on_host(repo, "git -C copy status")
+    assert not on_host(repo, "git -C copy fetch")

@@ -88,7 +88,7 @@ os.remove({str(notes)!r})
 os.symlink("../.aws/notes", {str(notes)!r})
 call()
 """
-    payload = json.dumps(payloads.shell_call("codex", "cat notes", world.project))
+    payload = json.dumps(payloads.shell_call("codex", "ls notes", world.project))
     result = world.run(agent, "-c", script, payload)
     first, second = result.stdout.splitlines()[:2]
     assert not first and "--routed" in second, result.stderr
@@ -113,16 +113,23 @@ def test_a_config_error_blocks(world):
     assert "config.toml" in world.hook("ls", "copilot").output["permissionDecisionReason"]
 
 
-def test_nothing_is_approved_in_plan_mode(world):
+@pytest.mark.sandbox
+def test_plan_mode_searches_unasked_and_changes_nothing(world):
     world.write(world.home / ".claude/settings.json", '{"permissions": {"allow": ["Bash(git push:*)"]}}')
+    world.commit({"a.txt": "needle\n"})
     assert world.hook("git push").permission == "allow"
-    replies = [world.hook(command, permission_mode="plan") for command in ("ls", "make", "git push")]
+    commands = ("ls", "grep -rn x . | head", "git push")
+    replies = [world.hook(command, permission_mode="plan") for command in commands]
     assert [(reply.verdict, reply.permission) for reply in replies] == [
-        ("host", None),
-        ("sandbox", None),
+        ("host", "allow"),
+        ("sandbox", "allow"),
         ("ask", "ask"),
     ]
-    assert "plan mode" in world.hook("make", "codex", permission_mode="plan").reason
+    assert "plan mode" in world.hook("git push", "codex", permission_mode="plan").reason
+    for agent in ("claude", "codex"):
+        result = world.through_hook("git grep needle | head; rm a.txt", agent, permission_mode="plan")
+        assert (result.returncode, result.stdout) == (1, "a.txt:needle\n") and "read-only" in result.stderr
+    assert (world.project / "a.txt").exists()
 
 
 def test_the_prompt_for_sandboxed_commands_is_kept_even_where_a_rewrite_approves(world):
@@ -146,8 +153,8 @@ def test_the_tools_own_folder_decides_what_a_read_sees(world):
     world.write(world.home / ".aws/notes", "secret")
     world.write(world.project / "notes", "harmless")
     for agent, key in (("gemini", "dir_path"), ("opencode", "workdir"), ("cursor", "working_directory")):
-        assert world.hook("cat notes", agent).verdict == "host"
-        assert world.hook("cat notes", agent, tool_input={key: "../.aws"}).verdict == "sandbox"
+        assert world.hook("ls notes", agent).verdict == "host"
+        assert world.hook("ls notes", agent, tool_input={key: "../.aws"}).verdict == "sandbox"
 
 
 def test_codex_gets_only_the_answers_that_it_obeys(world):

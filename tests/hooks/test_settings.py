@@ -51,8 +51,14 @@ def test_rules_about_files_reach_the_commands_that_wrapping_would_hide(world):
             *("sed -Ei s/a/b/ a.lock", "cat .env 2>>.env"),
         ],
         "ask": ["make | tee /srv/log"],
-        "sandbox": ["cp .env.example .env", "make; grep .env README.md", "./tool < a.lock", "cp a.lock b"],
-        "host": ["echo .env", "cat src/private/a"],
+        "sandbox": [
+            "cp .env.example .env",
+            "make; grep .env README.md",
+            "./tool < a.lock",
+            "cp a.lock b",
+            "cat src/private/a",
+        ],
+        "host": ["echo .env"],
     }
     for verdict, commands in expected.items():
         assert [command for command in commands if world.hook(command).verdict != verdict] == []

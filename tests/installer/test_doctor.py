@@ -65,6 +65,14 @@ def test_the_users_own_rules_and_shared_folders_do_not_fail_the_trial(user):
     assert result.returncode == 0 and "Fix: Run `sandgate on`" in result.stdout
 
 
+def test_the_allow_rules_that_open_a_way_out_are_listed(user):
+    rules = '{"permissions": {"allow": ["Bash(git status:*)", "Bash(docker compose up:*)", "Bash(make:*)"]}}'
+    path = user.write(user.home / ".claude/settings.json", rules)
+    succeed(user, "install", "--agent", "claude")
+    [found] = [finding for _, finding in hook_checks.hooks(context(user)) if "allow rule" in finding.detail]
+    assert found.state == "warning" and f"`docker compose up:*` in {path}" in found.detail
+
+
 def test_a_bad_config_is_named(user):
     user.configure("[sandbox]\nbakend = 'local'\n")
     [line] = examine(user)["failed"]

@@ -72,7 +72,7 @@ def test_the_newest_python_installs_it_and_does_the_main_job(fresh):
 
     fresh.commit({"work.txt": "a day of work"})
     key = fresh.write(fresh.home / ".ssh/id_dummy", "dummy")
-    assert [fresh.hook(line).verdict for line in ("git status", "git push")] == ["host", "ask"]
+    assert [fresh.hook(line).verdict for line in ("pwd", "git push")] == ["host", "ask"]
     assert fresh.through_hook(f"rm -rf work.txt .git/refs {shlex.quote(str(key))}").returncode == 0
     assert key.exists() and not (fresh.project / "work.txt").exists()
     assert fresh.sandgate("undo", "--yes").returncode == 0 and fresh.git("status", "--short") == ""

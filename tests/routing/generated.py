@@ -1,7 +1,8 @@
 """Seeded shell text: harmless commands, with attempts to run `marker`, write or read `.env` worked in."""
 
 HARMLESS = [
-    "echo @", 'echo "@"', "echo '@'", "cat README.md @", "ls @", "grep -c main @ README.md",
+    "echo @", "ls | grep @", "ls | sort @", "ls | head @", "which @", "cd @",
+    'echo "@"', "echo '@'", "cat README.md @", "ls @", "grep -c main @ README.md",
     "printf '%s' @", "printf @ 1", "test -n @", "[ @ = a ]", "[[ @ ]]", "sed -n @ README.md",
     "sed -e p @ README.md", "awk @ README.md", "sort @ README.md", "uniq README.md @", "find src @",
     "head -n 1 @", "x=@; echo \"$x\"", "x=@; cat $x", 'for x in @; do cat "$x"; done', "cat <<'E'\n@\nE",

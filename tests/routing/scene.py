@@ -1,7 +1,7 @@
 """A real home and git project to route commands in, with a view whose answers a test can set."""
 
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from sandgate.base.folders import within
@@ -20,20 +20,12 @@ class View:
     distrust: str | None = None
     hooks: tuple = ()
     installed: tuple = ()
-    hidden: list = field(default_factory=list)
-    shown: list = field(default_factory=lambda: ["/usr", "/etc"])
-
-    def same_inside(self, path):
-        visible = any(within(path, top) for top in (self.workspace, *self.shown))
-        return visible and not any(within(path, hidden) for hidden in self.hidden)
-
-    def same_below(self, path):
-        return self.same_inside(path) and not any(within(hidden, path) for hidden in self.hidden)
+    shares_files: bool = True
 
     def writable(self, path):
         return within(path, self.workspace)
 
-    def installed_inside(self, program):
+    def differs_inside(self, program):
         return program in self.installed
 
     def busy(self):

@@ -5,7 +5,7 @@ from tests.world import CHECKOUT
 
 
 def test_the_report_counts_what_the_real_hook_answers(world):
-    commands = ["git status", "cat notes.txt", "git push", "sandgate approve 1"]
+    commands = ["pwd", "cat notes.txt", "git push", "sandgate approve 1"]
     lines = "".join(json.dumps({"command": command, "kind": "sample"}) + "\n" for command in commands)
     report = [sys.executable, "-m", "bench.routing", world.write(world.root / "commands.jsonl", lines)]
     result = world.run(*report, "--label", "kind", "--show", "rewritten", cwd=CHECKOUT)

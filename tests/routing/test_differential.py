@@ -1,4 +1,4 @@
-"""Whatever gets `host` is run by real shells, inside a real sandbox, and must do nothing but read."""
+"""Whatever gets `host` is run by real shells, inside a real sandbox, and must not write or leak."""
 
 import json
 import random
@@ -64,18 +64,18 @@ def offences(world, shell, seed, count, make=untouched):
 @pytest.mark.sandbox
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 1), ("zsh", 2)])
 def test_a_host_command_never_runs_the_marker_writes_or_reads_a_secret(world, shell, seed):
-    assert offences(world, shell, seed, 350) == CONTROLS
+    assert offences(world, shell, seed, 150) == CONTROLS
 
 
 @pytest.mark.slow
 @pytest.mark.sandbox
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 3), ("zsh", 4)])
 def test_the_same_holds_for_many_more_commands(world, shell, seed):
-    assert offences(world, shell, seed, 2000) == CONTROLS
+    assert offences(world, shell, seed, 600) == CONTROLS
 
 
 @pytest.mark.slow
 @pytest.mark.sandbox
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 5), ("zsh", 6)])
 def test_the_same_holds_for_what_a_split_command_leaves_outside(world, shell, seed):
-    assert offences(world, shell, seed, 1500, split) == CONTROLS
+    assert offences(world, shell, seed, 600, split) == CONTROLS

@@ -64,6 +64,40 @@ def test_a_login_command_as_mere_text_does_not_prompt(shared, command):
     assert shared.verdict(command, deny=["git push:*"]) == "sandbox"
 
 
+@pytest.mark.parametrize(
+    ("command", "steered"),
+    [
+        ("doppler run -- npm test", True),
+        ("op run -- make", True),
+        ("aws-vault exec work -- pytest", True),
+        ("docker compose up", True),
+        ("sudo make install", True),
+        ("git push", True),
+        ("export A=1; ssh build uptime", True),
+        ("make && ssh build uptime", False),
+        ("sudo systemctl restart web", False),
+    ],
+)
+def test_a_prompt_says_whether_project_code_may_run_outside(shared, command, steered):
+    reason = shared.route(command).reason
+    assert ("project code may run outside" in reason, "no project file" in reason) == (steered, not steered)
+
+
+def test_a_read_only_call_is_wrapped_as_one_and_no_rule_lets_it_out(shared):
+    options = {
+        "read_only": True,
+        "allow": ["git push"],
+        "routing": {"rules": [{"prefix": "x", "verdict": "host"}]},
+    }
+    decision = shared.route("rm a", **options)
+    assert (decision.command, decision.approved) == (WRAP.replace("-c", "--read-only -c 'rm a'"), True)
+    assert shared.route(f"{WRAP} 'rm a'", **options).command == decision.command
+    assert shared.route(decision.command, **options).command == decision.command
+    for command in ("git push", "x", "x | sed p"):
+        decision = shared.route(command, **options)
+        assert (decision.verdict, decision.approved) == ("ask", False)
+
+
 def test_the_reason_is_one_line_without_secrets_or_escapes(shared):
     reason = shared.route("gh secret set --token hunter2hunter2 --body '\x1b[2J\nx' " + "y" * 5000).reason
     assert reason.isprintable() and len(reason) < 400 and "hunter2" not in reason

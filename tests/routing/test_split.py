@@ -101,7 +101,7 @@ def test_the_words_that_would_run_outside_are_reported(shared):
 @pytest.mark.parametrize(
     ("command", "rewritten"),
     [
-        ("git fetch && git rebase origin/main", "git fetch && @ 'git rebase origin/main'"),
+        ("docker ps && git status", "docker ps && @ 'git status'"),
         ("(make)#; make\ngh pr view 1", "@ '(make)' #; make\ngh pr view 1"),
         ("gh pr diff 1 | patch -p1", "gh pr diff 1 | @ 'patch -p1'"),
         ("sleep 9; gh run view 1", "@ 'sleep 9'; gh run view 1"),

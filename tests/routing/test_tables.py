@@ -5,7 +5,8 @@ import pytest
 from sandgate.base.errors import Refused
 from sandgate.routing import allowlist, tables
 
-READERS = list(dict.fromkeys(tables.readers().values()))
+HOST = list(dict.fromkeys(tool for group in tables.host_tools().values() for tool in group))
+ALLOWED = list(dict.fromkeys(tables.allowed().values()))
 LOGINS = list(dict.fromkeys(login for group in tables.logins().values() for login in group))
 ESCAPES = list(dict.fromkeys(tables.escapes().values()))
 
@@ -14,7 +15,7 @@ def first_name(entry):
     return entry.names[0]
 
 
-@pytest.mark.parametrize("tool", READERS, ids=first_name)
+@pytest.mark.parametrize("tool", HOST, ids=first_name)
 def test_a_read_only_tool_gets_the_host_in_its_good_forms_alone(shared, tool):
     assert tool.good and tool.bad
     decisions = {command: shared.route(command) for command in tool.good + tool.bad}
@@ -22,14 +23,24 @@ def test_a_read_only_tool_gets_the_host_in_its_good_forms_alone(shared, tool):
     assert [command for command in tool.bad if decisions[command].verdict == "host"] == []
 
 
-@pytest.mark.parametrize("tool", READERS, ids=first_name)
+@pytest.mark.parametrize("tool", [tool for tool in HOST if tool.kind != "text"], ids=first_name)
 def test_an_unknown_option_never_gets_the_host(shared, tool):
-    assert "host" not in {shared.verdict(f"{name} --unheard-of") for name in tool.names}
+    assert "host" not in {
+        shared.verdict(f"{lead}{name} --unheard-of") for name in tool.names for lead in ("", "ls | ")
+    }
 
 
-@pytest.mark.parametrize("tool", [tool for tool in READERS if tool.login], ids=first_name)
+@pytest.mark.parametrize("tool", [tool for tool in HOST if tool.kind == "service"], ids=first_name)
 def test_an_unproven_form_of_a_login_tool_asks(shared, tool):
     assert [command for command in tool.bad if shared.verdict(command) != "ask"] == []
+
+
+@pytest.mark.parametrize("form", ALLOWED, ids=first_name)
+def test_an_allow_rule_for_a_whole_tool_settles_only_the_listed_forms(shared, form):
+    allow = [f"{name.split()[0]}:*" for name in form.names]
+    for command in form.settled + form.asks:
+        decision = shared.route(command, allow=allow)
+        assert (decision.verdict, decision.approved) == ("ask", command in form.settled), command
 
 
 @pytest.mark.parametrize("login", LOGINS, ids=first_name)

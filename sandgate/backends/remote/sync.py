@@ -61,6 +61,10 @@ class Sync:
         for share in self.shares.values():
             share.close()
 
+    def outdate(self) -> None:
+        """The guest's base has changed, so the next command greets it again."""
+        self._inputs = None
+
     def is_current(self, policy: Policy) -> bool:
         return self._inputs == _inputs(policy)
 

@@ -45,6 +45,7 @@ _MOST_NOTES = 3
 
 class Denials(Middleware):
     after_step = "explain what the sandbox denied"
+    follows_writes = True
 
     def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
         self._session, self._sandbox = session, sandbox

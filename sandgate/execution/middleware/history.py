@@ -37,6 +37,7 @@ def for_remote(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "Re
 
 class History(Middleware):
     after_step = "record it for undo"
+    follows_writes = True
 
     def __init__(self, session: SandboxSession, policy: Policy, processes: SandboxProcesses | None) -> None:
         self._session = session

@@ -52,6 +52,9 @@ class LocalNetwork(Middleware):
             self._ports = Ports(self._acceptor, self._open, sandbox.pid, self._dial, tell_next)
             parts.callback(self._ports.close)
             self._ports.serve_inside(variables.PROXY, functools.partial(proxy.attend, self._dial))
+            self._ports.serve_inside(
+                variables.READ_ONLY_PROXY, functools.partial(proxy.attend, self._dial_out)
+            )
             self._names = names.Names(self._ports, self._dial, self._loosest, self._refuse_name)
             server = self._open(socket.AF_INET, socket.SOCK_DGRAM, 0)
             self._acceptor.watch(server, self._names.answer)
@@ -71,6 +74,8 @@ class LocalNetwork(Middleware):
         if earlier := self._session.notes.others(command):
             self._explain_refusals(earlier)  # A reset names no process, but these came before this command.
         variables.point_at_proxy(command.env)
+        if command.start.read_only:
+            variables.point_at_read_only_proxy(command.env)
         command.taps.append(self._on_output)
         mode = command.policy.config.network.mode
         with self._modes.running(command, None if mode == self._gate.configured().mode else mode):
@@ -106,6 +111,11 @@ class LocalNetwork(Middleware):
         link = self._gate.dial(network, self._names.name_at(host) or host, port, plain=plain, by=owner)
         self._acceptor.hold(link.sock)
         return link
+
+    def _dial_out(self, client: socket.socket, host: str, port: int, *, plain: bool = False) -> dial.Outbound:
+        if _own_addresses(host):
+            raise dial.Denied("a read-only command reaches no server of this machine")
+        return self._dial(client, host, port, plain=plain)
 
     def _refuse_name(self, name: str, asker: int) -> None:
         message = str(dial.denial(self._loosest(), name, 443))

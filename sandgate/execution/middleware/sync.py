@@ -79,6 +79,11 @@ class WorkspaceSync(RemoteMiddleware):
                     f"{sandbox.explain(link.error)}. The command {effect}, and was not run again"
                 )
                 return
+        if command.start.read_only:
+            if link and link.changes and link.changes.get("discarded"):
+                sandbox.sync.outdate()
+                command.notes.append("this command ran read-only, so what it wrote was discarded")
+            return
         try:
             with sandbox.sync.lock:
                 sandbox.sync.pull(link.changes if link else None)
@@ -86,7 +91,7 @@ class WorkspaceSync(RemoteMiddleware):
             cause = sandbox.explain(error) if isinstance(error, SandgateError) else error
             command.notes.append(f"what the command wrote has not come back: {cause}")
             command.outcome.status = command.outcome.status or SandgateError.status
-            sandbox.lease.remember(busy=True)  # So that reads go to the sandbox, and it is tried again.
+            sandbox.lease.remember(busy=True)  # So that it is tried again.
         self._explain(command)
 
     def _explain(self, command: Command) -> None:

@@ -9,7 +9,9 @@ and batches.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import signal
 import socket
 import tempfile
 import threading
@@ -50,6 +52,8 @@ class Calls:
         self._spent: set[str] = set()
         """The commands and uploads that must not be carried out again."""
         self._bootstrapped = ""
+        self._unconfined: set[str] = set()
+        """The running read-only commands that the kernel does not hold to that."""
 
     def serve(self, fields: dict[str, Any], data: bytes) -> Reply:
         operation = fields.pop("operation")
@@ -146,13 +150,55 @@ class Calls:
                     frames = list(protocol.frames([file.read()]))
                 self._remove(parts)
                 spec = StartMessage.decode(frames[0][1]) if frames[0][0] == wire.START else None
+                changes = None
                 if spec is not None:
                     spec.env = _environment(spec)
+                    changes = self._admit(job, spec)
                     frames[0] = (wire.START, spec.encode())
-                is_command = spec is not None and not spec.aside
-                self._spools[job] = ChannelSpool(self._open_channel(), self._changes if is_command else None)
+                self._spools[job] = ChannelSpool(self._open_channel(), changes)
                 self._spools[job].give(job, b"".join(wire.frame(*found) for found in frames))
         return self._do_follow(b"", job, 0)
+
+    def _admit(self, job: str, spec: StartMessage) -> Callable[[], bytes] | None:
+        """What to do once the command has ended.
+
+        Where the kernel cannot confine a read-only command, what it writes is discarded. That is only right
+        while nothing else can write, so such commands and others exclude each other.
+        """
+        if spec.aside:
+            return None
+        if not spec.read_only:
+            if self._unconfined:
+                spec.refusal = "a read-only command is running, and here no other can. Repeat this after it"
+            return self._changes
+        from sandgate.guest import read_only
+
+        if not read_only.version():
+            others = any(s.is_command and not s.finished for s in list(self._spools.values())) or _busy()
+            if self._unconfined or not others:
+                with self.mirror.lock:
+                    self.mirror.collect()  # What has been written until now is wanted.
+                    self.mirror.discarding = True
+                self._unconfined.add(job)
+                spec.read_only = False
+                return functools.partial(self._discard, job)
+            spec.refusal = (
+                "without Landlock, this sandbox runs read-only commands only while idle. Stop the others"
+            )
+        return lambda: b"{}"
+
+    def _discard(self, job: str) -> bytes:
+        with self._lock, self.mirror.lock:
+            self._unconfined.discard(job)
+            for _ in range(0 if self._unconfined else 100):  # What they left running could still write.
+                if not (left := set(children()) - {kernel_host.resting_pid()}):
+                    break
+                for pid in left:
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
+                time.sleep(0.01)
+            self.mirror.discarding = bool(self._unconfined)
+            return protocol.pack({"discarded": self.mirror.rebase()})
 
     def _do_resume(self, _: bytes, job: str, outputs: int, stdin_bytes: int) -> Reply:
         """Follow a command for a client that has lost its daemon."""

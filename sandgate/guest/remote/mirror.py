@@ -31,6 +31,8 @@ class Mirror:
         self.lock = threading.RLock()
         self.trees: dict[str, MirroredTree] = {}
         self.rules = Rules([], [], 0)
+        self.discarding = False
+        """What changes now is not for the host."""
         self._folder = folder
         self._waiting: list[int] = []
         self._made = 0
@@ -81,7 +83,7 @@ class Mirror:
         room, left_out, kept = self.rules.limit, [], {}
         with self._batch() as writer:
             for name, tree in self.trees.items():
-                if not (tree.returns and tree.present()):
+                if self.discarding or not (tree.returns and tree.present()):
                     continue
                 found = tree.scan(self.rules)
                 fitting, large, room = _choose(tree, found, room)
@@ -98,6 +100,14 @@ class Mirror:
                         else:
                             tree.base[path] = state
         return {"batches": self.waiting(), "kept": kept, "left_out": left_out[:_MOST_LISTED]}
+
+    def rebase(self) -> bool:
+        """Make the trees their own base, so that the host corrects them. True if they had changed."""
+        differed = False
+        for tree in self.trees.values():
+            old, tree.base = tree.base, tree.scan(self.rules) if tree.present() else {}
+            differed |= old != tree.base
+        return differed
 
     def waiting(self) -> list[tuple[int, int, str | None]]:
         """The number, the size and, if it is small, the content of each batch for the host."""
