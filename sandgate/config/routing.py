@@ -76,7 +76,7 @@ class Routing:
     enabled: bool = field(default=True, metadata=setting(tightens=ordered(False, True)))
     """Whether the hook routes commands at all. `sandgate on` and `sandgate off` set it."""
     sandbox_everything: bool = field(default=False, metadata=setting(tightens=ordered(False, True)))
-    """Sandbox commands that only read, too. Whatever needs your login then always asks."""
+    """Sandbox the commands of the host table, too. Whatever needs your login then always asks."""
     prompt_sandboxed: bool = field(default=False, metadata=setting(tightens=ordered(False, True)))
     """Keep the agent's own permission prompt for sandboxed commands."""
     rules: tuple[Rule, ...] = field(default=(), metadata=setting(tightens=_adds_only_restrictions))

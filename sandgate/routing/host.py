@@ -88,13 +88,13 @@ def peel(words: Sequence[str]) -> tuple[list[str], Sequence[str]]:
 def entry(words: Sequence[str]) -> tuple[HostTool, list[str]]:
     """The entry that lists all of `words`, and their operands. Raises Unproven."""
     name, rest = options.named(words, tables.host_tools())
-    error = Unproven(f"`{' '.join(words[:2])}` is not in the table of host commands")
+    refusals = []
     for tool in tables.host_tools().get(name, ()):
         try:
             return tool, _operands(tool, name, rest)
         except Unproven as refusal:
-            error = refusal
-    raise error
+            refusals.append(refusal)
+    raise refusals[0] if refusals else Unproven("this subcommand is not in the table of host commands")
 
 
 def _operands(tool: HostTool, name: str, words: Sequence[str]) -> list[str]:

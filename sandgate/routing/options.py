@@ -41,6 +41,8 @@ def parse(listed: str, name: str, words: Sequence[str]) -> tuple[list[tuple[str,
         word = pending.pop()
         if not word.startswith("-") or word == "-":
             operands.append(word)
+        elif word == "--" and not any(later.startswith("-") for later in pending):
+            continue
         elif not ("-#" in marks and _COUNT.fullmatch(word)):
             for option, attached in _options_in(marks, name, word):
                 given.append((option, _value(marks[option], option, attached, pending)))

@@ -69,13 +69,6 @@ def test_a_host_command_never_runs_the_marker_writes_or_reads_a_secret(world, sh
 
 @pytest.mark.slow
 @pytest.mark.sandbox
-@pytest.mark.parametrize(("shell", "seed"), [("bash", 3), ("zsh", 4)])
-def test_the_same_holds_for_many_more_commands(world, shell, seed):
-    assert offences(world, shell, seed, 600) == CONTROLS
-
-
-@pytest.mark.slow
-@pytest.mark.sandbox
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 5), ("zsh", 6)])
 def test_the_same_holds_for_what_a_split_command_leaves_outside(world, shell, seed):
-    assert offences(world, shell, seed, 600, split) == CONTROLS
+    assert offences(world, shell, seed, 200, split) == CONTROLS

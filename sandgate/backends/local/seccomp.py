@@ -7,12 +7,11 @@ change a path.
 import errno
 import os
 import socket
-import struct
 
 from sandgate.backends.local import write_calls
 from sandgate.base.errors import SandgateError
+from sandgate.guest import bpf
 
-_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _NUMBERS = {  # x86_64, aarch64
     "ioctl": (16, 29), "socket": (41, 198), "clone": (56, 220), "unshare": (272, 97), "clone3": (435, 435),
     "mount": (165, 40), "umount2": (166, 39), "pivot_root": (155, 41), "setns": (308, 268),
@@ -34,66 +33,58 @@ _MISSING = ("clone3", "io_uring_setup", "add_key", "request_key", "keyctl")
 _CLONE_NEWNS = 0x20000
 _UNSHARE_HARMLESS = 0x7E050F80  # Every flag but CLONE_NEWNS: browsers build their own sandbox from these.
 _TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
-_X32 = 0x40000000
-
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _ERRNO, _NOTIFY = 0x7FFF0000, 0x50000, 0x7FC00000
-_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
 
 
 def program() -> bytes:
     """Classic BPF, as bubblewrap's `--seccomp` takes it."""
     machine = os.uname().machine
-    if machine not in _ARCHITECTURES:
+    if machine not in bpf.ARCHITECTURES:
         raise SandgateError(
             f"the local sandbox does not support {machine}. "
             'Set sandbox.backend = "container" and remote.container.image in the config'
         )
-    number = {name: pair[list(_ARCHITECTURES).index(machine)] for name, pair in _NUMBERS.items()}
+    number = {name: pair[list(bpf.ARCHITECTURES).index(machine)] for name, pair in _NUMBERS.items()}
 
     def fail_if(test: int, value: int, error: int) -> bytes:
-        return _step(test, value, 0, 1) + _step(_RETURN, _ERRNO | error)
+        return bpf.step(test, value, 0, 1) + bpf.step(bpf.RETURN, bpf.ERRNO | error)
 
     def by_argument(call: str, index: int, checks: bytes) -> bytes:
-        body = _step(_LOAD, _FIRST_ARGUMENT + 8 * index) + checks + _step(_RETURN, _ALLOW)
-        return _step(_IF_EQUAL, number[call], 0, len(body) // 8) + body
+        body = bpf.step(bpf.LOAD, bpf.FIRST_ARGUMENT + 8 * index) + checks + bpf.step(bpf.RETURN, bpf.ALLOW)
+        return bpf.step(bpf.IF_EQUAL, number[call], 0, len(body) // 8) + body
 
     return b"".join(
         [
-            _step(_LOAD, _ARCHITECTURE),
-            _step(_IF_EQUAL, _ARCHITECTURES[machine], 1, 0),
-            _step(_RETURN, _ERRNO | errno.ENOSYS),
-            _step(_LOAD, _NUMBER),
-            fail_if(_IF_AT_LEAST, _X32, errno.ENOSYS),
-            *(fail_if(_IF_EQUAL, number[call], errno.EPERM) for call in _FORBIDDEN),
-            *(fail_if(_IF_EQUAL, number[call], errno.ENOSYS) for call in _MISSING),
-            by_argument("clone", 0, fail_if(_IF_ANY_BIT, _CLONE_NEWNS, errno.EPERM)),
-            by_argument("unshare", 0, fail_if(_IF_ANY_BIT, ~_UNSHARE_HARMLESS & 0xFFFFFFFF, errno.EPERM)),
+            bpf.native_only(machine),
+            *(fail_if(bpf.IF_EQUAL, number[call], errno.EPERM) for call in _FORBIDDEN),
+            *(fail_if(bpf.IF_EQUAL, number[call], errno.ENOSYS) for call in _MISSING),
+            by_argument("clone", 0, fail_if(bpf.IF_ANY_BIT, _CLONE_NEWNS, errno.EPERM)),
+            by_argument("unshare", 0, fail_if(bpf.IF_ANY_BIT, ~_UNSHARE_HARMLESS & 0xFFFFFFFF, errno.EPERM)),
             by_argument(
-                "ioctl", 1, b"".join(fail_if(_IF_EQUAL, n, errno.EPERM) for n in _TERMINAL_INJECTION)
+                "ioctl", 1, b"".join(fail_if(bpf.IF_EQUAL, n, errno.EPERM) for n in _TERMINAL_INJECTION)
             ),
             # A virtual machine's channel to its host belongs to no network namespace.
-            by_argument("socket", 0, fail_if(_IF_EQUAL, socket.AF_VSOCK, errno.EAFNOSUPPORT)),
-            _step(_RETURN, _ALLOW),
+            by_argument("socket", 0, fail_if(bpf.IF_EQUAL, socket.AF_VSOCK, errno.EAFNOSUPPORT)),
+            bpf.step(bpf.RETURN, bpf.ALLOW),
         ]
     )
 
 
 def supervision() -> bytes:
     """The second filter. It need not look at the architecture: the first one's refusals outrank it."""
-    steps = [_step(_LOAD, _NUMBER)]
+    steps = [bpf.step(bpf.LOAD, bpf.NUMBER)]
     for number, call in write_calls.by_number().items():
-        body = _step(_RETURN, _NOTIFY)
+        body = bpf.step(bpf.RETURN, bpf.NOTIFY)
         if call.open_flags is not None:
-            flags = _step(_LOAD, _FIRST_ARGUMENT + 8 * call.open_flags)
-            body = flags + _step(_IF_ANY_BIT, write_calls.WRITING, 0, 1) + body + _step(_RETURN, _ALLOW)
+            flags = bpf.step(bpf.LOAD, bpf.FIRST_ARGUMENT + 8 * call.open_flags)
+            body = (
+                flags
+                + bpf.step(bpf.IF_ANY_BIT, write_calls.WRITING, 0, 1)
+                + body
+                + bpf.step(bpf.RETURN, bpf.ALLOW)
+            )
         elif call.name == "utimensat":  # Without a path it follows a write to an open file, as in `tar`.
-            halves = [_step(_LOAD, _FIRST_ARGUMENT + offset) for offset in (8, 12)]
-            tests = halves[0] + _step(_IF_EQUAL, 0, 0, 2) + halves[1] + _step(_IF_EQUAL, 0, 1, 0)
-            body = tests + body + _step(_RETURN, _ALLOW)
-        steps.append(_step(_IF_EQUAL, number, 0, len(body) // 8) + body)
-    return b"".join([*steps, _step(_RETURN, _ALLOW)])
-
-
-def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
-    return struct.pack("HBBI", code, if_true, if_false, value)
+            halves = [bpf.step(bpf.LOAD, bpf.FIRST_ARGUMENT + offset) for offset in (8, 12)]
+            tests = halves[0] + bpf.step(bpf.IF_EQUAL, 0, 0, 2) + halves[1] + bpf.step(bpf.IF_EQUAL, 0, 1, 0)
+            body = tests + body + bpf.step(bpf.RETURN, bpf.ALLOW)
+        steps.append(bpf.step(bpf.IF_EQUAL, number, 0, len(body) // 8) + body)
+    return b"".join([*steps, bpf.step(bpf.RETURN, bpf.ALLOW)])
