@@ -19,8 +19,8 @@ _SETTLE_SECONDS = 5
 
 def measure() -> Iterator[Figure]:
     with harness.machine() as large, harness.machine() as small:
-        _fill(large.project / "files", LARGE)
-        _fill(small.project / "files", SMALL)
+        fill(large.project / "files", LARGE)
+        fill(small.project / "files", SMALL)
         yield _first_snapshot(large)
         small.sandboxed("true")
         time.sleep(_SETTLE_SECONDS)
@@ -40,17 +40,17 @@ def measure() -> Iterator[Figure]:
         # The same, within the noise of two medians.
         yield Figure("the same against 5,000 files", warm["large"] / warm["small"], "x", 1.03)
         yield from _unpacking(large, small.project)
-        yield Figure("the daemon's peak memory", _peak_megabytes(large), "MB", 120)
+        yield Figure("the daemon's peak memory", peak_megabytes(large), "MB", 120)
 
 
-def _fill(folder: Path, count: int) -> None:
+def fill(folder: Path, count: int) -> None:
     for index in range(count):
         if index % 100 == 0:
             (inner := folder / f"{index // 1000}/{index // 100}").mkdir(parents=True)
         (inner / f"file-{index}.txt").write_bytes(os.urandom(4096))
 
 
-def _timed(action: Callable[..., object], *arguments: object) -> float:
+def timed(action: Callable[..., object], *arguments: object) -> float:
     started = time.perf_counter()
     action(*arguments)
     return time.perf_counter() - started
@@ -63,9 +63,9 @@ def _first_snapshot(machine: Machine) -> Figure:
         client.shut_down(machine.env)
         machine.run("rm", "-rf", machine.folders.state / "history")
         os.sync()
-        copies.append(_timed(machine.run, "cp", "-a", machine.project, machine.folders.home / f"copy-{turn}"))
+        copies.append(timed(machine.run, "cp", "-a", machine.project, machine.folders.home / f"copy-{turn}"))
         os.sync()
-        snapshots.append(_timed(machine.sandboxed, "true"))
+        snapshots.append(timed(machine.sandboxed, "true"))
     copy, snapshot = statistics.median(copies), statistics.median(snapshots)
     return Figure("first snapshot", snapshot / copy, "x cp -a", 2, f"{snapshot:.2f} s against {copy:.2f} s")
 
@@ -76,15 +76,15 @@ def _unpacking(machine: Machine, source: Path) -> Iterator[Figure]:
     outside.mkdir()
     for turn in range(7):
         # Fresh bytes each time: the store would skip those that it knows.
-        _fill(source / f"turn-{turn}", SMALL)
+        fill(source / f"turn-{turn}", SMALL)
         archive = machine.project / "files.tar"
         machine.run("tar", "-cf", archive, "-C", source, f"turn-{turn}")
         machine.sandboxed("true")
         os.sync()
-        plain.append(_timed(machine.run, "bash", "-c", f"tar -xf files.tar --no-same-owner -C {outside}"))
+        plain.append(timed(machine.run, "bash", "-c", f"tar -xf files.tar --no-same-owner -C {outside}"))
         os.sync()
-        wrapped.append(_timed(machine.sandboxed, "tar -xf files.tar --no-same-owner"))
-        next_call.append(_timed(machine.sandboxed, "true"))
+        wrapped.append(timed(machine.sandboxed, "tar -xf files.tar --no-same-owner"))
+        next_call.append(timed(machine.sandboxed, "true"))
     unwrapped, ours = statistics.median(plain) * 1000, statistics.median(wrapped) * 1000
     detail = f"{ours:.0f} ms against {unwrapped:.0f} ms"
     yield Figure("unpacking 5,000 files", ours / unwrapped, "x unwrapped", 1.5, detail)
@@ -93,7 +93,7 @@ def _unpacking(machine: Machine, source: Path) -> Iterator[Figure]:
     )
 
 
-def _peak_megabytes(machine: Machine) -> float:
+def peak_megabytes(machine: Machine) -> float:
     report = machine.run(machine.folders.commands / "sandgate", "status", "--json")
     status = Path(f"/proc/{json.loads(report)['daemon']['pid']}/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
