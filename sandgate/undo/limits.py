@@ -89,7 +89,7 @@ class Limits:
         tracker, settings = self._tracker, self._settings
         files, size, need = tracker.files, tracker.bytes, 0
         for path, length in tracker.sizes(paths):
-            old = self._covered_size(path)
+            old = self._covered_size(path) if tracker.files else None
             files, size = files + (old is None), size + length - (old or 0)
             need += length + _ROW_BYTES
         free, reserve = self.free()
@@ -112,7 +112,7 @@ class Limits:
         tracker = self._tracker
         # A folder must not take with it the earlier versions of a file that ranks higher.
         others = itertools.chain(
-            (path for path in tracker.entries if tracker.entries[path].kind in ("file", "link")),
+            (path for path, entry in tracker.entries.pairs() if entry.kind in ("file", "link")),
             tracker.listed(),
             self._store.earlier_versions(),
         )
@@ -137,7 +137,7 @@ class Limits:
         )
 
     def covered_sizes(self) -> dict[str, int]:
-        return {path: entry.size for path, entry in self._tracker.entries.items() if entry.kind == "file"}
+        return {path: entry.size for path, entry in self._tracker.entries.pairs() if entry.kind == "file"}
 
     def save(self) -> None:
         gaps.save(self._store.database, self._unsaved)

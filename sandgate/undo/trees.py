@@ -187,7 +187,7 @@ class Trees:
             tracker = self._trackers[prefix]
             if tracker.reporting:
                 self._store.add_entries(
-                    (_whole(prefix, path), entry) for path, entry in tracker.entries.items()
+                    (_whole(prefix, path), entry) for path, entry in tracker.entries.pairs()
                 )
                 self._first.remove(prefix)
         self.limits.save()

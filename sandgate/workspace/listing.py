@@ -39,10 +39,13 @@ class Entries(Mapping[str, FileState]):
         folder, _, name = path.rpartition("/")
         names = self._folders.get(folder)
         packed = names and names.get(name)
-        if not packed:
-            return None
-        inode, stamp, size, mode, kind = _FIELDS.unpack_from(packed)
-        return FileState(_KINDS[kind], mode, size, packed[_FIELDS.size :], inode, stamp)
+        return _unpack(packed) if packed else None
+
+    def pairs(self) -> Iterator[tuple[str, FileState]]:
+        """`items`, without looking each path up."""
+        for folder, names in self._folders.items():
+            for name, packed in names.items():
+                yield f"{folder}/{name}" if folder else name, _unpack(packed)
 
     def children(self, folder: str) -> list[str]:
         return [f"{folder}/{name}" if folder else name for name in self._folders.get(folder, ()) if name]
@@ -73,6 +76,11 @@ class Entries(Mapping[str, FileState]):
         self._count -= 1
         if not self._folders[folder]:
             del self._folders[folder]
+
+
+def _unpack(packed: bytes) -> FileState:
+    inode, stamp, size, mode, kind = _FIELDS.unpack_from(packed)
+    return FileState(_KINDS[kind], mode, size, packed[_FIELDS.size :], inode, stamp)
 
 
 class SnapshotListing:
