@@ -9,21 +9,12 @@ from typing import Literal, NamedTuple
 
 from sandgate.undo import gitfiles
 from sandgate.undo.blobs import Blobs, Damaged
+from sandgate.undo.databases import DATA_FOLDERS, SQLITE_HEADER, SQLITE_SUFFIXES
 from sandgate.undo.trees import Trees
 from sandgate.workspace.snapshot import FileState, same
 
 PID_FILE = "postmaster.pid"
 """In the data folder of a PostgreSQL that is running."""
-_SQLITE_HEADER = b"SQLite format 3\0"
-_SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
-_DATA_FOLDERS = (
-    ("PG_VERSION",),  # PostgreSQL
-    ("ibdata1",),  # MySQL, MariaDB
-    ("WiredTiger",),  # MongoDB
-    ("CURRENT", "LOCK"),  # LevelDB, RocksDB
-    ("data.mdb", "lock.mdb"),  # LMDB
-)
-"""A folder that holds all the files of one row is a database."""
 _SETTINGS = (".conf", ".cnf")
 """People edit these in a data folder, and the data does not depend on them."""
 
@@ -50,9 +41,9 @@ class FileGroups:
         is_folder = any(version.kind == "folder" for version in self._known(path))
         if group := self._data_folder(path if is_folder else path.rpartition("/")[0]):
             return None if path.endswith(_SETTINGS) else group
-        main = path.rpartition("-")[0] if path.endswith(_SQLITE_SUFFIXES) else path
+        main = path.rpartition("-")[0] if path.endswith(SQLITE_SUFFIXES) else path
         # Without a journal, a database is a file like any other.
-        journals = [main + suffix for suffix in _SQLITE_SUFFIXES if self._known(main + suffix)]
+        journals = [main + suffix for suffix in SQLITE_SUFFIXES if self._known(main + suffix)]
         if journals and (len(journals) > 1 or any(map(self._may_be_sqlite, self._known(main)))):
             return FileGroup("sqlite", main)
         return None
@@ -60,7 +51,7 @@ class FileGroups:
     def members(self, group: FileGroup) -> Iterator[str]:
         """Those that exist now."""
         if group.kind == "sqlite":
-            paths: Iterable[str] = (group.top + suffix for suffix in ("", *_SQLITE_SUFFIXES))
+            paths: Iterable[str] = (group.top + suffix for suffix in ("", *SQLITE_SUFFIXES))
         else:
             paths = (group.top, *self._trees.below(group.top))
         return (path for path in paths if self._trees.get(path) and self.of(path) == group)
@@ -78,9 +69,7 @@ class FileGroups:
         for one in reversed(missing):
             if one not in self._data_folders:
                 prefix = f"{one}/" if one else ""
-                if not found and any(
-                    all(self._known(prefix + name) for name in row) for row in _DATA_FOLDERS
-                ):
+                if not found and any(all(self._known(prefix + name) for name in row) for row in DATA_FOLDERS):
                     found = FileGroup("data folder", one)
                 self._data_folders[one] = found
         return found
@@ -92,7 +81,7 @@ class FileGroups:
             start = next(self._blobs.pieces(version.content), b"")
         except Damaged:
             return True
-        return not start or start.startswith(_SQLITE_HEADER)
+        return not start or start.startswith(SQLITE_HEADER)
 
 
 def alike(group: FileGroup, path: str, one: FileState | None, other: FileState | None) -> bool:

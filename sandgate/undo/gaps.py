@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sandgate.base.errors import SandgateError
-from sandgate.undo import schema
+from sandgate.undo import databases, schema
 from sandgate.workspace.snapshot import COVERED
 
 Cause = Literal["files", "size", "history", "disk"]
@@ -129,7 +129,8 @@ def report(place: Path) -> Report:
     except sqlite3.Error as error:
         raise SandgateError(f"cannot read the history in {place}: {error}. Remove it") from None
     for path, gap in gaps.items():
-        found.shed.setdefault(gap.cause, []).append(path)
+        if databases.main_file(path, gaps) == path:
+            found.shed.setdefault(gap.cause, []).append(path)
     for name, kind in rows:
         path = os.fsdecode(name) + "/" * (kind == "left out")
         if path not in gaps:

@@ -6,15 +6,18 @@ ignored content. Files that still find no room are only noted, as large ones are
 needs the timeline's lock, and is stored in the snapshot's transaction.
 """
 
+import contextlib
 import glob
 import itertools
+import os
 import shutil
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from sandgate.base import safefs
 from sandgate.config.undo import Undo
-from sandgate.undo import gaps, shedding
+from sandgate.undo import databases, gaps, shedding
 from sandgate.undo.gaps import Cause, Gap
 from sandgate.undo.importance import Importance, Ranking
 from sandgate.undo.store import Store
@@ -73,13 +76,14 @@ class Limits:
             return
         settings, ranking, (free, _) = self._settings, Ranking(self._workspace), self.free()
         oldest = time.time() - max(settings.max_days, 1) * 86400
-        for path, gap in list(self.gaps.items()):
+        before = dict(self.gaps)
+        for path, gap in before.items():
             now = free if gap.cause == "disk" else getattr(settings, gaps.SETTINGS[gap.cause])
             name = path.rstrip("/")
             kept = any(
                 map(self._tracker.coverage.keeps, itertools.accumulate(name.split("/"), "{}/{}".format))
             )
-            own = kept or ranking.of(name, folder=name != path) is Importance.OWN
+            own = kept or ranking.of(databases.main_file(name, before), folder=name != path) is Importance.OWN
             if own or now > gap.bound or gap.since < oldest:
                 del self.gaps[path]
                 self._unsaved[path] = None
@@ -126,13 +130,14 @@ class Limits:
             bound = max(free, reserve) + 2 * sum(one.weight for one in chosen)
         else:
             bound = getattr(self._settings, gaps.SETTINGS[cause])
-        paths = [one.path for one in chosen]
+        named = [one.path for one in chosen]
+        paths = named + self._journals(named)
         self._unsaved.update(new := dict.fromkeys(paths, Gap(cause, bound, time.time())))
         self.gaps.update(new)
         self.dropped.update(paths)
         self._tracker.leave_out(paths)
         self.notes.append(
-            f"undo no longer covers {gaps.some(paths)} (ignored or regenerable): {gaps.reason(cause)}. "
+            f"undo no longer covers {gaps.some(named)} (ignored or regenerable): {gaps.reason(cause)}. "
             f"{gaps.fix(cause)} to cover that again"
         )
 
@@ -143,6 +148,20 @@ class Limits:
         gaps.save(self._store.database, self._unsaved)
         gaps.forget(self._store.database, self.dropped)
         self._unsaved, self.dropped = {}, set()
+
+    def _journals(self, paths: list[str]) -> list[str]:
+        """Of each SQLite database among `paths`, whether they exist or are yet to be made."""
+        found, earlier = [], self._store.earlier_versions()
+        for path in (path for path in paths if not path.endswith("/")):
+            journals = [path + suffix for suffix in databases.SQLITE_SUFFIXES]
+            sqlite = any(one in earlier or os.path.lexists(self._tracker.root / one) for one in journals)
+            with (
+                contextlib.suppress(OSError),
+                safefs.closing(safefs.open_regular(self._tracker.root / path)) as fd,
+            ):
+                sqlite |= os.read(fd, len(databases.SQLITE_HEADER)) == databases.SQLITE_HEADER
+            found += journals if sqlite else []
+        return found
 
     def _covered_size(self, path: str) -> int | None:
         old = self._tracker.entries.find(path)
@@ -165,7 +184,12 @@ class Limits:
             last = min(chosen, key=lambda one: (-one.importance, one.weight))
             if last.importance is Importance.IGNORED and last.path.endswith("/"):
                 # Nothing rebuilds the rest of such a folder, so it stays if one part is the cause.
-                part = shedding.heaviest_folder(weights, last.path, at_least=last.weight - spare)
+                part = shedding.heaviest_folder(
+                    weights,
+                    last.path,
+                    at_least=last.weight - spare,
+                    indivisible=databases.data_folders(weights),
+                )
                 chosen[chosen.index(last)] = last._replace(path=part)
             self._shed_pending(chosen, cause, pending)
             return set()
@@ -189,12 +213,15 @@ class Limits:
 
     def _shed_pending(self, chosen: list[shedding.Candidate], cause: Cause, pending: dict[str, int]) -> None:
         self.shed(chosen, cause)
-        shed = {one.path for one in chosen}
-        for path in [path for path in pending if gaps.covering(shed, path, was_file=True)]:
+        for path in [path for path in pending if gaps.covering(self.dropped, path, was_file=True)]:
             del pending[path]
 
     def _refuse(self, cause: str, fix: str, weights: Mapping[str, int]) -> None:
-        folder = shedding.heaviest_folder(weights) if self._workspace else ""
+        folder = (
+            shedding.heaviest_folder(weights, indivisible=databases.data_folders(weights))
+            if self._workspace
+            else ""
+        )
         skip = f', add "/{glob.escape(folder[:-1])}" to undo.skip' if folder and not in_git(folder) else ""
         self._refusal = f"{cause}. {fix}{skip}"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from sandgate.base.folders import within
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
-from sandgate.undo import gaps
+from sandgate.undo import databases, gaps
 from sandgate.undo.limits import Limits
 from sandgate.undo.store import Store
 from sandgate.workspace.locate import Workspace
@@ -211,7 +211,8 @@ class Trees:
         limits, kept, uncovered = self.limits, {}, set()
         for path, (before, after) in changes.items():
             top = gaps.covering(limits.dropped, path, was_file=bool(before and before.kind == "file"))
-            if top or (after and after.kind == "large" and path in limits.gaps):
+            journal = databases.main_file(path, limits.gaps) != path
+            if top or (path in limits.gaps and (journal or (after and after.kind == "large"))):
                 uncovered.add((top or path).rstrip("/"))
             else:
                 kept[path] = changes[path]

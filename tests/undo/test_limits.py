@@ -1,8 +1,10 @@
 """At a limit, ignored content leaves coverage and work goes on."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +12,7 @@ from dataclasses import replace
 import pytest
 
 from sandgate.base.errors import SandgateError
+from sandgate.execution import execute
 from sandgate.undo import gaps
 from sandgate.workspace import snapshot
 from tests.undo.test_history import Project
@@ -87,6 +90,26 @@ def test_loose_files_are_shed_one_by_one_and_rebuilt_without_a_word(project):
     assert len(run(project, many("src/{}.o", 12) | {"src/a.c": "x"})) == 1
     assert len(shed(project)["files"]) == 6
     assert run(project, many("src/{}.o", 12, 2)) == []
+
+
+def test_a_database_leaves_with_the_journals_that_it_makes_later(project):
+    limit(project, max_workspace_mb=0.1)
+    with contextlib.closing(sqlite3.connect(project.root / "dev.db", isolation_level=None)) as database:
+        database.executescript("PRAGMA synchronous = OFF; CREATE TABLE t AS SELECT randomblob(200000)")
+        run(project)
+        database.executescript("PRAGMA journal_mode = WAL; INSERT INTO t VALUES (1)")
+        with project.command():
+            database.execute("INSERT INTO t VALUES (2)")
+            (project.root / "notes").unlink()
+    assert shed(project) == {"size": ["dev.db"]}
+    assert list(project.timeline.store.changes(project.last)) == ["notes"]
+
+
+def test_a_data_folder_leaves_whole(project):
+    limit(project, max_files=20)
+    run(project, {"data/rows.csv": "1", "data/pg/PG_VERSION": "15", "data/pg/global/control": "x"})
+    run(project, many("data/pg/base/1/{}", 30) | many("data/pg/base/1/{}.map", 30))
+    assert shed(project) == {"files": ["data/pg/"]}
 
 
 def test_undo_does_not_overwrite_what_it_no_longer_sees(project):
@@ -196,8 +219,6 @@ def test_a_first_snapshot_that_fails_leaves_no_copies(project, monkeypatch):
 
 
 def test_a_caller_without_a_terminal_hears_once_that_it_waits(monkeypatch):
-    from sandgate.execution import execute
-
     class Client(list):
         def send(self, _, data):
             self.append(data)
