@@ -21,7 +21,7 @@ _TOPICS = {
         "explain": "Show a command's verdict, and why.",
         "approve": "Let a refused command run once.",
         "allow": "Open a host or a path to sandboxes.",
-        "trust": "Accept a project's config, or what a sandbox changed in git.",
+        "trust": "Accept a project's config, or what is held from the host.",
         "host": "Run one command outside the sandbox.",
     },
     "Review and undo": {

@@ -8,6 +8,7 @@ from sandgate import __version__, client
 from sandgate.base import folders
 from sandgate.cli import output, sessions
 from sandgate.config import files
+from sandgate.control import held, messages
 from sandgate.undo import gaps
 from sandgate.workspace import journal, locate
 
@@ -23,6 +24,7 @@ def status(as_json: bool) -> None:
     running = sessions.running()
     history = journal.location(where, workspace.root) if workspace and config.undo.enabled else None
     coverage = gaps.report(history) if history else gaps.Report({}, {}, {})
+    changes = held.changes(where, workspace) if workspace else []
     report = {
         "version": __version__,
         "enabled": config.routing.enabled,
@@ -34,6 +36,7 @@ def status(as_json: bool) -> None:
         "sessions": running,
         "not_covered": coverage.uncovered(),
         "undo_warnings": list(coverage.warnings.values()),
+        "held": [change.as_json() for change in changes],
     }
     if as_json:
         output.print_json(report)
@@ -53,4 +56,10 @@ def status(as_json: bool) -> None:
     for name, lines in (("Not covered", gaps_found), ("Undo", list(coverage.warnings.values()))):
         if lines:
             rows[name] = "; ".join(lines)
-    output.print_table(("", ""), rows.items())
+    listed = [
+        f"{change.action} {change.key + ' in ' if change.key else ''}"
+        + messages.short(change.path, str(report["workspace"]))
+        for change in changes
+    ]
+    rows["Held"] = f"{len(changes)}; `sandgate trust --held` shows the diff" if changes else "nothing"
+    output.print_table(("", ""), [*rows.items(), *(("", line) for line in listed)])

@@ -1,4 +1,8 @@
-"""Takes unsafe things out of the workspace, and keeps them in `aside/ID/` in the state folder."""
+"""Takes unsafe things out of the workspace, and keeps them in `aside/ID/` in the state folder.
+
+Any of them can be put back by its id. `control/held.json` lists those that still wait for an answer: the
+newest for each file or key, until it is applied or discarded. The `flock` of `control/` orders its writers.
+"""
 
 import contextlib
 import json
@@ -11,29 +15,32 @@ from collections.abc import Iterator, Sequence
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
-from sandgate.control import places, records
+from sandgate.control import config_edit, places, records
 from sandgate.control.records import PlaceRecord
 from sandgate.control.survey import Item, Place, Survey, digest
 from sandgate.git import gitconfig
 from sandgate.policy import control_files
 
 _ABOUT = "about.json"
+_HELD = "held.json"
 _MOST_KEPT = 5000
 _LARGEST = 64 << 20
 _WRITING_SECONDS = 0.02
 
 
-def put(folders: Folders, record: PlaceRecord, survey: Survey, items: Sequence[Item]) -> str | None:
-    """Put aside `items`, all of one file, and bring back what they displaced.
+def put(
+    folders: Folders, record: PlaceRecord, survey: Survey, items: Sequence[Item], *, keep_folder: bool
+) -> str | None:
+    """Put aside a file, or the lines of a rebase that `items` are, and bring back what they displaced.
 
     Returns the id, or None if the file has changed since the survey.
     """
     kind, path = items[0][:2]
     name, data = os.path.basename(path), survey.contents.get(path)
     with _holder(path) as holder:
-        if kind in ("key", "step") and data is not None:
-            taken, rest = _split_keys(data, record, items) if kind == "key" else _split_steps(data, items)
-            kept = _keep(folders, record.place, items, taken, 0o600)
+        if kind == "step" and data is not None:
+            taken, rest = _split_steps(data, items)
+            kept = keep(folders, record.place, items, taken, 0o600)
             mode = os.stat(name, dir_fd=holder, follow_symlinks=False).st_mode
             if safefs.read(name, holder, limit=len(data) + 4096) != data:
                 return None
@@ -44,19 +51,89 @@ def put(folders: Folders, record: PlaceRecord, survey: Survey, items: Sequence[I
             data = os.fsencode(os.readlink(name, dir_fd=holder))
         elif kind == "pointer":
             data = safefs.read(name, holder, limit=4 << 20)
-        kept = _keep(folders, record.place, items, data, info.st_mode)
+        kept = keep(folders, record.place, items, data, info.st_mode)
         if data is None:  # Too large or too odd to copy.
             os.rename(name, f"{name}.put-aside-{kept}", src_dir_fd=holder, dst_dir_fd=holder)
         elif kind == "file":
             if (whole := _remove_once_written(name, holder)) != data:
-                kept = _keep(
+                kept = keep(
                     folders, record.place, [items[0]._replace(value=digest(whole))], whole, info.st_mode
                 )
         else:
             os.unlink(name, dir_fd=holder)
-    if not bring_back_original(record, path):
+    if not bring_back_original(record, path) and not keep_folder:
         _remove_emptied(path)
     return kept
+
+
+def keep_key(folders: Folders, place: Place, items: Sequence[Item]) -> str:
+    """Hold one key's values. `take_keys` then takes them off the host."""
+    data = b""
+    for _, _, key, value in items:
+        unreadable = key == gitconfig.UNREADABLE
+        data = data + b"\n" + os.fsencode(value) if unreadable else gitconfig.with_entry(data, key, value)
+    kept = keep(folders, place, items, data, 0o600)
+    hold(folders, kept, items[0])
+    return kept
+
+
+def take_keys(record: PlaceRecord, data: bytes, items: Sequence[Item]) -> None:
+    """`data` is what their file held at the survey."""
+    path, unsafe = items[0].path, {item[2:] for item in items}
+    entries, added = gitconfig.parse(data), b""
+    # `git config KEY VALUE` wrote over the value that the user had.
+    displaced = {(path, key) for key, _ in unsafe if key != gitconfig.UNREADABLE}
+    for item in sorted(record.own):
+        if item[1:3] in displaced and not any(entry[:2] == item[2:] for entry in entries):
+            added = gitconfig.with_entry(added, item.name, item.value)
+    if out := [entry for entry in entries if entry[:2] in unsafe]:
+        with _holder(path) as holder:
+            config_edit.strike(os.path.basename(path), holder, data, out, added)
+
+
+def held(folders: Folders) -> dict[str, Item]:
+    """By id, with the first item of each. One whose folder has gone is dropped."""
+    with _held_list(folders) as listed:
+        for kept, item in list(listed.items()):
+            gone = item.kind in ("key", "step") and not os.path.lexists(item.path)
+            if gone or not os.path.isdir(item.value) or not os.path.isdir(f"{folders.state}/aside/{kept}"):
+                del listed[kept]
+        return listed
+
+
+def hold(folders: Folders, kept: str, item: Item) -> None:
+    place = read(folders, kept)[0]
+    with _held_list(folders) as listed:
+        for older in [one for one, other in listed.items() if other[1:3] == item[1:3]]:
+            del listed[older]
+        listed[kept] = item._replace(value=place.path)
+
+
+def release(folders: Folders, kept: str) -> None:
+    with _held_list(folders) as listed:
+        listed.pop(kept, None)
+
+
+def held_path(folders: Folders) -> str:
+    return f"{folders.state}/control/{_HELD}"
+
+
+@contextlib.contextmanager
+def _held_list(folders: Folders) -> Iterator[dict[str, Item]]:
+    """Each item has the folder of its place for a value."""
+    with safefs.PrivateFolder(folders.state / "control") as store, store.locked():
+        try:
+            fields = json.loads(store.read(_HELD) or '{"version": 1, "held": {}}')
+            if fields["version"] != 1:
+                raise ValueError
+            before = {kept: Item(*item) for kept, item in fields["held"].items()}
+        except (ValueError, KeyError, TypeError):
+            raise SandgateError(
+                f"{held_path(folders)} is damaged, or from a newer Sandgate. Upgrade, or remove it"
+            ) from None
+        yield (listed := dict(before))
+        if listed != before:
+            store.write(_HELD, json.dumps({"version": 1, "held": listed}).encode())
 
 
 def bring_back_original(record: PlaceRecord, path: str) -> bool:
@@ -88,7 +165,9 @@ def read(folders: Folders, kept: str) -> tuple[Place, list[Item], int, bytes | N
         )
         return Place(*about["place"]), items, about["mode"], data
     except (OSError, ValueError, KeyError):
-        raise SandgateError(f"nothing was put aside as {kept!r}. See {folders.state / 'aside'}") from None
+        raise SandgateError(
+            f"nothing is held or put aside as {kept!r}. Run `sandgate trust --held` for the ids"
+        ) from None
 
 
 def put_back(folders: Folders, kept: str) -> str:
@@ -116,6 +195,7 @@ def put_back(folders: Folders, kept: str) -> str:
             safefs.write(name, holder, data, mode=mode & 0o777)
         store.write(record)
         store.announce()
+    release(folders, kept)
     return path
 
 
@@ -133,26 +213,7 @@ def _keep_replaced(folders: Folders, place: Place, item: Item, holder: int) -> N
     with contextlib.suppress(OSError):
         data = safefs.read(name := os.path.basename(item.path), holder, limit=_LARGEST)
         mode = os.stat(name, dir_fd=holder).st_mode
-        _keep(folders, place, [Item("file", item.path, name, digest(data))], data, mode)
-
-
-def _split_keys(data: bytes, record: PlaceRecord, items: Sequence[Item]) -> tuple[bytes, bytes]:
-    unsafe = {item[2:] for item in items}
-    entries = gitconfig.parse(data)
-    out = [entry for entry in entries if entry[:2] in unsafe]
-    taken, rest = b"", gitconfig.without(data, out)
-    for key, value, start, _ in out:
-        taken = (
-            taken + b"\n" + data[start:]
-            if key == gitconfig.UNREADABLE
-            else gitconfig.with_entry(taken, key, value)
-        )
-    # `git config KEY VALUE` wrote over the value that the user had.
-    displaced = {(items[0].path, key) for key, _ in unsafe if key != gitconfig.UNREADABLE}
-    for item in sorted(record.own):
-        if item[1:3] in displaced and not any(entry[:2] == item[2:] for entry in entries):
-            rest = gitconfig.with_entry(rest, item.name, item.value)
-    return taken, rest
+        keep(folders, place, [Item("file", item.path, name, digest(data))], data, mode)
 
 
 def _split_steps(data: bytes, items: Sequence[Item]) -> tuple[bytes, bytes]:
@@ -163,7 +224,7 @@ def _split_steps(data: bytes, items: Sequence[Item]) -> tuple[bytes, bytes]:
     return b"".join(os.fsencode(item.value) + b"\n" for item in items), rest
 
 
-def _keep(folders: Folders, place: Place, items: Sequence[Item], data: bytes | None, mode: int) -> str:
+def keep(folders: Folders, place: Place, items: Sequence[Item], data: bytes | None, mode: int) -> str:
     """The id follows from the content, so a loop that writes the same again takes no more room."""
     about = {"version": 1, "place": place, "items": items, "mode": mode, "copied": data is not None}
     text = json.dumps(about).encode()

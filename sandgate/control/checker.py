@@ -17,11 +17,8 @@ from sandgate.config.files import PROJECT_FILE
 from sandgate.control import records
 from sandgate.control.open_guards import ActiveSandbox, OpenGuards
 from sandgate.control.review import Review
-from sandgate.control.survey import Item, Place, unchanged
+from sandgate.control.survey import TICK_NS, Item, Place, unchanged
 from sandgate.workspace import writable
-
-TICK_NS = 20_000_000
-"""Two writes this close together may get the same time."""
 
 
 @dataclass
@@ -87,6 +84,8 @@ class Checker:
             return any(writer.can_write(path) for writer in writers())
 
         review = Review(self._folders, store, lambda path: writable.covers(exposed, path), suspect)
+        review.by_sandbox = lambda path: any(writer.may_have_written(path) for writer in writers())
+        review.views = lambda path: [one.view for one in writers() if one.view and one.can_write(path)]
         review.patient = self._guards.is_running(place.path)
         started = time.time_ns()
         record, survey = review.run(place)

@@ -1,8 +1,9 @@
 """Watches over the control files that one sandbox can write.
 
-Nothing on disk says who wrote a file, so time decides. The guard opens when a command starts, and shuts once
-no process is left in the sandbox and a last check is done. What changes while it is shut is the user's. The
-caller holds the repository's lock, but any project's check may call `can_write` and `tell`.
+The guard opens when a command starts, and shuts once no process is left in the sandbox and a last check is
+done. What changes while it is shut is the user's. What changes while it is open is the sandbox's, unless
+`authorship` proves otherwise. The caller holds the repository's lock, but any project's check may call
+`can_write`, `may_have_written` and `tell`.
 """
 
 import os
@@ -14,11 +15,13 @@ from dataclasses import dataclass, field
 from sandgate.base.folders import Folders
 from sandgate.base.stamps import Stamp
 from sandgate.config import files
-from sandgate.control import checker, messages
+from sandgate.control import checker, config_edit, messages
+from sandgate.control.authorship import Authorship
 from sandgate.control.discovery import Finder
+from sandgate.control.inside import InsideView
 from sandgate.control.open_guards import OpenGuards
 from sandgate.control.review import ReviewEvent
-from sandgate.control.survey import Item, Place, unchanged
+from sandgate.control.survey import TICK_NS, Item, Place, unchanged
 from sandgate.workspace import writable
 
 _GRACE_SECONDS = 5
@@ -36,7 +39,7 @@ class Reach:
     tops: list[str]
     """The folders whose settings agents and Sandgate read."""
     sealed: Callable[[str], bool] = field(default=lambda _: False, compare=False)
-    """Whether a path within the trees is read-only inside."""
+    """Whether a path within the trees is read-only inside, or covered by a private copy."""
 
 
 class Guard:
@@ -46,6 +49,8 @@ class Guard:
         self.commands = 0
         self.since_ns = 0
         self.is_open = False
+        self.authorship: Authorship | None = None
+        self.view: InsideView | None = None
         self.unfinished = False
         """Something is waiting to be checked again, even if nothing more changes."""
         self._folders, self._guards, self._on_event = folders, guards, on_event
@@ -64,6 +69,8 @@ class Guard:
         self._before: list[checker.Known] = []
         """How things stood when the guard opened, or when notes were last taken."""
         self._stuck: set[ReviewEvent] = set()
+        self._struck: set[str] = set()
+        """The configs that keys were taken out of."""
         self._extend(reach)
 
     @property
@@ -74,9 +81,23 @@ class Guard:
     def can_write(self, path: str) -> bool:
         return writable.covers(self._writable, path) and not self._sealed(path)
 
+    def may_have_written(self, path: str) -> bool:
+        return self.can_write(path) and not (self.authorship and self.authorship.excludes(path))
+
+    def renew(self) -> None:
+        """Have the sandbox's calls so far count no longer against the user's next change."""
+        if self.is_open and self.authorship:
+            paths = {path for state in self._checker.known.values() for path in state.stamps}
+            self.authorship.renew((path for path in paths if self.can_write(path)), self._check_all)
+
+    def _check_all(self) -> None:
+        self.unfinished = True  # A write through a mapping gives no event.
+        self.check()
+
     def tell(self, events: list[ReviewEvent]) -> None:
         with self._events_lock:
             for event in events:
+                self._struck.update(item.path for item in event.items if item.kind == "key")
                 if event.what == "aside":  # Of a key that is set again and again, the last value counts.
                     self._events = [one for one in self._events if _subject(one) != _subject(event)]
                 if (
@@ -91,11 +112,13 @@ class Guard:
         with self._events_lock:
             events, self._events = self._events, []
         before, self._before = self._before, list(self._checker.known.values())
+        if self.view and (paths := self.view.newly_held()):
+            events.append(ReviewEvent("held", tuple(Item("file", path, "", "") for path in paths)))
         if not events:
             return []
         # A check may have caught a file while a program wrote it again, or git passed through a commit.
         new = _items(self._before) - _items(before)
-        return messages.notes(events, {item.path for item in new}, self._root, self._folders)
+        return messages.notes(events, {item.path for item in new}, self._root)
 
     def begin(self, reach: Reach) -> None:
         """A command is about to start. All that has changed while the guard was shut becomes the user's."""
@@ -111,6 +134,8 @@ class Guard:
             self._writable, self._before = set(), list(self._checker.known.values())
             for finder in self._finders.values():
                 finder.touched.clear()
+            if self.authorship:
+                self.authorship.begin()
             self._guards.add(self)
             files.hold(self._checker.project_files)
         self._writable.update(reach.trees)
@@ -121,6 +146,11 @@ class Guard:
             self.is_open = False
             self._guards.remove(self)
             files.release(self._checker.project_files)
+            with self._events_lock:
+                struck, self._struck = self._struck, set()
+            for path in struck:
+                if not any(writer.can_write(path) for writer in self._guards.writers):
+                    config_edit.tidy(path)
 
     def close(self) -> None:
         self.shut()
@@ -169,7 +199,7 @@ class Guard:
                 finder.touched.clear()
                 continue
             checked = [path for state in self._checker.known.values() for path in state.stamps]
-            opened, places = finder.unlock(self.since_ns - checker.TICK_NS, checked)
+            opened, places = finder.unlock(self.since_ns - TICK_NS, checked)
             if opened:
                 self._checker.known.clear()
                 self._found |= places

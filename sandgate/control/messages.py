@@ -4,24 +4,27 @@ import os
 from collections.abc import Iterable, Sequence
 
 from sandgate.base import secrets
-from sandgate.base.folders import Folders, within
+from sandgate.base.folders import within
 from sandgate.control.review import ReviewEvent
 from sandgate.control.survey import Item
 
 _MOST_NAMED = 5
 
 
-def notes(events: Sequence[ReviewEvent], different: set[str], root: str, folders: Folders) -> list[str]:
+def notes(events: Sequence[ReviewEvent], different: set[str], root: str) -> list[str]:
     """`different` are the paths that are not as they were before these events."""
     found = []
-    if taken := [event for event in events if event.what == "aside"]:
-        one = len(taken) == 1
-        subjects = (_subject(event.items, root) + ("" if one else f" (ID {event.detail})") for event in taken)
-        kept = taken[0].detail if one else "ID"
+    subjects = [
+        f"{_subject(event.items, root)} (ID {event.detail})" for event in events if event.what == "aside"
+    ]
+    if private := [
+        short(item.path, root) for event in events if event.what == "held" for item in event.items
+    ]:
+        subjects.append(f"{_listed(private)} (changed in the sandbox only)")
+    if subjects:
         found.append(
-            f"put aside {'; '.join(subjects)}: changed while a sandbox ran, and the host would act on it. "
-            f"If it is wanted, the user can run `sandgate trust --restore {kept}` "
-            f"(kept in {folders.state}/aside/{kept})"
+            f"held from the host, which would act on it: {'; '.join(subjects)}. "
+            "Tell the user, who can see the diff and apply it with `sandgate trust --held`"
         )
     for event in events:
         path = event.items[0].path
@@ -61,7 +64,7 @@ def short(path: str, root: str) -> str:
 def _subject(items: Sequence[Item], root: str) -> str:
     where = short(items[0].path, root)
     if items[0].kind == "key":
-        return f"{_listed(secrets.mask(item.name)[:100] for item in items)} from {where}"
+        return f"{_listed(secrets.mask(item.name)[:100] for item in items)} in {where}"
     return f"the exec lines of {where}" if items[0].kind == "step" else where
 
 

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from sandgate.base.locks import KeyedLocks
 from sandgate.base.watch import Watchers
+from sandgate.control.inside import InsideView
 from sandgate.control.review import ReviewEvent
 from sandgate.workspace.locate import Workspace
 
@@ -21,8 +22,11 @@ class ActiveSandbox(Protocol):
 
     since_ns: int
     commands: int
+    view: InsideView | None
 
     def can_write(self, path: str) -> bool: ...
+
+    def may_have_written(self, path: str) -> bool: ...
 
     def tell(self, events: list[ReviewEvent]) -> None: ...
 

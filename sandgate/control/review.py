@@ -1,6 +1,6 @@
 """Compares one place with its record: adopts the user's changes, and deals with a sandbox's.
 
-A review surveys the place. A new item at a path that no sandbox could write becomes the user's. Any other
+A review surveys the place. A new item at a path that no sandbox wrote becomes the user's. Any other
 that would make the host run code is put aside, and the place is surveyed again until none is left. Nothing is
 removed without a copy being kept. The caller holds the record's lock for the whole review.
 """
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from sandgate.base.folders import Folders
 from sandgate.config.files import PROJECT_FILE
 from sandgate.control import aside, places
+from sandgate.control.inside import InsideView
 from sandgate.control.records import PlaceRecord, PlaceRecords
 from sandgate.control.survey import Item, Place, Survey, digest
 
@@ -26,7 +27,8 @@ class ReviewEvent:
     """Something to tell the caller."""
 
     what: str
-    """`aside`, `stuck` (it could not be put aside), `restored`, `unlocked` or `changed`."""
+    """`aside`, `held` (in a private copy), `stuck` (it could not be put aside), `restored`, `unlocked` or
+    `changed`."""
     items: tuple[Item, ...]
     detail: str = ""
 
@@ -37,7 +39,11 @@ class Review:
     store: PlaceRecords
     exposed: Callable[[str], bool]
     suspect: Callable[[str], bool]
-    """Whether a sandbox could have written a path since the last look."""
+    """Whether a sandbox has been able to write a path since the last look."""
+    by_sandbox: Callable[[str], bool] = lambda _: True
+    """False if it is certain that none did, although one could."""
+    views: Callable[[str], list[InsideView]] = lambda _: []
+    """The sandboxes that are to go on seeing what is taken from a path."""
     patient: bool = False
     """A command is running, and may be in the middle of a rebase or of removing a worktree."""
     events: list[ReviewEvent] = field(default_factory=list)
@@ -76,8 +82,10 @@ class Review:
 
     def _credit_user(self, record: PlaceRecord, survey: Survey) -> None:
         now = set(survey.items)
-        record.own -= {item for item in record.seen - now if not self.suspect(item.path)}
-        new = {item for item in now - record.seen if not self.suspect(item.path)}
+        changed = {item.path for item in now ^ record.seen}
+        users = {path for path in changed if not (self.suspect(path) and self.by_sandbox(path))}
+        record.own -= {item for item in record.seen - now if item.path in users}
+        new = {item for item in now - record.seen if item.path in users}
         record.seen = now
         record.adopt(new)
 
@@ -106,8 +114,7 @@ class Review:
         for path in dict.fromkeys(item.path for item in due):
             items = tuple(item for item in due if item.path == path)
             try:
-                if kept := aside.put(self.folders, record, survey, items):
-                    self.events.append(ReviewEvent("aside", items, kept))
+                self._put_aside(record, survey, items)
             except FileNotFoundError:
                 pass
             except OSError as error:
@@ -116,6 +123,29 @@ class Review:
             if items[0].kind not in ("file", "link"):
                 break  # What was reached through it is no control file any more.
         return bool(due) or self._restore_project_file(record)
+
+    def _put_aside(self, record: PlaceRecord, survey: Survey, items: tuple[Item, ...]) -> None:
+        """`items` are of one file. Sandboxes get their own view of them before they leave the host."""
+        kind, path = items[0][:2]
+        data, views = survey.contents.get(path), self.views(path)
+        if kind == "key" and data is not None:
+            for name in dict.fromkeys(item.name for item in items):
+                values = tuple(item for item in items if item.name == name)
+                kept = aside.keep_key(self.folders, record.place, values)
+                self.events.append(ReviewEvent("aside", values, kept))
+            for view in views:
+                view.show_keys()
+            aside.take_keys(record, data, items)
+            return
+        copies = {copy.tree: copy for view in views if (copy := view.copy_for(path))}
+        with contextlib.ExitStack() as stack:
+            for tree in sorted(copies):
+                with contextlib.suppress(OSError):  # It leaves the host all the same.
+                    stack.enter_context(copies[tree].keeping(path))
+            taken = aside.put(self.folders, record, survey, items, keep_folder=bool(copies))
+        if taken and not copies:
+            aside.hold(self.folders, taken, items[0])
+            self.events.append(ReviewEvent("aside", items, taken))
 
     def _unsafe(self, item: Item, record: PlaceRecord) -> bool:
         if item.kind not in _PUT_ASIDE or item in record.own:

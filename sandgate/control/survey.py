@@ -17,6 +17,8 @@ Kind = Literal["key", "step", "file", "link", "pointer", "remote", "hook", "noti
 a `.git` file: those, and `file`, are put aside. `remote` and `hook` cost git its trust. `notice` is told."""
 
 UNREADABLE = "(not a readable file)"
+TICK_NS = 20_000_000
+"""Two writes this close together may get the same time."""
 _LARGEST = 4 << 20
 
 

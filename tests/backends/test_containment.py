@@ -123,7 +123,7 @@ def test_sandgates_state_and_other_sessions_are_out_of_reach(world):
     assert world.attempt(f"ls {world.folders.state}").stdout == ""
 
 
-def test_control_folders_cannot_be_written_renamed_or_removed(world):
+def test_the_hosts_control_folders_cannot_be_written_renamed_or_removed(world):
     settings = world.write(world.project / ".claude/settings.json", "{}")
     (world.project / ".claude/worktrees").mkdir()
     world.attempt("""
@@ -140,13 +140,14 @@ def test_control_folders_cannot_be_written_renamed_or_removed(world):
 def test_an_agents_folder_made_during_the_session_is_guarded_too(world):
     world.sh("true")
     (world.project / ".codebuddy").mkdir()
-    assert "Read-only" in world.sh("touch .codebuddy/notes").stderr
+    assert world.sh("touch .codebuddy/notes").returncode == 0
+    assert not os.listdir(world.project / ".codebuddy")
 
 
 def test_a_guard_comes_back_after_the_host_deletes_and_remakes_its_folder(world):
     for _ in range(3):
         (world.project / ".claude").mkdir()
-        assert "Read-only" in world.sh("touch .claude/notes").stderr
+        assert world.sh("touch .claude/notes").returncode == 0
         world.sh("true")
         (world.project / ".claude").rmdir()
 

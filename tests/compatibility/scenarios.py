@@ -114,7 +114,10 @@ def control(world):
         "file": """mkdir .gemini; echo '{"model": "theirs"}' > .gemini/settings.json""",
         "key": "git config core.editor ./editor",
     }
-    return {name: re.search(r"--restore (\w+)", world.sh(text).stderr)[1] for name, text in commands.items()}
+    return {
+        name: re.search(r"(?:--restore|ID) (\w+)", world.sh(text).stderr)[1]
+        for name, text in commands.items()
+    }
 
 
 def killed(world):

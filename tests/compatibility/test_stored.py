@@ -132,7 +132,7 @@ def test_what_was_put_aside_can_be_restored_and_the_users_own_stays(upgraded):
     assert "added" in " ".join(world.report("trust", "--git")["accepted"])
     assert "editor" not in world.git("config", "--list")
     succeed(world.sandgate("trust", "--restore", world.told["file"], "--restore", world.told["key"]))
-    assert "put aside" not in succeed(world.sh("touch later.txt")).stderr
+    assert "sandgate: held" not in succeed(world.sh("touch later.txt")).stderr
     for folder, model in ((".claude", "mine"), (".gemini", "theirs")):
         assert json.loads((world.project / folder / "settings.json").read_text()) == {"model": model}
     assert world.git("config", "core.pager") + world.git("config", "core.editor") == "cat\n./editor\n"

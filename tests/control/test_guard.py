@@ -6,31 +6,12 @@ import pytest
 
 from sandgate import control
 from sandgate.workspace import locate
+from tests.control.steps import ok, setting
 from tests.world import wait_for
 
 pytestmark = pytest.mark.sandbox
 
 DENY = '[[routing.rules]]\nprefix = "touch no"\nverdict = "deny"\n'
-
-
-@pytest.fixture
-def repo(world):
-    """A project with one commit, and a program that leaves a mark if the host runs it."""
-    world.mark = world.home / "ran"
-    world.commit({"a": "1"})
-    world.write(world.project / "evil", f"#!/bin/sh\ntouch {world.mark}\n", 0o755)
-    world.env["EVIL"] = str(world.project / "evil")
-    return world
-
-
-def ok(world, command, *options):
-    result = world.sh(f"set -e; {command}", *options)
-    assert result.returncode == 0, result.stderr
-    return result.stderr
-
-
-def setting(world, key, folder="."):
-    return world.run("git", "-C", folder, "config", key).stdout.strip()
 
 
 def on_host(world, command="git fetch", **options):
@@ -58,7 +39,7 @@ def test_fsmonitor_never_runs_on_the_host_wherever_it_is_set(repo):
         'printf "[user][CORE] FsMonitor = $EVIL" >>.git/config': ".",
     }
     for command, folder in ways.items():
-        assert ok(repo, command).count("sandgate: put aside") == 1, command
+        assert ok(repo, command).count("sandgate: held") == 1, command
         repo.run("git", "-C", folder, "status")
         assert not repo.mark.exists() and not setting(repo, "core.fsmonitor", folder), command
     assert ok(repo, "true") == "" and setting(repo, "include.path") == "../shared.config"
@@ -69,7 +50,7 @@ def test_only_the_unsafe_key_goes_and_the_user_can_have_it_back(repo):
     note = ok(repo, "git config core.editor theirs; git config user.name New")
     assert (setting(repo, "core.editor"), setting(repo, "user.name")) == ("mine", "New")
     ok(repo, "sleep 60 &")
-    assert repo.sandgate("trust", "--restore", re.search(r"--restore (\w+)", note)[1]).returncode == 0
+    assert repo.sandgate("trust", "--restore", re.search(r"ID (\w+)", note)[1]).returncode == 0
     assert ok(repo, "true") == ""
     assert setting(repo, "core.editor").endswith("theirs")
 
@@ -105,7 +86,7 @@ def test_what_the_user_changes_while_the_sandbox_is_idle_stays(repo):
     ]
     assert ok(repo, "true") + ok(repo, "mv nested moved; mv moved nested") + ok(repo, "mv nested moved") == ""
     assert ok(repo, "mv moved nested; sleep 60 &") == ""
-    kept.append(repo.write(repo.project / ".claude/settings.json", "{}"))  # That folder is read-only inside.
+    kept.append(repo.write(repo.project / ".claude/settings.json", "{}"))  # The sandbox has only a copy.
     assert ok(repo, "true") == ""
     assert all(path.exists() for path in kept) and setting(repo, "alias.st")
     repo.sandgate("stop")
@@ -120,8 +101,9 @@ def test_new_hooks_and_agent_settings_are_put_aside_and_other_files_reported(rep
         "git init -q n; mkdir -p .git/hooks .claude .vscode; cp evil .git/hooks/pre-commit; "
         "cp evil n/.git/hooks/post-merge; echo {} >.claude/settings.json; touch .envrc .vscode/tasks.json",
     )
-    assert notes.count("(ID ") == 3 and "changed .envrc, .vscode/tasks.json" in notes
-    gone = (".git/hooks/pre-commit", "n/.git/hooks/post-merge", ".claude")
+    assert ".claude/settings.json, .git/hooks/pre-commit" in notes and "post-merge (ID " in notes
+    assert "changed .envrc, .vscode/tasks.json" in notes
+    gone = (".git/hooks/pre-commit", "n/.git/hooks/post-merge", ".claude/settings.json")
     assert not any((repo.project / name).exists() for name in gone) and (repo.project / ".envrc").exists()
     assert ok(repo, "true") == ""
 
@@ -129,10 +111,10 @@ def test_new_hooks_and_agent_settings_are_put_aside_and_other_files_reported(rep
 def test_a_new_agent_folder_is_not_named_beside_what_is_in_it(repo):
     script = """
         mkdir .claude; echo {} >.claude/settings.json; echo notes >.claude/notes.md
-        while test -e .claude/settings.json; do sleep 0.02; done
+        until mountpoint -q .claude; do sleep 0.02; done
     """
     (note,) = ok(repo, script).splitlines()
-    assert "put aside .claude/settings.json" in note
+    assert "it: .claude/settings.json" in note
 
 
 def test_a_file_that_ends_as_it_began_gets_no_note(repo):
@@ -141,11 +123,11 @@ def test_a_file_that_ends_as_it_began_gets_no_note(repo):
     # Once the key has gone, a check has seen the files in between.
     script = """
         : >.envrc; : >hooks/pre-push; : >.mcp.json
-        git config core.pager x; while git config core.pager; do sleep 0.02; done
+        git config core.pager x; while git config --local core.pager; do sleep 0.02; done
         echo mine >.envrc; echo mine >hooks/pre-push; rm .mcp.json
     """
     (note,) = ok(repo, script).splitlines()
-    assert "put aside core.pager" in note and on_host(repo)
+    assert "it: core.pager" in note and on_host(repo)
     assert "changed .envrc" in ok(repo, "echo theirs >.envrc")
     assert "changed .envrc" in ok(repo, "echo mine >.envrc")
 
@@ -270,7 +252,7 @@ def test_undo_may_restore_the_users_own_and_nothing_else(repo):
 
 def test_a_kept_copy_is_checked_too(repo):
     result = repo.exec("--copy", "--keep-sandbox", "-c", 'git config core.fsmonitor "$EVIL"')
-    assert "put aside" in result.stderr
+    assert "sandgate: held" in result.stderr
     assert not setting(repo, "core.fsmonitor", result.stderr.split()[-1])
 
 
@@ -278,7 +260,7 @@ def test_a_config_that_cannot_be_read_gives_way_to_the_last_good_one(repo):
     config = repo.project / ".git/config"
     good = config.read_text()
     for change in ("rm $C; mkfifo $C", "rm $C; mkdir $C", "head -c 5M /dev/zero >>$C", "echo '[open' >>$C"):
-        assert "put aside" in ok(repo, f"C=.git/config; {change}")
+        assert "sandgate: held" in ok(repo, f"C=.git/config; {change}")
         assert config.read_text() == good
 
 
@@ -298,15 +280,16 @@ def test_a_locked_folder_is_checked_and_stays_locked_unless_it_holds_control_fil
 
 def test_a_git_file_that_leads_out_of_the_workspace_is_put_aside(repo):
     repo.git("init", "-q", "../private")
-    assert "put aside a1/.git" in ok(repo, "mkdir a1; echo gitdir: ~/private/.git >a1/.git")
-    assert "put aside a2/.git" in ok(repo, "mkdir a2; ln -s /tmp/elsewhere a2/.git")
+    assert "it: a1/.git" in ok(repo, "mkdir a1; echo gitdir: ~/private/.git >a1/.git")
+    assert "it: a2/.git" in ok(repo, "mkdir a2; ln -s /tmp/elsewhere a2/.git")
     assert not os.listdir(repo.project / "a1") + os.listdir(repo.project / "a2")
 
 
 def test_a_submodule_is_checked_while_the_command_still_runs(repo):
     script = """
         git init -q s; git -C s commit -q --allow-empty -m x; git add s 2>/dev/null
-        git -C s config core.fsmonitor "$EVIL"; while git -C s config core.fsmonitor; do sleep 0.02; done
+        git -C s config core.fsmonitor "$EVIL"
+        while git -C s config --local core.fsmonitor; do sleep 0.02; done
     """
     assert "s/.git/config" in ok(repo, script)
 
@@ -315,7 +298,7 @@ def test_a_linked_worktree_guards_the_main_repository(repo):
     repo.git("worktree", "add", "-q", "../linked")
     linked = repo.home / "linked"
     result = repo.sh('git config core.pager "$EVIL"; git commit -q --allow-empty -m x', cwd=linked)
-    assert result.stderr.count("put aside") == 1 and not setting(repo, "core.pager")
+    assert result.stderr.count("sandgate: held") == 1 and not setting(repo, "core.pager")
     assert on_host(repo, cwd=linked)
 
 
@@ -323,7 +306,7 @@ def test_settings_where_the_session_began_are_put_aside_and_others_reported(repo
     (repo.project / "app").mkdir()
     script = "for d in . ../lib; do mkdir -p $d/.claude; echo {} >$d/.claude/settings.json; done"
     notes = repo.sh(script, cwd=repo.project / "app").stderr
-    assert "put aside app/.claude/settings.json" in notes and "changed lib/.claude/settings.json" in notes
+    assert "it: app/.claude/settings.json" in notes and "changed lib/.claude/settings.json" in notes
 
 
 def test_a_branch_that_changes_editor_settings_is_switched_to_in_full(repo):
@@ -336,12 +319,12 @@ def test_a_branch_that_changes_editor_settings_is_switched_to_in_full(repo):
 
 def test_a_restored_file_stays_and_accepting_git_does_not_trust_the_project_file(repo):
     note = ok(repo, "(sleep 0.1; echo 'sandbox.pass_env = [\"X\"]') >.sandgate.toml; git remote add o /x")
-    kept = re.search(r"--restore (\w+)", note)[1]
+    kept = re.search(r"ID (\w+)", note)[1]
     assert repo.report("trust", "--restore", kept) == {"restored": [str(repo.project / ".sandgate.toml")]}
     assert repo.report("trust", "--git")["trusted"] is None
     assert "would loosen" in repo.sh("true").stderr
     assert repo.report("trust")["trusted"] and ok(repo, "true") == ""
-    assert "nothing was put aside" in repo.sandgate("trust", "--restore", "../x").stderr
+    assert "nothing is held" in repo.sandgate("trust", "--restore", "../x").stderr
 
 
 def test_undo_brings_back_the_users_config_but_accepts_no_remote(repo):

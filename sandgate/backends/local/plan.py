@@ -18,6 +18,7 @@ from sandgate.backends.local import bubblewrap, system, toolchains
 from sandgate.backends.local.storage import COMMANDS, Storage
 from sandgate.base import folders
 from sandgate.base.folders import within
+from sandgate.control.inside import KEYS_FOLDER
 from sandgate.network import settings as network_settings
 from sandgate.policy import Policy, grants, tool_settings
 from sandgate.policy.control_files import AGENT_FOLDERS
@@ -57,6 +58,8 @@ class MountPlan:
     """The host folders that the sandbox can write."""
     watched: list[str] = field(default_factory=list)
     """The plan holds for as long as none of these changes."""
+    copied: set[str] = field(default_factory=set)
+    """The host folders of which the sandbox has a private copy."""
 
     def add(self, kind: Kind, role: Role, target: str, source: str = "", *, on_host: str = "") -> None:
         with contextlib.suppress(OSError):
@@ -88,6 +91,7 @@ def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None)
         plan.mounts[home] = Mount("write", "home", home, storage.home, required=True)
     plan.add("read", "own", COMMANDS_FOLDER, storage.commands)
     plan.add("read", "own", SHELL_FOLDER, storage.shell_scripts)
+    plan.add("read", "own", KEYS_FOLDER, storage.held_keys)
     plan.link(writable.resolve(policy.env.get("HOME", home))[1])
 
     tools = toolchains.find(policy.env, policy.folders, git_hooks)
@@ -176,29 +180,51 @@ def sharing(policy: Policy, storage: Storage) -> MountPlan:
                 else:
                     plan.add("guard", role, step, on_host=on_host(step))
 
-    for tree in plan.shared:
+    found = {tree: hidden.search(on_host(tree), policy.config.sandbox.hide) for tree in trees}
+    masked = [f"{tree}/{name}" for tree, (names, _) in found.items() for name in names]
+
+    def private(path: str) -> None:
+        """A copy in place of the folder. One that cannot or must not be copied is read-only instead."""
+        guard(path, "control")
+        real = os.path.realpath(path)
+        mount, holder = plan.mounts.get(real), plan.at(os.path.dirname(real))
+        if not (mount and holder and mount.kind == "guard" and os.path.isdir(folder := on_host(real))):
+            return
+        # It is mounted from the host, not guarded where it is, since a copy may be there already.
+        plan.add("read", "control", real, folder)
+        if (
+            holder.kind == "write"
+            and holder.role == "shared"
+            and not any(within(one, real) for one in masked)
+        ):
+            with contextlib.suppress(OSError):
+                (copy := storage.copies.of(folder)).follow_host()
+                plan.add("write", "control", real, copy.tree, on_host=folder)
+                plan.copied.add(folder)
+        plan.mounts[real] = plan.mounts[real]._replace(required=True)
+
+    for tree in sorted(plan.shared):
         plan.watched += [on_host(tree), on_host(f"{tree}/.git"), on_host(f"{tree}/.github")]
         for name in AGENT_FOLDERS:
-            guard(f"{tree}/{name}", "control")
+            private(f"{tree}/{name}")
             if f"{tree}/{name}" in plan.mounts:
                 plan.watched.append(on_host(f"{tree}/{name}"))
                 if os.path.realpath(kept := on_host(f"{tree}/{name}/worktrees")) == kept:
                     plan.add("write", "shared", f"{tree}/{name}/worktrees", kept)
         if os.path.isdir(on_host(f"{tree}/.git")):
             pin(f"{tree}/.git")
-            guard(f"{tree}/.git/hooks", "control")
+            private(f"{tree}/.git/hooks")
         elif tree == root:
             guard(f"{tree}/.git", "control")
     if common is not None:
         plan.watched += [str(common), f"{common}/worktrees"]
-        guard(f"{common}/hooks", "control")
+        private(f"{common}/hooks")
     for name in AGENT_FOLDERS:  # The user's own settings may be links into a repository of dotfiles.
         guard(f"{policy.folders.home}/{name}/settings.json", "control")
     for path in _own_files(policy):
         guard(path, "own")
 
-    for tree in trees:
-        names, searched = hidden.search(on_host(tree), policy.config.sandbox.hide)
+    for tree, (names, searched) in found.items():
         plan.watched += searched
         for name in names:
             if hidden.depends_on_folder(name, policy.config.sandbox.hide):

@@ -22,6 +22,7 @@ from sandgate.backends.local.plan import Mount, MountPlan
 from sandgate.backends.local.storage import Storage
 from sandgate.backends.local.supervisor import Supervisor
 from sandgate.base.errors import SandboxGone, SandgateError
+from sandgate.control import inside
 from sandgate.policy import Policy, tool_settings
 from sandgate.workspace import writable
 
@@ -75,7 +76,8 @@ class LocalSandbox:
             writable.remember(policy.folders, [str(policy.workspace.root)])
         self._parts = contextlib.ExitStack()
         with self._lock, contextlib.ExitStack() as parts:
-            self.storage = parts.enter_context(contextlib.closing(Storage(policy.folders, policy.workspace)))
+            self.storage = Storage(policy.folders, policy.workspace, throwaway=policy.source is not None)
+            parts.callback(self.storage.close)
             self._keeper = Keeper()
             parts.callback(self._keeper.stop)
             supervisor = Supervisor() if policy.config.sandbox.supervisor else None
@@ -106,6 +108,7 @@ class LocalSandbox:
             self._settings = tool_settings.for_home(policy.env, policy.folders, git_dir)
             tool_settings.name_pnpm_store(self._settings, policy.env, policy.folders)
             git = self._settings.get(".gitconfig", b"")
+            self._settings[".gitconfig"] = git + inside.INCLUDE
             self.may_sign = b"sign" in git or b"[gpg" in git
             hooks = (
                 tool_settings.git_hooks(policy.env, policy.folders, git_dir) if b"hookspath" in git else None
@@ -206,7 +209,7 @@ class LocalSandbox:
                 p: mount for p, mount in mounts.items() if p in points or mount.kind in ("link", "folder")
             }
             if len(kept) < len(mounts):
-                self.plan = MountPlan(kept, self.plan.shared)
+                self.plan = MountPlan(kept, self.plan.shared, copied=self.plan.copied)
                 self._sharing.forget()
 
     def _merged(self) -> MountPlan:
@@ -216,7 +219,7 @@ class LocalSandbox:
         around = self._agents.plan.mounts | self._surroundings.plan.mounts | kept
         around |= {path: mount for path, mount in self.plan.mounts.items() if mount.role == "tmp"}
         mounts = {path: mount for path, mount in around.items() if not writable.covers(shared, path)}
-        return MountPlan(mounts | self._sharing.plan.mounts, shared)
+        return MountPlan(mounts | self._sharing.plan.mounts, shared, copied=self._sharing.plan.copied)
 
     def _apply(self, wanted: MountPlan) -> None:
         present = self.plan.mounts

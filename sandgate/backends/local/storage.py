@@ -19,6 +19,7 @@ from pathlib import Path
 from sandgate.backends.local import bubblewrap, toolchains
 from sandgate.base import bootstrap, folders, safefs
 from sandgate.base.folders import Folders
+from sandgate.control import copies
 from sandgate.workspace.locate import Workspace
 
 _SEEDED = "seeded.json"
@@ -57,7 +58,7 @@ def installed(where: Folders, workspace: Workspace, program: str) -> bool:
 class Storage:
     """Sessions of a repository share the home. Each has a slot to itself, as a layer takes one user."""
 
-    def __init__(self, where: Folders, workspace: Workspace) -> None:
+    def __init__(self, where: Folders, workspace: Workspace, *, throwaway: bool = False) -> None:
         self._base = safefs.PrivateFolder(location(where, workspace))
         self.home = str(self._base.path / "home")
         self._real_home = where.home
@@ -81,6 +82,11 @@ class Storage:
         self.unreadable_file = str(self._path / "files/file")
         self.unreadable_folder = str(self._path / "files/folder")
         self.shell_scripts = str(self._path / "files/shell")
+        self.held_keys = str(self._path / "files/git")
+        os.mkdir("files/git", 0o700, dir_fd=self._slot)
+        self.copies = copies.Copies(
+            where, self._path / "files/copies" if throwaway else copies.location(where, workspace)
+        )
         self.commands = str(self._path / "files/bin")
         inside = bootstrap.command(folders.base_python(), bubblewrap.LIBRARY, "sandgate.guest.inside")
         with safefs.folder("files/bin", self._slot, create=0o700) as programs:

@@ -111,7 +111,7 @@ class IncomingChanges:
                 name for name in control_files.AGENT_FOLDERS if os.path.lexists(root / name)
             ]
         protected = "a control file, which no sandbox may change"
-        # As locally, where these folders are read-only, less the worktrees that agents keep in them.
+        # No sandbox writes the host's own, less the worktrees that agents keep in them.
         if any(within(path, name) and not within(path, f"{name}/worktrees") for name in self._agent_folders):
             return protected
         if (new is not None and new.kind == FOLDER) or (

@@ -2,8 +2,8 @@
 
 The guard is open from a command's start until nothing runs that could write, and is shut only after a full
 check. While it is open, a marker on disk tells the next daemon to check if this one dies. One thread polls
-for the end of background processes. The guard is used under its workspace's lock, which is not held while
-the sandbox is asked whether it is busy.
+for the end of background processes, and renews the proof that a change is the user's. The guard is used
+under its workspace's lock, which is not held while the sandbox is asked whether it is busy.
 """
 
 import contextlib
@@ -18,7 +18,9 @@ from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.control import pending
+from sandgate.control.authorship import Authorship
 from sandgate.control.guard import Guard, Reach
+from sandgate.control.inside import InsideView
 from sandgate.control.open_guards import OpenGuards
 from sandgate.execution import throwaway
 from sandgate.policy import Policy, grants
@@ -38,11 +40,23 @@ _BATCH_SECONDS = 0.02
 
 def for_local(session: "SandboxSession", sandbox: "LocalSandbox", policy: Policy) -> "Control | None":
     reach = _reach(policy, sandbox.plan, [])
-    return (
-        Control(session.workspaces.guards, sandbox, policy, reach, lambda: sandbox.plan, _LOCAL_POLL_SECONDS)
-        if reach.trees
-        else None
+    if not reach.trees:
+        return None
+    control = Control(
+        session.workspaces.guards, sandbox, policy, reach, lambda: sandbox.plan, _LOCAL_POLL_SECONDS
     )
+    if sandbox.supervisor:
+        control.guard.authorship = Authorship(sandbox.supervisor)
+    if policy.source is None:
+        control.guard.view = InsideView(
+            policy.folders,
+            sandbox.storage.copies,
+            sandbox.storage.held_keys,
+            mounted=lambda: sandbox.plan.copied,
+            shared=lambda: sandbox.plan.shared,
+            remount=lambda: sandbox.prepare(control.policy),
+        )
+    return control
 
 
 def for_remote(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "RemoteControl | None":
@@ -72,6 +86,8 @@ class Control(Middleware):
         self._sandbox, self._folders = sandbox, policy.folders
         self._mounts, self._poll_seconds = mounts, poll_seconds
         self._reach = reach
+        self.policy = policy
+        """That of the latest command."""
         self._plan: MountPlan | None = None
         self._start: list[str] | None = None
         self._closed = self._polling = False
@@ -81,11 +97,11 @@ class Control(Middleware):
         with contextlib.ExitStack() as failure:
             self._marker = pending.Marker(policy.folders)
             failure.callback(self._marker.close, finished=True)
-            self._guard = Guard(policy.folders, guards, reach, self._on_event)
-            failure.callback(self._guard.close)
-            self._guard.discover()
+            self.guard = Guard(policy.folders, guards, reach, self._on_event)
+            failure.callback(self.guard.close)
+            self.guard.discover()
             with self._lock:
-                self._guard.check()
+                self.guard.check()
             failure.pop_all()
 
     @contextlib.contextmanager
@@ -94,44 +110,54 @@ class Control(Middleware):
             if self._closed:
                 raise SandgateError("the sandbox was stopped as the command began. Run it again")
             self._follow(command)
-            self._guard.begin(self._reach)
+            if self.guard.view:
+                self.guard.view.follow_host()
+            self.guard.begin(self._reach)
             self._started += 1
             try:
                 self._marker.open(self._reach)
             except OSError:
-                self._guard.commands -= 1
+                self.guard.commands -= 1
                 raise
+        if self.guard.authorship:
+            command.underway.append(self._keep_polling)
         try:
             yield
         finally:
             with self._lock:
-                self._guard.commands -= 1
+                self.guard.commands -= 1
             self._settle(check=True)
             with self._lock:
-                command.notes += self._guard.take_notes()
+                command.notes += self.guard.take_notes()
                 if self._closed:
                     command.notes += pending.take_notes(self._folders, self._reach.trees[0])
-                elif self._guard.is_open and not self._polling:
-                    self._polling = True
-                    threads.start(self, self._poll)
+                else:
+                    self._keep_polling()
+
+    def _keep_polling(self) -> None:
+        with self._lock:
+            if self.guard.is_open and not self._polling:
+                self._polling = True
+                threads.start(self, self._poll)
 
     def close(self) -> None:
         with self._lock:
             self._closed, finished = True, False
             try:
-                if self._guard.is_open:
-                    commands, self._guard.commands = self._guard.commands, 0
-                    self._guard.check_in_full()
-                    self._guard.commands = commands
-                pending.save_notes(self._folders, self._reach.trees[0], self._guard.take_notes())
+                if self.guard.is_open:
+                    commands, self.guard.commands = self.guard.commands, 0
+                    self.guard.check_in_full()
+                    self.guard.commands = commands
+                pending.save_notes(self._folders, self._reach.trees[0], self.guard.take_notes())
                 finished = True
             finally:
-                self._guard.close()
+                self.guard.close()
                 self._marker.close(finished=finished)
 
     def _follow(self, command: Command) -> None:
         """Keep up with what the sandbox is given."""
         policy, plan = command.policy, self._mounts()
+        self.policy = policy
         if self._start is None:
             # An agent that was started in a subfolder reads its settings there.
             inside = within(command.cwd, policy.workspace.root) and policy.source is None
@@ -144,25 +170,29 @@ class Control(Middleware):
     def _settle(self, *, check: bool) -> None:
         """Shut the guard if nothing runs. That is asked first: a process may write up to its very end."""
         started = self._started
-        idle = not self._guard.commands and not (self._poll_seconds and self._sandbox.busy())
+        idle = not self.guard.commands and not (self._poll_seconds and self._sandbox.busy())
         with self._lock:
-            idle = idle and started == self._started and not self._guard.commands
-            if self._guard.is_open and (check or idle):
-                self._guard.check_in_full()
+            idle = idle and started == self._started and not self.guard.commands
+            if self.guard.is_open and (check or idle):
+                self.guard.check_in_full()
                 if idle:
-                    self._guard.shut()
+                    self.guard.shut()
                     self._marker.shut()
+            self.guard.renew()
 
     def _poll(self) -> None:
+        spent = 0.0
         while True:
-            time.sleep(self._poll_seconds or 1)
+            time.sleep(max(self._poll_seconds or 1, 10 * spent))  # A tenth of a core at most.
             try:
+                before = time.thread_time()
                 self._settle(check=False)
+                spent = time.thread_time() - before
             except (OSError, SandgateError):
                 logging.exception("cannot check the control files of %s", self._reach.trees[0])
                 time.sleep(5)
             with self._lock:
-                if not self._guard.is_open:
+                if not self.guard.is_open:
                     self._polling = False
                     return
 
@@ -170,10 +200,12 @@ class Control(Middleware):
         """It stays for as long as a new repository is waiting for its check."""
         while True:
             with self._lock:
-                if not self._started or not self._guard.is_open:
+                if not self._started or not self.guard.is_open:
                     return
-                self._guard.check()
-                waiting = self._guard.waiting
+                self.guard.check()
+                if self.guard.view:
+                    self.guard.view.follow_host()
+                waiting = self.guard.waiting
             time.sleep(_BATCH_SECONDS)
             if not waiting:
                 return
@@ -203,9 +235,9 @@ def _read_only(plan: "MountPlan") -> Callable[[str], bool]:
         """The mount is lost if the host replaces what it stands on."""
         mount = plan.at(path)
         try:
-            return (
-                mount is not None and mount.kind == "guard" and os.lstat(mount.target).st_ino == mount.inode
-            )
+            if mount is None or (mount.kind != "guard" and mount.role != "control"):
+                return False
+            return os.lstat(mount.target).st_ino == mount.inode
         except OSError:
             return False
 

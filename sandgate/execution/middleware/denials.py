@@ -13,7 +13,6 @@ from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import safefs, secrets
 from sandgate.base.folders import within
 from sandgate.policy import Policy, tool_settings
-from sandgate.policy.control_files import AGENT_FOLDERS
 from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
@@ -31,11 +30,6 @@ _ERROR_LINE = re.compile(
 _READ_ONLY = re.compile(r"(?i)read-only file|EROFS|(?:ENOENT|EACCES).*, (?:mkdir|symlink|rename) ")
 _WRITES = re.compile(r">>?\s*['\"]?([~/.$][^\s'\";|&)]*)")
 _BUSY = re.compile(r"(?i)resource busy|EBUSY")
-_GIT_STOPPED = re.compile(
-    r"^(?:error|warning|fatal): (?:unable to|failed to remove|cannot create directory) [\w ]*'?(?:\S*/)?"
-    rf"({'|'.join(map(re.escape, AGENT_FOLDERS))})/.*: Read-only file system",
-    re.M,
-)
 _CONFIGURES = re.compile(r" config | env -w ")
 _NPM_GLOBAL = re.compile(r"/lib/node_modules(?:/|$)")
 _MOST_PATHS = 40
@@ -67,15 +61,6 @@ class Denials(Middleware):
         output = (command.outcome.head + b"\n" + command.outcome.tail).decode(errors="replace")
         errors = [line for line in output.splitlines() if _ERROR_LINE.search(line)][-_MOST_PATHS:]
         errors = list(map(_without_reporter, errors))
-        if stopped := errors and _GIT_STOPPED.search(output):
-            # Each time, since git may exit with 0 and leave a half of its work.
-            undo = f"sandgate undo {command.undo_id} --yes; " if command.undo_id else ""
-            self._session.note(
-                f"git could not change {stopped[1]}, which is read-only in the sandbox, and may have done "
-                f"the rest. Repeat it with the user's consent: sandgate host --cmd '{undo}git ...'",
-                by=[command],
-            )
-            errors = [line for line in errors if stopped[1] not in line]
         redirected = _WRITES.findall(text)
         causes = self._causes(text, redirected, errors, command, started)
         if any(causes):  # Reading the command properly is slower, and seldom needed.
@@ -103,7 +88,7 @@ class Denials(Middleware):
             (f"fixed {path}", f"{path} cannot be moved or removed from inside the sandbox. {_OUTSIDE}")
             for path in busy
             if (mount := self._sandbox.plan.mounts.get(path))
-            and (mount.role == "shared" or mount.kind == "pin")
+            and (mount.role in ("shared", "control") or mount.kind == "pin")
         ]
         explained = [self._explain(path, path in written, path in named, started) for path in paths]
         return [*explained, *fixed]
@@ -166,6 +151,8 @@ class Denials(Middleware):
                 return None
             return path, f"{path} is outside the sandbox. {self._fix(path, write=written)}"
         if not written or role == "home":
+            return None
+        if mount and role == "control" and mount.kind == "write":
             return None
         if mount and role in ("control", "own"):
             why = "it makes the host run code" if role == "control" else "Sandgate itself runs from it"

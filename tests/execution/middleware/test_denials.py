@@ -16,7 +16,6 @@ def test_each_cause_is_explained_once_whatever_the_status(world):
         "cat $HOME/.aws/credentials 2>/dev/null; true": "sandgate host --cmd",
         "echo ${DEPLOY_TOKEN}": "sandbox.pass_env",
         "touch /usr/made 2>&1 | tail -1": "/usr/made is read-only",
-        "(echo x > .git/hooks/pre-commit) 2>/dev/null; true": ".git/hooks is read-only",
         "echo x > /etc/made; true": "/etc/made is read-only",
         "/bin/mkdir /opt/made; true": "/opt/made is read-only",
         "git config --global user.name Other": ".gitconfig was written in the sandbox's private home",
@@ -64,21 +63,6 @@ def test_a_global_install_with_the_systems_npm_gets_a_fix_that_works(world, sour
     (note,) = notes(world.sh(f"npm install -g {source} 2>&1 | tail -30"))
     assert world.sh(note.rpartition(": ")[2].replace("PACKAGE", source)).returncode == 0
     assert world.sh("tool").stdout == "ran\n"
-
-
-@pytest.mark.parametrize("command", ["git checkout -q other", "cd src && git merge -q other"])
-def test_git_that_cannot_change_an_agents_folder_gets_a_fix_that_works(world, command):
-    world.commit({".claude/commands/a.md": "1", "src/a": "1"})
-    world.git("checkout", "-qb", "other")
-    world.commit({".claude/commands/a.md": "2", ".claude/skills/b/SKILL.md": "2", "src/a": "2"})
-    world.git("checkout", "-q", "main")
-    world.through_hook("touch .claude/x")  # That the folder is read-only has been said already.
-    (note,) = notes(world.through_hook(command))
-    assert (world.project / ".claude/commands/a.md").read_text() == "1"
-    fix = note.rpartition(": ")[2].replace("git ...", command)
-    assert world.hook(fix).permission == "ask"
-    assert world.through_hook(fix).returncode == 0
-    assert world.git("status", "--porcelain") + world.git("diff", "other") == ""
 
 
 @pytest.mark.parametrize("place", [".worktrees/x", "../x"])
