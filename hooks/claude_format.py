@@ -1,5 +1,6 @@
 """Claude Code's hook protocol and settings, which most other agents took over in part."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,14 +22,16 @@ from sandgate.hooks.protocol import (
     take_folder,
 )
 from sandgate.hooks.settings import Settings, SettingsSource, dig
+from sandgate.policy.restrictions import Restrictions
 from sandgate.routing.rewrite import quote
+from sandgate.workspace import locate
 
 EVENTS: Mapping[str, Kind] = {"SessionStart": "start", "SessionEnd": "end", "PreToolUse": "shell"}
 
 
-def read_bash(payload: Json, caller: Caller, project_variable: str) -> HookEvent:
+def read_bash(payload: Json, caller: Caller, project_variable: str, *other_tools: str) -> HookEvent:
     """With what CodeBuddy shares: the tools, a shell that keeps its folder, and the command-line options."""
-    event = read_common(payload, caller, ("Bash", "Monitor"), project_variable)
+    event = read_common(payload, caller, ("Bash", "Monitor", *other_tools), project_variable)
     in_foreground = payload.get("tool_name") == "Bash" and not event.tool_input.get("run_in_background")
     denied = settings.listed(caller.values("--disallowedTools", "--disallowed-tools"))
     options = Settings(
@@ -37,10 +40,14 @@ def read_bash(payload: Json, caller: Caller, project_variable: str) -> HookEvent
         allow=settings.patterns(settings.listed(caller.values("--allowedTools", "--allowed-tools")), "Bash"),
         folders=tuple(caller.values("--add-dir")),
     )
-    inline = [parse(text) for text in caller.values("--settings")[:1] if text.lstrip().startswith("{")]
     event = replace(event, background=not in_foreground)
     follows_cd = in_foreground and "agent_id" not in payload
-    return replace(event, follows_cd=follows_cd, settings=settings.merge([options, *inline]))
+    return replace(
+        event,
+        follows_cd=follows_cd,
+        settings=options,
+        only_allowed=payload.get("permission_mode") == "dontAsk",
+    )
 
 
 def read_common(
@@ -78,7 +85,7 @@ def read_common(
 
 def answer(event: HookEvent, answer: Answer) -> Json | None:
     output: Json = {}
-    if answer.permission is not None:
+    if answer.permission is not None and not (answer.permission == "allow" and event.keeps_prompt):
         output |= {"permissionDecision": answer.permission, "permissionDecisionReason": answer.reason}
     if answer.command is not None:
         output["updatedInput"] = event.tool_input | {"command": answer.command}
@@ -101,12 +108,20 @@ def greet(text: str) -> Json | None:
 
 def own_sources(event: HookEvent, caller: Caller, user: Path, name: str) -> list[SettingsSource]:
     """`name` is that of a project's settings folder."""
-    project = f"{event.project}/{name}"
-    own = [f"{user}/settings.json", f"{project}/settings.json", f"{project}/settings.local.json"]
-    given = [text for text in caller.values("--settings")[:1] if not text.lstrip().startswith("{")]
+    top, main = _checkouts(event.project)
+    local = dict.fromkeys(f"{folder}/{name}/settings.local.json" for folder in (top, event.project))
+    kinds = {
+        "user": [SettingsSource(f"{user}/settings.json", parse)],
+        "project": [SettingsSource(f"{event.project}/{name}/settings.json", parse)],
+        "local": [
+            *([SettingsSource(f"{main}/{name}/settings.local.json", parse, guarded=False)] * (main != top)),
+            *(SettingsSource(path, parse) for path in local),
+        ],
+    }
+    chosen = settings.listed(caller.values("--setting-sources")) if caller.has("--setting-sources") else kinds
     return [
-        *(SettingsSource(path, parse) for path in own),
-        *(SettingsSource(str(event.project / path), parse, guarded=False) for path in given),
+        *(source for kind, sources in kinds.items() if kind in chosen for source in sources),
+        *given_source("--settings", event, caller),
     ]
 
 
@@ -120,6 +135,23 @@ def extensions(user: Path, event: HookEvent, caller: Caller) -> tuple[Path, ...]
     """Not the rest of `plugins`, where plugins keep their data."""
     installed = (user / "skills", user / "plugins/cache", user / "plugins/marketplaces")
     return (*installed, *(event.project / path for path in caller.values("--plugin-dir")))
+
+
+def given_source(option: str, event: HookEvent, caller: Caller) -> list[SettingsSource]:
+    """The settings that `option` holds as JSON, or names as a file."""
+    return [
+        SettingsSource(option, parse, given=value)
+        if value.lstrip().startswith("{")
+        else SettingsSource(str(event.project / value), parse, guarded=False)
+        for value in caller.values(option)[:1]
+    ]
+
+
+def _checkouts(project: Path) -> tuple[Path, Path]:
+    """The top of the worktree that `project` is in, and of the repository's main one."""
+    top = next((one for one in (project, *project.parents) if os.path.lexists(f"{one}/.git")), project)
+    common = locate.at(top).common_dir
+    return top, common.parent if common and common.name == ".git" else top
 
 
 def parse(text: str) -> Settings:
@@ -138,7 +170,44 @@ def parse(text: str) -> Settings:
         deny_files=settings.file_rules(settings.dig(document, "permissions", "deny")),
         ask_files=settings.file_rules(settings.dig(document, "permissions", "ask")),
         managed_allow_only=settings.dig(document, "allowManagedPermissionRulesOnly") is True,
+        barred=_barred(document),
+        hosts=_domains(document, "allowedDomains", "allow"),
+        hosts_only=dig(document, "sandbox", "network", "strictAllowlist") is True,
+        managed_hosts_only=dig(document, "sandbox", "network", "allowManagedDomainsOnly") is True,
     )
+
+
+def _barred(document: Any) -> Restrictions:
+    """The agent's sandbox also enforces the deny rules of its file tools and of WebFetch."""
+    rules = settings.file_rules(dig(document, "permissions", "deny"))
+
+    def paths(key: str, tool: str) -> tuple[str, ...]:
+        ruled = (_rule_path(rule.pattern) for rule in rules if rule.tool == tool and rule.pattern[0] != "!")
+        return (*filter(None, settings.strings(dig(document, "sandbox", "filesystem", key))), *ruled)
+
+    def credentials(kind: str, key: str) -> tuple[str, ...]:
+        entries = dig(document, "sandbox", "credentials", kind)
+        return settings.strings([dig(entry, key) for entry in entries] if isinstance(entries, list) else [])
+
+    return Restrictions(
+        unreadable=paths("denyRead", "Read") + credentials("files", "path"),
+        unwritable=paths("denyWrite", "Edit"),
+        variables=credentials("envVars", "name"),
+        denied_hosts=_domains(document, "deniedDomains", "deny"),
+    )
+
+
+def _rule_path(pattern: str) -> str:
+    """In a rule, `//` starts at the root and `/` at the project, and a bare name counts at any depth."""
+    if pattern.startswith("/"):
+        return pattern[1:]
+    return pattern if "/" in pattern.rstrip("/") else f"**/{pattern}"
+
+
+def _domains(document: Any, key: str, action: str) -> tuple[str, ...]:
+    fetched = settings.patterns(dig(document, "permissions", action), "WebFetch")
+    named = (rule.removeprefix("domain:") for rule in fetched if rule.startswith("domain:"))
+    return (*settings.strings(dig(document, "sandbox", "network", key)), *named)
 
 
 def grouped_hooks(event: str, matcher: str, command: str, *, unit: int = 1, **closing: str) -> list[Element]:

@@ -24,6 +24,7 @@ class Problem(NamedTuple):
 
     detail: str
     fix: str
+    """Empty for a limit that no setting lifts. `doctor` only names it."""
     certain: bool = True
 
 
@@ -39,6 +40,9 @@ class Inspector(Protocol):
 
     def load(self, path: Path) -> Any:
         """A JSON settings file, or None if it cannot be read."""
+
+    def read(self, path: Path) -> bytes:
+        """Any file, or nothing if it cannot be read."""
 
     def output(self, argv: Sequence[str], env: Mapping[str, str]) -> str:
         """What a program prints in a scratch project, with `env` added to the user's environment."""

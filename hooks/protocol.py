@@ -12,7 +12,8 @@ from sandgate.hooks.process import AgentProcess
 from sandgate.hooks.settings import Settings
 
 Json = dict[str, Any]
-Kind = Literal["start", "end", "shell", "other"]
+Kind = Literal["start", "end", "shell", "input", "other"]
+"""With `input`, the agent asks whether it may type into the process that the earlier call `call` started."""
 _TYPE_NAMES = {str: "a string", dict: "an object", list: "a list", bool: "true or false"}
 _SHELL_TOOL = re.compile(
     r"bash|monitor|(power|local_)?shell(_?tool|_command)?|exec_command|run_shell_command", re.IGNORECASE
@@ -73,6 +74,12 @@ class HookEvent:
     background: bool = False
     """The agent goes on to other calls while this one runs."""
     leave_sandbox: bool = False
+    only_allowed: bool = False
+    """The agent refuses every command that changes something, unless one of its allow rules covers it."""
+    keeps_prompt: bool = False
+    """The agent's own prompt is never skipped, since it is not known to run the rewritten command."""
+    worktree: Path | None = None
+    """The one that the agent confines this call to."""
     settings: Settings = field(default_factory=Settings)
     """Those that come from the payload or the agent's command line, not from a file."""
 

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from sandgate.base import safefs
 from sandgate.base.errors import ConfigError
+from sandgate.policy.restrictions import NONE, Restrictions
 from sandgate.routing.model import AgentRules, FileRule, View
 from sandgate.routing.rules import allowing_pattern, restricting_pattern
-from sandgate.shell.scan import TooIntricate
+from sandgate.shell.scan import TooIntricate, scan
 from sandgate.shell.wrappers import layers
 from sandgate.workspace import writable
 
 _LARGEST = 8 << 20
+_CHANGE_NOTHING = frozenset({"cd", "pwd", "echo", "true", "ls", "cat", "head", "tail", "grep", "wc"})
 # Most calls need none of these, so they are compiled at first use.
 _NOT_JSON = r'(?s)("(?>(?:[^"\\]|\\.)*)")|//[^\n]*+|/\*.*?(?:\*/|\Z)'
 _LISTED = r"(?s)[^\s,(]+(?:\(.*?\)(?=[\s,]|\Z))?"
@@ -40,6 +42,13 @@ class Settings(NamedTuple):
     ask_files: tuple[FileRule, ...] = ()
     managed_allow_only: bool = False
     """An administrator's file says that only its own allow rules count."""
+    barred: Restrictions = NONE
+    """What the agent's own sandbox keeps from commands while it is on. Paths may be relative."""
+    hosts: tuple[str, ...] = ()
+    """Those that its sandbox reaches unasked."""
+    hosts_only: bool = False
+    """It refuses other hosts, and does not ask."""
+    managed_hosts_only: bool = False
 
 
 class SettingsSource(NamedTuple):
@@ -49,6 +58,8 @@ class SettingsSource(NamedTuple):
     managed: bool = False
     guarded: bool = True
     """Under this name it is a control file, which no sandbox can leave changed."""
+    given: str | None = None
+    """The text itself, where it is the value of the option that `path` names."""
 
 
 _NONE = Settings()
@@ -61,7 +72,31 @@ def gather(given: Settings, sources: Iterable[SettingsSource], view: View) -> Se
     found = [(source.managed, _trusted(source, view)) for source in sources]
     managed = [settings for is_managed, settings in found if is_managed]
     whole = merge([*(settings for is_managed, settings in found if not is_managed), given, *managed])
-    return whole._replace(allow=merge(managed).allow) if any(s.managed_allow_only for s in managed) else whole
+    if any(part.managed_allow_only for part in managed):
+        whole = whole._replace(allow=merge(managed).allow)
+    if any(part.managed_hosts_only for part in managed):
+        whole = whole._replace(hosts=merge(managed).hosts, hosts_only=True)
+    return whole
+
+
+def restrictions(settings: Settings) -> Restrictions:
+    if not settings.sandboxed:
+        return NONE
+    return settings.barred._replace(only_hosts=settings.hosts if settings.hosts_only else None)
+
+
+def allows_all(command: str, settings: Settings) -> bool:
+    """Whether allow rules cover every part of `command`."""
+    try:
+        calls = scan(command)
+    except TooIntricate:
+        return False
+    return "*" in settings.allow or all(
+        allowing_pattern(settings.allow, [" ".join(call.assignments + call.words)])
+        and set(call.written) <= {"/dev/null"}
+        for call in calls
+        if call.written or call.assignments or not _CHANGE_NOTHING.issuperset(call.words[:1])
+    )
 
 
 def merge(parts: Iterable[Settings]) -> Settings:
@@ -78,6 +113,14 @@ def merge(parts: Iterable[Settings]) -> Settings:
                 whole.sandboxed if part.sandboxed is None else part.sandboxed,
                 whole.deny_files + part.deny_files,
                 whole.ask_files + part.ask_files,
+                barred=Restrictions(
+                    whole.barred.unreadable + part.barred.unreadable,
+                    whole.barred.unwritable + part.barred.unwritable,
+                    whole.barred.variables + part.barred.variables,
+                    whole.barred.denied_hosts + part.barred.denied_hosts,
+                ),
+                hosts=whole.hosts + part.hosts,
+                hosts_only=whole.hosts_only or part.hosts_only,
             )
     return whole
 
@@ -161,6 +204,8 @@ def listed(values: Iterable[str]) -> list[str]:
 
 def _trusted(source: SettingsSource, view: View) -> Settings:
     try:
+        if source.given is not None:
+            return source.parse(source.given)
         info = os.stat(source.path)
         settings = _read(source, info.st_ino, info.st_size, info.st_ctime_ns)
     except (FileNotFoundError, NotADirectoryError):
@@ -169,7 +214,7 @@ def _trusted(source: SettingsSource, view: View) -> Settings:
     except (OSError, ValueError, SyntaxError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ConfigError(f"cannot read your rules in {source.path}: {cause}. Correct the file") from None
-    if not (settings.allow or settings.folders):
+    if not (settings.allow or settings.folders or settings.hosts or settings.sandboxed is False):
         return settings
     real, links = writable.resolve(source.path)
     if not any(map(view.writable, (real, *(link for link, _ in links)))):
@@ -177,14 +222,19 @@ def _trusted(source: SettingsSource, view: View) -> Settings:
     # Settings are guarded by their name, so one that is a link to another workspace file is not guarded.
     renamed = real.split("/")[-2:] != source.path.split("/")[-2:]
     if renamed or info.st_nlink > 1 or not source.guarded:
-        return settings._replace(allow=(), folders=())
+        return _no_looser(settings, _NONE)
     # A file that a sandbox makes is put aside, at the latest when its processes have ended.
     if _accepted.get(source.path) != settings and not view.busy() and os.path.exists(real):
         _accepted[source.path] = settings
-    accepted = _accepted.get(source.path, _NONE)
+    return _no_looser(settings, _accepted.get(source.path, _NONE))
+
+
+def _no_looser(settings: Settings, accepted: Settings) -> Settings:
     return settings._replace(
         allow=tuple(filter(set(accepted.allow).__contains__, settings.allow)),
         folders=tuple(folder for folder in settings.folders if folder in accepted.folders),
+        hosts=tuple(host for host in settings.hosts if host in accepted.hosts),
+        sandboxed=settings.sandboxed or accepted.sandboxed,
     )
 
 

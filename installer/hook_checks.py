@@ -36,13 +36,18 @@ def hooks(context: CheckContext) -> Iterator[tuple[str, Finding]]:
         if not any((site.agent, site.folder) == (other.agent, other.folder) for other in installed)
     ]
     with_plugin = [site for site in without_hook if sites.has_plugin(site)]
-    for site in without_hook:
+    # Leaving an agent out is a choice. With no hook at all, nothing is protected.
+    hooked = {site.agent for site in installed + with_plugin}
+    left_out = [site for site in without_hook if hooked and site.agent not in hooked]
+    if left_out:
+        titles = ", ".join(AGENTS[site.agent].TITLE for site in left_out)
+        yield "agents", findings.ok(f"not routed: {titles}. `sandgate install --agent NAME` adds one")
+    for site in (site for site in without_hook if site not in left_out):
         if site in with_plugin:
             yield site.agent, _try(site, context, "the plugin's hook")
             yield from ((site.agent, found) for found in _problems(site, context))
             continue
-        # Leaving one agent out is a choice. With none at all, nothing is protected.
-        report = findings.warning if installed or with_plugin else findings.failed
+        report = findings.warning if hooked else findings.failed
         yield site.agent, report(f"no hook is installed in {site.folder}", _reinstall(site))
     if not installed and not without_hook:
         yield "agents", findings.warning("no agent was found", "Run `sandgate install --agent NAME`")
@@ -61,7 +66,8 @@ def _examine(site: Site, context: CheckContext) -> Iterator[Finding]:
 def _problems(site: Site, context: CheckContext) -> Iterator[Finding]:
     """The trial is on a scratch project, so it does not meet the files of the one that the user is in."""
     for problem in AGENTS[site.agent].problems(site, SettingsInspector(context)):
-        yield Finding("failed" if problem.certain else "warning", problem.detail, problem.fix)
+        report = findings.failed if problem.certain else findings.warning
+        yield report(problem.detail, problem.fix) if problem.fix else findings.ok(problem.detail)
     yield from _ways_out(site, context)
     if (root := context.workspace) is None:
         return

@@ -40,6 +40,12 @@ class SettingsInspector:
     def load(self, path: Path) -> Any:
         return load(path)
 
+    def read(self, path: Path) -> bytes:
+        try:
+            return edits.read(path) or b""
+        except SandgateError:
+            return b""
+
     def output(self, argv: Sequence[str], env: Mapping[str, str]) -> str:
         return replace(self._trial, env={**self.env, **env}).run(argv, seconds=20).stdout
 

@@ -29,6 +29,7 @@ NEXT_STEP = ""
 
 _PROJECT_FILES = ("settings.json", "settings.local.json")
 _HOOKLESS_MODES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
+_HOOKLESS_RUNS = "a run with --bare, or with --setting-sources that leave out the hook's file, is not routed"
 _POWERSHELL = "CLAUDE_CODE_USE_POWERSHELL_TOOL"
 _UNROUTED = "gives the agent a PowerShell tool, whose commands are not routed"
 _TYPES: dict[str, type] = {
@@ -37,6 +38,9 @@ _TYPES: dict[str, type] = {
 }  # fmt: skip
 _ONE_IS_AN_ANSWER = re.compile(r"([ef]?grep|rg|diff|test|\[|find|git( -[cC] \S+| -\S+)* (grep|diff)) ")
 """Where a command ends in one of these, Claude Code does not report status 1 as an error."""
+_VS_CODE_TOOL = "run_in_terminal"
+"""VS Code runs Claude Code's hooks for its own tools."""
+_WORKTREE = re.compile(r".*/\.claude/worktrees/[^/]+")
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
 greet = claude_format.greet
@@ -48,9 +52,26 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 
 def read(payload: Json, caller: Caller) -> HookEvent:
-    event = claude_format.read_bash(payload, caller, "CLAUDE_PROJECT_DIR")
+    event = claude_format.read_bash(payload, caller, "CLAUDE_PROJECT_DIR", _VS_CODE_TOOL)
     unattended = caller.has("-p", "--print") or payload.get("permission_mode") == "dontAsk"
-    return replace(event, can_ask=True, unattended=unattended)
+    in_vs_code = payload.get("tool_name") == _VS_CODE_TOOL
+    return replace(
+        event,
+        can_ask=not in_vs_code,
+        keeps_prompt=in_vs_code,
+        unattended=unattended,
+        worktree=_isolated_in(payload, event),
+    )
+
+
+def _isolated_in(payload: Json, event: HookEvent) -> Path | None:
+    """A plain `cd` into a worktree isolates nothing. Entering one does, and moves the transcript."""
+    if here := _WORKTREE.match(str(event.cwd)):
+        transcripts = Path(str(payload.get("transcript_path"))).parent.name
+        if "agent_id" in payload or transcripts.startswith(re.sub("[^A-Za-z0-9]", "-", here[0])[:200]):
+            return Path(here[0])
+    started = _WORKTREE.match(str(event.project))
+    return Path(started[0]) if started else None
 
 
 def answer(event: HookEvent, answer: Answer) -> Json | None:
@@ -75,6 +96,10 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
     ]
     return [
         *claude_format.own_sources(event, caller, user, ".claude"),
+        *(
+            one._replace(managed=True)
+            for one in claude_format.given_source("--managed-settings", event, caller)
+        ),
         *(SettingsSource(path, claude_format.parse, managed=True) for path in managed),
     ]
 
@@ -135,9 +160,50 @@ def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
         yield from inspector.variables(env, _HOOKLESS_MODES, user)
         yield from inspector.variables(env, [_POWERSHELL], user, _UNROUTED)
     yield from inspector.other_hooks([*paths, *_plugin_hooks(site, paths, inspector)], "PreToolUse", "Bash")
+    yield from _blind_hooks(paths, inspector)
+    yield from _inline_commands(site, paths, inspector)
+    yield Problem(_HOOKLESS_RUNS, "", certain=False)
     file = hook_files(site, inspector.folders)[0].path
     for fault in _invalid_values(file, inspector):
         yield Problem(f"Claude Code ignores all of {file} over one value: {fault}", "Correct that value")
+
+
+def _blind_hooks(paths: list[Path], inspector: Inspector) -> Iterator[Problem]:
+    for path in paths:
+        for event in ("PostToolUse", "PostToolUseFailure"):
+            groups = _list(dig(inspector.load(path), "hooks", event))
+            conditions = [dig(hook, "if") for group in groups for hook in _list(dig(group, "hooks"))]
+            for pattern in (one for one in settings.patterns(conditions, "Bash") if one != "*"):
+                yield Problem(
+                    f"the {event} hook for Bash({pattern}) in {path} misses sandboxed commands, "
+                    "since its `if` is matched against the rewritten text",
+                    "Remove `if`, and let the hook look for those words within tool_input.command",
+                    certain=False,
+                )
+
+
+def _inline_commands(site: Site, paths: list[Path], inspector: Inspector) -> Iterator[Problem]:
+    if any(dig(inspector.load(path), "disableSkillShellExecution") is True for path in paths):
+        return
+    holders = [site.folder, *([inspector.workspace / ".claude"] if inspector.workspace else [])]
+    found = [
+        path
+        for holder in holders
+        for path in (*holder.glob("skills/*/SKILL.md"), *holder.glob("commands/**/*.md"))
+        if re.search(rb"(?m)(^|\s)!`[^`]+`|```!", inspector.read(path))
+    ]
+    if found:
+        others = f" and {len(found) - 1} more" if found[1:] else ""
+        yield Problem(
+            f"inline commands in {min(found)}{others} run on the host with no hook, "
+            "so they can run a script that a sandbox changed",
+            'Keep them from running project files, or set "disableSkillShellExecution": true',
+            certain=False,
+        )
+
+
+def _list(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
 
 
 def _plugin_hooks(site: Site, paths: list[Path], inspector: Inspector) -> Iterator[Path]:

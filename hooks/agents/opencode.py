@@ -86,6 +86,11 @@ def sample_call(command: str, cwd: Path, conversation: str) -> Json:
 
 def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
     yield from inspector.variables(inspector.env, ["OPENCODE_PURE"], "the environment")
+    holders = [site.folder, *([inspector.workspace] if inspector.workspace else [])]
+    for path in (holder / f"opencode.{suffix}" for holder in holders for suffix in ("json", "jsonc")):
+        if dig(inspector.load(path), "experimental", "schedules") is True:
+            detail = f"experimental.schedules in {path} lets the model run checks on the host, with no hook"
+            yield Problem(detail, "Remove that setting")
     # OpenCode skips a plugin whose form it does not know, and the form has changed between versions.
     for name in PROGRAMS:
         if program := writable.find_program(name, inspector.env, inspector.folders):

@@ -13,6 +13,7 @@ from sandgate.agents import approvals
 from sandgate.base import threads
 from sandgate.hooks.protocol import Answer, HookEvent
 from sandgate.protocol.request import Request
+from sandgate.routing import rewrite
 from sandgate.sessions import stored_commands
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
@@ -43,6 +44,8 @@ class Conversation:
     successors: set[str] = field(default_factory=set)
     """The later conversations that go on in its sandbox."""
     given: deque[Given] = field(default_factory=lambda: deque(maxlen=16))
+    contained: dict[str, bool] = field(default_factory=dict)
+    """By call id: whether all of it ran in the sandbox, each time that the id was used."""
 
     def repeated(self, event: HookEvent, asker: str) -> Answer | None:
         """The answer that this very call got through another entry, which may have rewritten it.
@@ -58,6 +61,9 @@ class Conversation:
         return None
 
     def remember(self, event: HookEvent, asker: str, answer: Answer) -> None:
+        if event.call:
+            inside = answer.permission == "allow" and rewrite.is_routed(answer.command or "")
+            self.contained[event.call] = inside and self.contained.get(event.call, True)
         self.given.appendleft(
             Given((event.call, event.cwd), (event.command, answer.command), answer, {asker})
         )
@@ -91,6 +97,10 @@ class Conversations:
                 if pid is not None:
                     threads.start(conversation, self._end_with_agent, agent, name, pid)
         return conversation
+
+    def ran_inside(self, agent: str, name: str, call: str) -> bool:
+        conversation = self._known.get((agent, name))
+        return conversation is not None and conversation.contained.get(call, False)
 
     def latest(self, request: Request) -> str | None:
         """The id of the session in the caller's workspace whose agent called last, and has not left."""

@@ -50,6 +50,15 @@ class Judge:
             self.session.record.extra_folders = list(map(str, extra))
             self.session.save()
 
+    def restrict(self) -> None:
+        """Give the session what the agent's own sandbox and worktree would keep from a command."""
+        wanted = settings.restrictions(self.own)._replace(isolated=self.event.worktree is not None)
+        stored = wanted.anchored(self.caller.home, (self.event.project, self.session.workspace.root)).stored()
+        if stored != self.session.record.restrictions:
+            self.session.record.restrictions = stored
+            self.session.save()
+            self.policy = self.session.policy(self.caller.env)
+
     def context(self, command: str) -> Context:
         return Context(
             cwd=self.event.cwd,
@@ -63,7 +72,7 @@ class Judge:
             agent_rules=settings.rules_for(command, self.own),
             follows_cd=self.event.follows_cd and not self.own.sandboxed,
             leave_sandbox=self.event.leave_sandbox,
-            read_only=self.event.read_only or self.event.plan_mode,
+            read_only=self.event.read_only or self.event.plan_mode or self._is_unlisted(command),
             background=self.event.background,
         )
 
@@ -128,6 +137,12 @@ class Judge:
                 answer, permission="ask", reason=f"{reason}. With no prompt, the user can type {way}"
             )
         return Answer("deny", f"{reason}. It was not run: ask the user to type {way}, then repeat it exactly")
+
+    def _is_unlisted(self, command: str) -> bool:
+        """Whether the agent would have refused to let `command` change anything."""
+        if not self.event.only_allowed or self.own.sandboxed:
+            return False
+        return not settings.allows_all(rewrite.unwrap(command), self.own)
 
     def _deferred_cd(self) -> DeferredCd | None:
         known = self.session.deferred_cd

@@ -29,14 +29,22 @@ def uninstall(names: tuple[str, ...], project: bool, dry_run: bool, everything: 
     root = shared.project_root(where) if project else None
     known = [site for site in sites.remembered(where) if site.agent in (names or AGENTS)]
     chosen = sites.of(names or AGENTS, os.environ, where, root)
-    chosen += [site for site in known if site not in chosen and (everything or site.project == root)]
+    # A variable such as CLAUDE_CONFIG_DIR names one profile. Without it, all of the agent's are meant.
+    named = {site.agent for site in chosen if site.folder != AGENTS[site.agent].folder({}, where.home)}
+    meant = [
+        site for site in known if everything or (site.project == root and (root or site.agent not in named))
+    ]
+    chosen += [site for site in meant if site not in chosen]
     if dry_run:
         whole = _remove_hooks(chosen, where, dry_run=True)
     else:
         with edits.locked(where):
             whole = _remove_hooks(chosen, where, dry_run=False)
     for other in dict.fromkeys(site.project for site in known if site not in chosen and not project):
-        shared.say(f"{other} still has the hook. Run `sandgate uninstall --project` there.")
+        if other:
+            shared.say(f"{other} still has the hook. Run `sandgate uninstall --project` there.")
+    for site in (site for site in known if site not in chosen and not (project or site.project)):
+        shared.say(f"The profile in {site.folder} keeps the hook.")
     if everything and not whole:
         raise SandgateError("the program was kept, since an entry without it would block every command")
     if everything:

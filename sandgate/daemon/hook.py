@@ -68,13 +68,19 @@ def _respond(
     name = event.conversation or str(event.project)  # Calls that name none must not share one workspace.
     pid = caller.process.pid if caller.process else None
     name = conversations.continued(agent, name, pid)
+    if event.kind == "input":
+        inside = conversations.ran_inside(agent, name, event.call)
+        return adapter.answer(event, Answer("allow")) if inside else None
     if event.kind == "end":
         conversations.end(agent, name, agent_stays=event.agent_stays)
         return None
     # The hook's own folder comes from the kernel, free of links, and is usually the same.
     if event.cwd != request.cwd:
         event = replace(event, cwd=Path(os.path.realpath(event.cwd)))
-    session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
+    if event.worktree:
+        session = sessions.isolated(agent, name, event.worktree, request.env)
+    else:
+        session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
     if not event.project_named and event.project != session.workspace.root:
         event = replace(event, project=session.workspace.root)
     session.agent_files = adapter.own_files(payload, event, caller).after(session.agent_files)
@@ -86,6 +92,7 @@ def _respond(
     # Not before: `sandgate off` must work even if an earlier call hangs with the conversation's lock.
     conversation = conversations.join(session, pid)
     judge.open_folders()
+    judge.restrict()
     if event.kind == "start":
         session.warm(request.env)
         workspace = "the project that it is in" if sessions.is_scratch(session) else session.workspace.root

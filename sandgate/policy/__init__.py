@@ -7,6 +7,7 @@ from pathlib import Path
 from sandgate.base.folders import Folders
 from sandgate.config import Config
 from sandgate.policy.agent_files import AgentFiles
+from sandgate.policy.restrictions import NONE, Restrictions
 from sandgate.workspace.locate import Workspace
 
 
@@ -25,3 +26,5 @@ class Policy:
     source: Path | None = None
     """A throwaway copy that stands at the workspace's path in place of the real folder."""
     agent_files: AgentFiles = field(default_factory=AgentFiles)
+    restrictions: Restrictions = NONE
+    """`config` and `env` already keep to them."""

@@ -8,10 +8,13 @@ from sandgate.workspace import locate, writable
 
 
 def worktrees(policy: Policy) -> list[str]:
-    """The workspace, then the repository's other worktrees."""
+    """The workspace, then the repository's other worktrees unless the agent is isolated from them."""
+    return [str(policy.workspace.root), *([] if policy.restrictions.isolated else other_worktrees(policy))]
+
+
+def other_worktrees(policy: Policy) -> list[str]:
     others = [] if policy.source else locate.other_worktrees(policy.workspace)
-    fit = [folder for folder in others if not locate.unfit(folder, policy.folders)]
-    return [str(folder) for folder in (policy.workspace.root, *fit)]
+    return [str(folder) for folder in others if not locate.unfit(folder, policy.folders)]
 
 
 def opened(policy: Policy, *, write: bool) -> dict[str, str]:

@@ -40,6 +40,8 @@ class SessionRecord:
     memory: dict[str, Any] = field(default_factory=dict)
     host_calls: dict[str, int] = field(default_factory=dict)
     """How often each host tool was called."""
+    restrictions: dict[str, Any] = field(default_factory=dict)
+    """Its agent's, as of the last hook call."""
     version: int = VERSION
 
     @property

@@ -100,6 +100,14 @@ class Sessions:
         self.workspaces.recoveries.wait(session.workspace)
         return session
 
+    def isolated(self, agent: str, name: str, worktree: Path, env: Mapping[str, str]) -> SandboxSession:
+        """The session for those calls of a conversation that the agent confines to `worktree`."""
+        self.workspaces.recoveries.wait_at(worktree)
+        key = records.key_for(agent, name, "isolated", str(worktree))
+        session = self._load_or_create(key, agent, name, self.workspace_at(worktree), env)
+        self.workspaces.recoveries.wait(session.workspace)
+        return session
+
     def routed(self, session_id: str, cwd: Path, env: Mapping[str, str]) -> SandboxSession:
         """The session that the hook named in a rewritten command."""
         session, damaged = None, False

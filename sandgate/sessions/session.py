@@ -21,7 +21,7 @@ from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
-from sandgate.policy import Policy
+from sandgate.policy import Policy, restrictions
 from sandgate.policy.agent_files import AgentFiles
 from sandgate.protocol import wire
 from sandgate.sessions.backend import Backend
@@ -81,7 +81,18 @@ class SandboxSession:
             config = replace(config, sandbox=replace(config.sandbox, backend=cast(Any, self.record.backend)))
         self.idle_seconds = config.sandbox.idle_minutes * 60
         extra = tuple(map(Path, self.record.extra_folders))
-        return Policy(self.id, self.workspace, self.folders, config, env, extra, agent_files=self.agent_files)
+        own = restrictions.load(self.record.restrictions)
+        config, env = own.narrow(config, root), own.environment(env)
+        return Policy(
+            self.id,
+            self.workspace,
+            self.folders,
+            config,
+            env,
+            extra,
+            agent_files=self.agent_files,
+            restrictions=own,
+        )
 
     def save(self) -> None:
         self._save(self.record)

@@ -1,5 +1,6 @@
 """The workspace files that `sandbox.hide` keeps from sandboxes."""
 
+import fnmatch
 import functools
 import os
 from collections.abc import Callable
@@ -44,5 +45,13 @@ def search(root: str, patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
             if matches(name + "/" if is_folder else name):
                 found.append(name)
             elif is_folder and os.path.basename(name) not in (".git", "node_modules"):
-                pending.append(name + "/")
+                pending += [name + "/"] if any(_leads_into(pattern, name) for pattern in patterns) else []
     return found, searched
+
+
+def _leads_into(pattern: str, folder: str) -> bool:
+    """False only where a pattern from the top plainly cannot match below `folder`."""
+    if not pattern.startswith("/") or "**" in pattern or "\\" in pattern or "[^" in pattern:
+        return True
+    parts, names = pattern.strip("/").split("/"), folder.split("/")
+    return len(names) < len(parts) and all(map(fnmatch.fnmatchcase, names, parts))

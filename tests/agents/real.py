@@ -39,6 +39,7 @@ class Agent:
 
 _CODEX_CONFIG = f"""model = "scripted"
 model_provider = "scripted"
+sandbox_mode = "workspace-write"
 [model_providers.scripted]
 name = "scripted"
 base_url = "{_URL}/v1"

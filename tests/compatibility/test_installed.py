@@ -86,6 +86,17 @@ def test_uninstall_brings_back_the_users_settings(upgraded, installs_again):
     assert not world.folders.executor.exists() and not world.folders.hook.exists()
 
 
+@pytest.mark.slow
+def test_installing_again_adds_the_entries_that_are_new(upgraded):
+    world = upgraded(scenarios.install)
+    succeed(world.sandgate("install"))
+    files = agents_files(world)
+    copilot, codex = (json.loads(files[HOOK_FILES[name]])["hooks"] for name in ("copilot", "codex"))
+    assert ["--first" in entry["bash"] for entry in copilot["preToolUse"]] == [True, False]
+    assert len(codex["PreToolUse"]) == len(codex["PermissionRequest"]) == 1
+    assert "export default" in files[OPENCODE]
+
+
 def test_todays_client_replaces_a_running_daemon_of_the_release(world, release):
     assert Version(__version__) > Version(release.name), "raise the version after a release"
     # Today's package under the release's number: the daemon takes its version from where it is loaded.

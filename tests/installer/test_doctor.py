@@ -35,7 +35,7 @@ def context(world, **env):
 def problems(world, agent, **env):
     [site] = sites.of([agent], world.env, world.folders, None)
     found = AGENTS[agent].problems(site, SettingsInspector(context(world, **env)))
-    return [("failed" if problem.certain else "warning", problem.detail) for problem in found]
+    return [("failed" if problem.certain else "warning", problem.detail) for problem in found if problem.fix]
 
 
 @pytest.mark.sandbox
@@ -93,7 +93,7 @@ def test_an_ignored_or_changed_file_fails_and_its_command_is_not_run(user, agent
     [site] = sites.of([agent], user.env, user.folders, None)
     part = sites.hook_parts(site, user.folders)[0]
     user.write(part.path, change(part.added(None)))
-    [(_, finding)] = hook_checks.hooks(context(user))
+    [finding] = [found for _, found in hook_checks.hooks(context(user)) if found.state != "ok"]
     assert finding.state == "failed" and said in finding.detail
 
 
@@ -126,6 +126,7 @@ def test_an_agent_without_the_hook_fails_where_no_other_has_it(user):
         ("gemini", ".gemini/settings.json", '{"hooksConfig": {"disabled": ["sandgate"]}}', "disabled"),
         ("gemini", ".gemini/settings.json", '{"tools": {"allowed": ["run_shell_command(git)"]}}', "allowed"),
         ("claude", ".claude/settings.json", '{"env": {"CLAUDE_CODE_USE_POWERSHELL_TOOL": 1}}', "PowerShell"),
+        ("opencode", "project/opencode.json", '{"experimental": {"schedules": true}}', "schedules"),
         ("copilot", ".copilot/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
     ],
 )
@@ -133,6 +134,36 @@ def test_a_setting_that_switches_the_hook_off_is_found(user, agent, file, text, 
     path = user.write(user.home / file, text)
     [(state, detail)] = problems(user, agent)
     assert state == "failed" and said in detail and str(path) in detail
+
+
+@pytest.mark.slow
+def test_agents_that_were_left_out_are_named_without_a_warning(user):
+    (user.home / ".gemini").mkdir()
+    (user.home / ".codex").mkdir()
+    succeed(user, "install", "--agent", "claude")
+    found = examine(user)
+    assert not [line for line in found["warning"] if line.partition(":")[0] in AGENTS]
+    assert any("not routed: Codex, Gemini CLI" in line for line in found["ok"])
+    assert any("--setting-sources" in line for line in found["ok"])
+
+
+@pytest.mark.parametrize(
+    ("version", "known"), [("1.19.5", True), ("opencode v2.2.5", True), ("3.0.1", False), ("1.2.0", False)]
+)
+def test_an_opencode_that_may_skip_the_plugin_fails(user, version, known):
+    user.write(user.folders.commands / "opencode", f"#!/bin/sh\necho {version}\n", 0o755)
+    assert [state for state, _ in problems(user, "opencode")] == ["failed"] * (not known)
+
+
+def test_what_wrapping_hides_from_or_never_sees_is_named(user):
+    hooks = {"PostToolUse": [{"matcher": "Bash", "hooks": [{"if": "Bash(git commit *)", "command": "x"}]}]}
+    settings = user.write(user.home / ".claude/settings.json", json.dumps({"hooks": hooks}))
+    user.write(user.project / ".claude/skills/check/SKILL.md", "Result: !`sh check.sh`")
+    user.write(user.project / ".claude/skills/plain/SKILL.md", "Careful!`x` is text.")
+    (_, hook), (_, skill) = problems(user, "claude")
+    assert "Bash(git commit *)" in hook and "check/SKILL.md run on the host" in skill
+    settings.write_text('{"disableSkillShellExecution": true}')
+    assert problems(user, "claude") == []
 
 
 def test_geminis_list_is_fine_with_the_routed_form_or_with_no_shell_command(user):

@@ -62,6 +62,14 @@ def test_agents_are_found_by_program_or_folder_and_their_variables_are_honoured(
     assert [file.exists() for file in files] == [True, False]
 
 
+def test_uninstalling_from_a_named_profile_leaves_the_others(user):
+    profiles = [{"CLAUDE_CONFIG_DIR": str(user.root / name)} for name in ("work", "play")]
+    for env in profiles:
+        succeed(user, "install", "--agent", "claude", env=env)
+    succeed(user, "uninstall", "--agent", "claude", env=profiles[0])
+    assert [(user.root / name / "settings.json").exists() for name in ("work", "play")] == [False, True]
+
+
 def test_one_broken_file_does_not_keep_the_other_agents_out(user):
     broken = user.write(user.home / ".codex/hooks.json", "{\n oops")
     result = user.sandgate("install", "--agent", "codex", "--agent", "claude")

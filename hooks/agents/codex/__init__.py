@@ -3,13 +3,16 @@
 import ast
 import itertools
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from sandgate.base.errors import Refused
 from sandgate.base.folders import Folders
 from sandgate.hooks import claude_format, files, settings
-from sandgate.hooks.agents.codex import trust
+from sandgate.hooks.agents.codex import sandbox, trust
 from sandgate.hooks.files import File, JsonEntries, OwnFile, Site, TomlTable
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import (
@@ -17,6 +20,7 @@ from sandgate.hooks.protocol import (
     Caller,
     HookEvent,
     Json,
+    take,
 )
 from sandgate.hooks.settings import Settings, SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles
@@ -29,6 +33,12 @@ OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = False
 NEXT_STEP = f"Codex skips a hook until you trust it. {trust.FIX}."
 
+_INPUT = ("PermissionRequest", "write_stdin")
+"""Codex asks before it types into a process outside its own sandbox, as every routed one is."""
+_PATCH = re.compile(
+    r"""(?:cd +(?:[\w./-]+|'[^']*') *&& *)?apply_?patch *<< *(?P<quote>['"]?)(?P<end>\w+)(?P=quote) *""",
+    re.ASCII,
+)
 
 greet = claude_format.greet
 read_answer = claude_format.read_answer
@@ -39,10 +49,34 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 
 def read(payload: Json, caller: Caller) -> HookEvent:
-    return claude_format.read_common(payload, caller, ("Bash",))
+    if (payload.get("hook_event_name"), payload.get("tool_name")) == _INPUT:
+        started = take(take(payload, "tool_input", dict), "parent_call_id", str, "")
+        return HookEvent("input", take(payload, "session_id", str, ""), call=started)
+    event = claude_format.read_common(payload, caller, ("Bash",))
+    if event.kind != "shell":
+        return event
+    if _is_patch(event.command):
+        return HookEvent("other")
+    return replace(event, read_only=sandbox.is_read_only(payload, caller, folder(caller.env, caller.home)))
+
+
+def _is_patch(command: str) -> bool:
+    """Whether this is only `apply_patch` with a here-document, which Codex hands to its own patch tool."""
+    head, *body = command.strip(" \n").split("\n")
+    start = _PATCH.fullmatch(head)
+    if not start or start["end"] not in body or body.index(start["end"]) != len(body) - 1:
+        return False
+    # Should Codex leave it to a shell after all, that shell must find nothing to run in it.
+    if not start["quote"] and re.search(r"[$`\\]", "".join(body)):
+        raise Refused(f"a shell could expand this patch. Quote its delimiter: apply_patch <<'{start['end']}'")
+    return True
 
 
 def answer(event: HookEvent, answer: Answer) -> Json | None:
+    if event.kind == "input":
+        return {
+            "hookSpecificOutput": {"hookEventName": _INPUT[0], "decision": {"behavior": answer.permission}}
+        }
     if answer.permission == "deny":
         return claude_format.answer(event, answer)
     if answer.command is None:
@@ -83,8 +117,10 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
         f"{marker}: Codex's own sandbox would keep a routed command from reaching Sandgate's.\n"
         f'prefix_rule(pattern={pattern}, decision="allow")\n'
     )
+    hooks = claude_format.grouped_hooks("PreToolUse", "Bash", command, onFailure="block")
+    on_input = claude_format.grouped_hooks(*_INPUT, command)[0]
     return [
-        JsonEntries(file, claude_format.grouped_hooks("PreToolUse", "Bash", command, onFailure="block")),
+        JsonEntries(file, [*hooks, on_input]),
         OwnFile(holder / "rules/sandgate.rules", rule, marker),
     ]
 

@@ -20,12 +20,14 @@ from sandgate.base import folders
 from sandgate.base.folders import within
 from sandgate.control.inside import KEYS_FOLDER
 from sandgate.network import settings as network_settings
-from sandgate.policy import Policy, grants, tool_settings
+from sandgate.policy import Policy, grants, restrictions, tool_settings
 from sandgate.policy.control_files import AGENT_FOLDERS
-from sandgate.workspace import hidden, writable
+from sandgate.workspace import hidden, locate, writable
 
 Kind = Literal["write", "read", "layer", "tmp", "mask", "pin", "guard", "link", "folder"]
-Role = Literal["shared", "home", "tmp", "tools", "opened", "secret", "hidden", "control", "own", "support"]
+Role = Literal[
+    "shared", "home", "tmp", "tools", "opened", "secret", "hidden", "control", "own", "support", "restricted"
+]
 
 COMMANDS_FOLDER = "/run/sandgate/bin"
 SHELL_FOLDER = "/run/sandgate/shell"
@@ -149,6 +151,9 @@ def sharing(policy: Policy, storage: Storage) -> MountPlan:
                 plan.add("write" if write else "read", "shared" if write else "opened", real, real)
                 plan.shared.update([real] if write else [])
                 plan.link(writable.resolve(given)[1])
+    sealed = grants.other_worktrees(policy) if policy.restrictions.isolated else []
+    for tree in sealed:
+        plan.add("read", "restricted", tree, tree)
     for tree in trees[1:]:
         plan.add("write", "shared", tree, tree)
     plan.mounts[root] = Mount("write", "shared", root, source, inode=os.lstat(source).st_ino, required=True)
@@ -173,14 +178,14 @@ def sharing(policy: Policy, storage: Storage) -> MountPlan:
             return
         real, links = writable.resolve(path)
         for step in (*(link for link, _ in links), real):
-            if writable.covers(plan.shared, step) and (step not in trees or role == "own"):
+            if writable.covers(plan.shared, step) and (step not in trees or role in ("own", "restricted")):
                 pin(os.path.dirname(step))
                 if step in plan.shared:
                     plan.mounts[step] = plan.mounts[step]._replace(kind="read", role=role)
                 else:
                     plan.add("guard", role, step, on_host=on_host(step))
 
-    found = {tree: hidden.search(on_host(tree), policy.config.sandbox.hide) for tree in trees}
+    found = {tree: hidden.search(on_host(tree), policy.config.sandbox.hide) for tree in (*trees, *sealed)}
     masked = [f"{tree}/{name}" for tree, (names, _) in found.items() for name in names]
 
     def private(path: str) -> None:
@@ -223,6 +228,22 @@ def sharing(policy: Policy, storage: Storage) -> MountPlan:
         guard(f"{policy.folders.home}/{name}/settings.json", "control")
     for path in _own_files(policy):
         guard(path, "own")
+    if sealed:  # With these, git could still switch or reset another worktree's branch.
+        others = [str(folder) for tree in sealed if (folder := locate.at(Path(tree)).git_dir)]
+        for path in (f"{folder}/{name}" for folder in others for name in ("HEAD", "index")):
+            plan.watched.append(path)
+            guard(path, "restricted")
+    unwritable, watched = restrictions.expand(policy.restrictions.unwritable, plan.shared)
+    plan.watched += watched
+    whole = [tree for tree in plan.shared if restrictions.covers(policy.restrictions.unwritable, tree)]
+    for path in (*whole, *unwritable):
+        guard(path, "restricted")
+    for path, mount in plan.mounts.items():
+        if mount.kind in ("write", "pin") and writable.covers({*whole, *unwritable}, path):
+            plan.mounts[path] = mount._replace(kind="read" if mount.source else "guard", role="restricted")
+    for path in _unreadable(plan, policy, trees):
+        pin(os.path.dirname(path), "restricted")
+        _mask(plan, storage, "restricted", path, path)
 
     for tree, (names, searched) in found.items():
         plan.watched += searched
@@ -231,6 +252,18 @@ def sharing(policy: Policy, storage: Storage) -> MountPlan:
                 pin(os.path.dirname(f"{tree}/{name}"), "hidden")
             _mask(plan, storage, "hidden", f"{tree}/{name}", on_host(f"{tree}/{name}"))
     return plan
+
+
+def _unreadable(plan: MountPlan, policy: Policy, trees: list[str]) -> list[str]:
+    """What the agent's settings deny outside the workspace. Within it, they are part of `sandbox.hide`."""
+    shown = [path for path, mount in plan.mounts.items() if mount.role in ("shared", "opened")]
+    paths, watched = restrictions.expand(policy.restrictions.unreadable, set(shown) - set(trees))
+    plan.watched += watched
+    return [
+        path
+        for path in restrictions.apart_from(paths, [*trees, str(policy.folders.home)])
+        if not writable.covers(trees, path) and (system.holds(path) or writable.covers(shown, path))
+    ]
 
 
 def _own_files(policy: Policy) -> list[str]:

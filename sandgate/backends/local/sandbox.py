@@ -226,7 +226,7 @@ class LocalSandbox:
         withdrawn = {
             path
             for path, mount in present.items()
-            if mount.role in ("shared", "opened", "hidden") and wanted.mounts.get(path) != mount
+            if mount.role in ("shared", "opened", "hidden", "restricted") and wanted.mounts.get(path) != mount
         }
         if withdrawn:
             self._keeper.ask("unmount", sorted(withdrawn, reverse=True))
@@ -261,4 +261,4 @@ class LocalSandbox:
 
 
 def _sharing_inputs(policy: Policy) -> object:
-    return policy.workspace, policy.config.sandbox, policy.extra_folders
+    return policy.workspace, policy.config.sandbox, policy.extra_folders, policy.restrictions

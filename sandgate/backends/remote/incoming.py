@@ -103,6 +103,8 @@ class IncomingChanges:
         )  # The file system may ignore case.
         if share.hides(change.path) or (new and new.kind == FOLDER and share.hides(change.path + "/")):
             return "sandbox.hide names it"
+        if self._policy.restrictions.keeps_unchanged(str(share.root))(change.path):
+            return "the agent's own settings keep it read-only"
         if share.starts_dependencies(change.path):
             return "dependency folders stay there"
         if self._agent_folders is None:

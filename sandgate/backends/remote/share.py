@@ -29,7 +29,7 @@ from sandgate.git.layout import is_index
 from sandgate.guest.remote import tree as trees
 from sandgate.guest.remote.batch import BatchChange, BatchWriter
 from sandgate.guest.remote.tree import FILE, LINK, State, Tree
-from sandgate.policy import Policy
+from sandgate.policy import Policy, restrictions
 from sandgate.workspace import hidden, locate, snapshot, writable
 from sandgate.workspace.snapshot import Coverage, FileState
 from sandgate.workspace.tracker import Tracker
@@ -92,7 +92,8 @@ class Share:
         self.rewrite: dict[str, bytes] = {}
         """Files that have another content in the sandbox."""
         self.settings = settings = policy.config.remote
-        self.hides: Callable[[str], bool] = hidden.matcher(policy.config.sandbox.hide * (self.name != GIT))
+        hide = policy.config.sandbox.hide + restrictions.below(policy.restrictions.unreadable, str(self.root))
+        self.hides: Callable[[str], bool] = hidden.matcher(hide * (self.name != GIT))
         self._wanted = hidden.matcher(tuple(pattern for pattern in settings.upload if pattern[:1] != "!"))
         self._own_git_dir = str(policy.workspace.git_dir)
         own = policy.workspace if self.name == WORKSPACE and policy.source is None else locate.at(self.root)
@@ -100,7 +101,7 @@ class Share:
         self._secrets = Withheld(self.root, own, ignores, memory)
         self._secrets.reread()
         coverage = Coverage(settings.dependencies, MARKERS, (*settings.upload, *self._vendored()))
-        self.coverage = replace(coverage, ignores=self.hides) if policy.config.sandbox.hide else coverage
+        self.coverage = replace(coverage, ignores=self.hides) if hide else coverage
         self._tracker = Tracker(self.root, self.coverage, watchers)
 
     def close(self) -> None:

@@ -203,7 +203,13 @@ class Sync:
 
 
 def _inputs(policy: Policy) -> object:
-    return policy.workspace, policy.source, policy.config.remote, policy.config.sandbox.hide
+    return (
+        policy.workspace,
+        policy.source,
+        policy.config.remote,
+        policy.config.sandbox.hide,
+        policy.restrictions.unreadable,
+    )
 
 
 @contextlib.contextmanager

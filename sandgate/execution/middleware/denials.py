@@ -133,8 +133,12 @@ class Denials(Middleware):
         if mount and role == "hidden":
             return (
                 mount.target,
-                f"{mount.target} is hidden by sandbox.hide. The user can take it off that list",
+                f"{mount.target} is hidden by sandbox.hide or the agent's settings. The user can change that",
             )
+        if mount and role == "restricted":
+            barred = "hidden" if mount.kind == "mask" else "read-only" if written else None
+            cause = "the agent's own settings or its isolated worktree say so. Only the user can change that"
+            return (mount.target, f"{mount.target} is {barred} in the sandbox: {cause}") if barred else None
         if mount and role == "secret":
             return mount.target, f"{mount.target} may hold secrets, so the sandbox does not show them"
         if role in ("shared", "tools") and (mount is None or mount.kind != "read" or not written):

@@ -8,7 +8,7 @@ from sandgate.config import files
 from sandgate.config.network import Network
 from sandgate.network import dial
 from sandgate.network.upstream import UpstreamError
-from sandgate.policy import Policy
+from sandgate.policy import Policy, restrictions
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
 
@@ -41,7 +41,7 @@ class Gate:
                 self._loaded = stamps, files.load(self._session.folders, self._session.workspace.root).network
             except SandgateError:
                 return Network(mode="off")  # The next command reports the broken file.
-        return self._loaded[1]
+        return restrictions.load(self._session.record.restrictions).narrow_network(self._loaded[1])
 
     def dial(
         self,
@@ -54,6 +54,9 @@ class Gate:
     ) -> dial.Outbound:
         """`by` finds the command that is asking. It is called only if there is something to tell."""
         try:
+            if restrictions.load(self._session.record.restrictions).refuses(host, port):
+                cause = "the agent's own sandbox settings do not allow it. Only the user can change them"
+                raise dial.Denied(f"{host} was not reached: {cause}")
             return dial.dial(network, host, port, self._env, self._session.folders, plain=plain)
         except dial.Denied as denied:
             self.note(str(denied), once=str(denied), by=by())
