@@ -49,6 +49,9 @@ class Machine:
     def sandboxed(self, command: str) -> bytes:
         return self.run(self.folders.executor, "--keep-alive", "-c", command)
 
+    def daemon_pid(self) -> int:
+        return int(client.call("status", self.env)["pid"])
+
     def payload(self, command: str) -> bytes:
         """What Claude Code sends a hook before it runs `command`."""
         call = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": command}}

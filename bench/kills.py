@@ -1,7 +1,6 @@
-"""`kill -9` at a random moment: of the client, daemon or guest under a command, and of the installer."""
+"""`kill -9` at a random moment: under a command, an undo or a pruning, and of the installer."""
 
 import contextlib
-import json
 import os
 import random
 import signal
@@ -12,22 +11,32 @@ from collections.abc import Iterator
 
 from bench import harness
 from bench.harness import Figure, Machine
+from bench.history_kills import HistoryKills
 from sandgate import client
 
 
-def measure(rounds: int = 200, seed: int = 1) -> Iterator[Figure]:
-    chance, faults, started = random.Random(seed), Counter[str](), 0
-    with harness.machine() as machine:
+def measure(rounds: int = 1000, seed: int = 1) -> Iterator[Figure]:
+    """A fifth of the kills each: the client, daemon and guest under a command, an undo and a pruning."""
+    chance, faults, hits = random.Random(seed), Counter[str](), Counter[str]()
+    with harness.machine() as machine, harness.machine() as other:
+        history = HistoryKills(other, chance)
         for number in range(rounds):
-            victim = ("client", "daemon", "guest")[number % 3]
-            ran, found = _round(machine, victim, chance.uniform(0, 0.06) * chance.choice((0.3, 1, 2)), number)
-            started += ran
+            victim = ("client", "daemon", "guest", "undo", "pruning")[number % 5]
+            if victim in ("undo", "pruning"):
+                hit, found = history.undo() if victim == "undo" else history.pruning()
+                hits[victim] += hit
+            else:
+                delay = chance.uniform(0, 0.06) * chance.choice((0.3, 1, 2))
+                hit, found = _round(machine, victim, delay, number)
+                hits["command"] += hit
             faults.update(f"{fault} ({victim})" for fault in found)
     yield Figure(f"kill -9, {rounds} times", faults.total(), "faults", 0, ", ".join(faults))
-    yield Figure("kill -9: the command had started", started, "times")
+    yield Figure("kill -9: the command had started", hits["command"], "times")
+    yield Figure("kill -9: an undo was cut short", hits["undo"], "times")
+    yield Figure("kill -9: a pruning was cut short", hits["pruning"], "times")
     with harness.machine() as machine:
-        damaged = sum(_installer_rounds(machine, chance, rounds // 3))
-    yield Figure(f"kill -9 of install and uninstall, {rounds // 3} times", damaged, "faults", 0)
+        damaged = sum(_installer_rounds(machine, chance, installs := min(rounds // 3, 66)))
+    yield Figure(f"kill -9 of install and uninstall, {installs} times", damaged, "faults", 0)
 
 
 def _installer_rounds(machine: Machine, chance: random.Random, rounds: int) -> Iterator[bool]:
@@ -55,11 +64,11 @@ def _installer_rounds(machine: Machine, chance: random.Random, rounds: int) -> I
 
 
 def _round(machine: Machine, victim: str, delay: float, number: int) -> tuple[bool, list[str]]:
-    sandgate, project = machine.folders.commands / "sandgate", machine.project
+    project = machine.project
     work, count = project / "work", project / f"count-{number}"
     work.write_text(f"unsaved {number}")
     machine.sandboxed("true")
-    status = json.loads(machine.run(sandgate, "status", "--json"))
+    daemon, (session,) = machine.daemon_pid(), client.call("sessions", machine.env)
     command = f"echo ran >> {count.name}; touch ~/.on-the-host; sleep 0.01; rm work; sleep 0.03"
     quiet = subprocess.DEVNULL
     argv = [str(machine.folders.executor), "--keep-alive", "-c", command]
@@ -69,8 +78,8 @@ def _round(machine: Machine, victim: str, delay: float, number: int) -> tuple[bo
         time.sleep(delay)
         pids = {
             "client": call.pid,
-            "daemon": status["daemon"]["pid"],
-            "guest": status["sessions"][0]["sandbox"]["pid"],
+            "daemon": daemon,
+            "guest": session["sandbox"]["pid"],
         }
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(pids[victim]), signal.SIGKILL)
@@ -81,7 +90,7 @@ def _round(machine: Machine, victim: str, delay: float, number: int) -> tuple[bo
         client.shut_down(machine.env)
     runs = count.read_text().count("ran") if count.exists() else 0
     if not work.exists():
-        machine.run(sandgate, "undo", "--yes")
+        client.call("revert", machine.env, root=str(project), record=None, apply=True)
     checks = {
         "ran twice": runs > 1,
         "ran on the host": (machine.folders.home / ".on-the-host").exists(),

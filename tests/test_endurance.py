@@ -14,6 +14,6 @@ def test_nothing_grows_under_mixed_commands():
 
 
 def test_a_kill_at_any_moment_loses_nothing_and_runs_nothing_twice():
-    faults, started, installer = kills.measure(rounds=24)
+    faults, started, undos, prunings, installer = kills.measure(rounds=25)
     assert (faults.value, faults.detail, installer.value) == (0, "", 0)
-    assert started.value > 0
+    assert started.value > 0 and undos.value + prunings.value > 0
