@@ -16,7 +16,7 @@ from sandgate.workspace.snapshot import FileState, same
 PID_FILE = "postmaster.pid"
 """In the data folder of a PostgreSQL that is running."""
 _SETTINGS = (".conf", ".cnf")
-"""People edit these in a data folder, and the data does not depend on them."""
+"""People edit these in a data folder, and the data does not depend on such an edit."""
 
 
 class FileGroup(NamedTuple):
@@ -28,8 +28,11 @@ class FileGroups:
     def __init__(self, trees: Trees, blobs: Blobs, versions: Iterable[tuple[str, FileState | None]]) -> None:
         self._trees, self._blobs = trees, blobs
         self._versions: dict[str, list[FileState]] = {}
+        self._made_or_removed: set[str] = set()
         for path, version in versions:
-            if version is not None:
+            if version is None:
+                self._made_or_removed.add(path)
+            else:
                 self._versions.setdefault(path, []).append(version)
         self._data_folders: dict[str, FileGroup | None] = {}
 
@@ -40,7 +43,8 @@ class FileGroups:
             return None
         is_folder = any(version.kind == "folder" for version in self._known(path))
         if group := self._data_folder(path if is_folder else path.rpartition("/")[0]):
-            return None if path.endswith(_SETTINGS) else group
+            only_edited = path.endswith(_SETTINGS) and path not in self._made_or_removed
+            return None if only_edited else group
         main = path.rpartition("-")[0] if path.endswith(SQLITE_SUFFIXES) else path
         # Without a journal, a database is a file like any other.
         journals = [main + suffix for suffix in SQLITE_SUFFIXES if self._known(main + suffix)]

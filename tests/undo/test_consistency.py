@@ -230,8 +230,10 @@ class Postgres:
 @pytest.mark.slow
 def test_postgresql_goes_back_whole_and_only_when_it_is_stopped(history):
     with tempfile.TemporaryDirectory() as sockets:
-        server = Postgres(history.root, sockets)
+        with history.command():
+            server = Postgres(history.root, sockets)
         with server.running():
+            assert "data/pg_hba.conf" in history.undo(history.last)
             server.query("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 1000)")
             with history.command():
                 server.query("DELETE FROM t WHERE n > 10")
