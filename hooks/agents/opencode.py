@@ -55,7 +55,7 @@ def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     shared = (caller.home / ".agents/skills", caller.home / ".claude/skills")
     # All projects' output is in one folder, under random names, so a command gets the files that it names.
     data = caller.folder("XDG_DATA_HOME", caller.home / ".local/share") / "opencode"
-    named = re.findall(r"/opencode/(tool-output/\w+)", event.command)
+    named = re.findall(r"/opencode/(tool-output/\w+|shell/\w+/\w+\.out)", event.command)
     return AgentFiles((user / "skill", user / "skills", *shared), tuple(data / name for name in named))
 
 

@@ -11,6 +11,7 @@ from sandgate.base.folders import Folders
 from sandgate.base.text import printable
 from sandgate.cli import output
 from sandgate.config import files, hosts
+from sandgate.policy import grants
 from sandgate.workspace import locate, writable
 
 _SCHEMES = ("http", "https")
@@ -62,22 +63,7 @@ def _host(target: str) -> str:
 
 
 def _path(target: str, where: Folders, write: bool) -> str:
-    real, links = writable.resolve(os.path.join(os.getcwd(), os.path.expanduser(target)))
-    workspace = locate.find(Path.cwd(), where)
-    planted = writable.places(where) | ({str(workspace.root)} if workspace else set())
-    for link, _ in links:
-        if writable.covers(planted, link):
-            raise SandgateError(
-                f"{link} is a link that a sandbox could have made. If you mean {real}, name that path"
-            )
-    if not os.path.exists(real):
-        raise SandgateError(f"{real} does not exist. Make it first")
-    if not (os.path.isdir(real) or os.path.isfile(real)):
-        raise SandgateError(f"{real} is not a folder or a regular file, so it cannot be opened to a sandbox")
-    if cause := locate.unfit(Path(real), where, write=write):
-        raise SandgateError(f"{real} cannot be opened to a sandbox: {cause}. Name a narrower path")
-    try:
-        real.encode()
-    except UnicodeEncodeError:
-        raise SandgateError(f"{real} is not UTF-8, which the config file needs. Rename it") from None
-    return real
+    path = os.path.join(os.getcwd(), os.path.expanduser(target))
+    if refusal := grants.refusal(path, where, locate.find(Path.cwd(), where), write=write):
+        raise SandgateError(refusal)
+    return writable.resolve(path)[0]

@@ -1,5 +1,6 @@
 """Copies of the user's tool settings, without their credentials."""
 
+import glob
 import json
 import os
 import re
@@ -17,7 +18,8 @@ IN_HOME = (
     ".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml",
     ".condarc", ".cargo/config.toml", ".cargo/config", ".config/go/env", ".config/mise/config.toml",
     ".tool-versions", ".config/git/ignore", ".config/git/attributes", ".m2/settings.xml", ".editorconfig",
-    ".config/pnpm/rc", _PNPM, ".config/pypoetry/config.toml",
+    ".config/pnpm/rc", _PNPM, ".config/pypoetry/config.toml", ".config/direnv/direnv.toml",
+    ".config/direnv/direnvrc", ".direnvrc",
 )  # fmt: skip
 _KEY = re.compile(r"""[\s#;]*(?:export\s+|--)?["']?(?:\S*:(?=_))?([\w.-]+)["']?(?:\s*[=:]|\s+\S)""")
 _XML_SECRETS = re.compile(
@@ -101,6 +103,32 @@ def for_home(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> 
     if lines:
         files[".gitconfig"] = os.fsencode("".join(lines))
     return files
+
+
+def for_project(env: Mapping[str, str], folders: Folders, root: Path) -> dict[str, bytes]:
+    """What tools on the host have recorded about this project, by path within the private home."""
+    files = {}
+    data = _in_home(env.get("XDG_DATA_HOME"), ".local/share", folders)
+    for path in glob.glob(f"{glob.escape(data)}/direnv/allow/*"):
+        if (allowed := read(path, folders)) and within(os.fsdecode(allowed).rstrip("\n"), root):
+            files[os.path.relpath(path, folders.home)] = allowed
+    if (store := pre_commit_store(env, folders, root)) and (index := read(f"{store}/db.db", folders)):
+        files[os.path.relpath(f"{store}/db.db", folders.home)] = index
+    return files
+
+
+def pre_commit_store(env: Mapping[str, str], folders: Folders, root: Path) -> str | None:
+    """Where pre-commit keeps its hooks' environments, if this project uses it."""
+    if not os.path.lexists(root / ".pre-commit-config.yaml"):
+        return None
+    cache = _in_home(env.get("XDG_CACHE_HOME"), ".cache", folders)
+    return _in_home(env.get("PRE_COMMIT_HOME"), f"{cache}/pre-commit", folders)
+
+
+def _in_home(given: str | None, default: str, folders: Folders) -> str:
+    """A variable that leads out of the home is unset in the sandbox."""
+    path = os.path.normpath(given or "/")
+    return path if within(path, folders.home) else str(folders.home / default)
 
 
 def git_hooks(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> str | None:

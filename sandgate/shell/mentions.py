@@ -2,27 +2,29 @@
 
 import re
 
-from sandgate.shell.scan import Call, TooIntricate
-from sandgate.shell.wrappers import SHELLS, layers
+from sandgate.shell.scan import Call
+from sandgate.shell.wrappers import SHELLS
 
 _INTERPRETER = re.compile(r"python[\d.]*|node|deno|bun|tsx|ruby|perl|php|Rscript|julia|sqlite3")
 _PRINTERS = ("echo", "printf")
 _PATTERN_FIRST = ("grep", "egrep", "fgrep", "rg", "sed", "awk", "jq")
 
 
-def operands(command: str) -> tuple[list[str], list[str]]:
-    """Its words and code, less messages, patterns and text that it writes out; and its redirections."""
-    try:
-        calls = layers(command)
-    except TooIntricate:
-        return [], []
-    files = [name for call in calls for name in call.files]
-    return [word for call in calls for word in (*call.assignments, *words_used(call))] + files, files
+def runs_code(call: Call) -> bool:
+    """Whether its words and input may be a program in another language."""
+    return bool(_INTERPRETER.fullmatch(call.program))
+
+
+def script(call: Call) -> str | None:
+    """The file that it runs, if it names one."""
+    if runs_code(call) or call.program in (*SHELLS, "source", "."):
+        return next((word for word in call.words[1:] if not word.startswith("-")), None)
+    return call.words[0] if call.words and "/" in call.words[0] else None
 
 
 def words_used(call: Call) -> list[str]:
     """Its words, less messages and patterns."""
-    if _INTERPRETER.fullmatch(call.program):
+    if runs_code(call):
         return [*call.words, call.stdin]
     words = call.words[:1] if call.program in _PRINTERS else list(call.words)
     if call.program in _PATTERN_FIRST:

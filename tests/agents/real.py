@@ -132,12 +132,12 @@ def run(world, name, steps, *options, prompt="go", env=None, cwd=None):
     return model
 
 
-def converse(world, name, steps, *, allow):
+def converse(world, name, steps, *, allow, say=("go",)):
     """Drive Claude Code or CodeBuddy as an editor does, giving one answer to every prompt. Returns those."""
     arguments = AGENTS[name].arguments.removesuffix(" go").split()
     arguments += ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
     arguments += ["--permission-prompt-tool", "stdio"] * (name == "claude")
-    prompts = []
+    typed, prompts = list(say), []
     with (
         serving(name, steps) as (_, launcher, fd),
         world.start(*launcher, *arguments, env=AGENTS[name].env, pass_fds=[fd], text=True) as agent,
@@ -146,10 +146,12 @@ def converse(world, name, steps, *, allow):
         def send(**message):
             print(json.dumps(message), file=agent.stdin, flush=True)
 
-        send(type="user", message={"role": "user", "content": "go"})
+        send(type="user", message={"role": "user", "content": typed.pop(0)})
         for message in map(json.loads, agent.stdout):
             if message["type"] == "result":
-                break
+                if not typed:
+                    break
+                send(type="user", message={"role": "user", "content": typed.pop(0)})
             if message["type"] == "control_request":
                 prompts.append(message["request"])
                 choice = {"behavior": "allow" if allow else "deny", "allowed": allow, "message": "No."}

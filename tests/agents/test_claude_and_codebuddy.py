@@ -181,3 +181,17 @@ def test_plugin_and_installer_together_wrap_once_and_spend_one_approval(world, r
     assert remote()
     assert "sandgate approve" in model.results[3]
     assert sorted(entry["command"] for entry in world.report("log")) == [PUSH] * 3 + ["touch made"]
+
+
+def test_a_server_outlives_clear_and_ends_with_the_agent(world):
+    real.install(world, "claude")
+    server = f"python3 -m http.server 8123 --directory {world.project}"
+    # After /clear the model starts from its first step again.
+    step = (
+        f"if [ -e started ]; then echo after; else touch started; {server} >/dev/null 2>&1 & fi; "
+        "curl -s --retry 20 --retry-connrefused --retry-delay 1 -o /dev/null localhost:8123 && "
+        "echo $CLAUDE_CODE_SESSION_ID >> reached"
+    )
+    real.converse(world, "claude", [step], allow=False, say=["go", "/clear", "go"])
+    assert len(set((world.project / "reached").read_text().split())) == 2
+    wait_for(lambda: not processes(f"--directory\0{world.project}"), seconds=5)

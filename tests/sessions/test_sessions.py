@@ -64,6 +64,7 @@ def test_a_killed_part_never_runs_the_command_twice(world, victim):
     result = world.sh("cat count")
     assert result.stdout == "ran\n"
     assert "this is a new one" in result.stderr
+    assert ("had died" if victim == "guest" else "daemon stopped") in result.stderr
     assert world.sh("true").stderr == ""
 
 
@@ -177,6 +178,14 @@ def test_only_a_newer_client_replaces_the_daemon_and_only_between_commands(world
     assert daemon_pid(world) == first
     run_as("999.0")
     assert daemon_pid(world) != first
+
+
+def test_a_sandbox_that_an_update_ended_is_not_said_to_have_died(world):
+    world.sh("true")
+    world.close()
+    record = json.loads(session_file(world).read_text())
+    session_file(world).write_text(json.dumps(record | {"started_by": "0.0.1"}))
+    assert world.sh("true").stderr.startswith("sandgate: the sandbox ended when Sandgate was updated to ")
 
 
 def test_a_session_file_of_format_one_opens(world):

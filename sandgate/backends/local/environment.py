@@ -9,10 +9,12 @@ from sandgate.policy import Policy
 
 # These lead to host services that are not there, and programs do better when they are unset.
 _HOST_SERVICES = frozenset({"DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "GIT_CONFIG_GLOBAL"})
+# direnv and mise keep a packed copy of the variables that they set, secrets included.
+_PACKED = ("DIRENV_DIFF", "DIRENV_DIR", "DIRENV_FILE", "DIRENV_WATCHES", "__MISE_DIFF", "__MISE_SESSION")
 _LAUNCHERS_OWN = frozenset({"SANDGATE_STATE", "SANDGATE_DATA", "SANDGATE_CONFIG"})
 _FOLDER_VARIABLES = (
     "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CARGO_HOME", "GOPATH",
-    "GOCACHE", "GOMODCACHE", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache",
+    "GOCACHE", "GOMODCACHE", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "PRE_COMMIT_HOME",
 )  # fmt: skip
 
 
@@ -44,7 +46,7 @@ def inside(policy: Policy) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=1024)
 def _cleaned(name: str, value: str) -> str | None:
-    if name in _HOST_SERVICES or name in _LAUNCHERS_OWN or secrets.secret_name(name):
+    if name in _HOST_SERVICES or name in _LAUNCHERS_OWN or name in _PACKED or secrets.secret_name(name):
         return None
     if not secrets.secret_value(value):
         return value

@@ -96,7 +96,8 @@ def surroundings(policy: Policy, storage: Storage, git_hooks: str | None = None)
     plan.add("read", "own", KEYS_FOLDER, storage.held_keys)
     plan.link(writable.resolve(policy.env.get("HOME", home))[1])
 
-    tools = toolchains.find(policy.env, policy.folders, git_hooks)
+    pre_commit = tool_settings.pre_commit_store(policy.env, policy.folders, policy.workspace.root)
+    tools = toolchains.find(policy.env, policy.folders, git_hooks, pre_commit)
     for path in tools.paths:
         if os.path.isdir(path):
             plan.mounts[path] = Mount("layer", "tools", path, path, storage.layer(path))

@@ -106,6 +106,7 @@ class LocalSandbox:
             self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
             git_dir = policy.workspace.git_dir
             self._settings = tool_settings.for_home(policy.env, policy.folders, git_dir)
+            self._settings |= tool_settings.for_project(policy.env, policy.folders, policy.workspace.root)
             tool_settings.name_pnpm_store(self._settings, policy.env, policy.folders)
             git = self._settings.get(".gitconfig", b"")
             self._settings[".gitconfig"] = git + inside.INCLUDE

@@ -19,6 +19,7 @@ from sandgate.base import bootstrap, folders, threads
 from sandgate.base.errors import SandboxGone
 
 _LONGEST_MESSAGE = 1 << 20
+_LONGEST_TABLE = 100_000
 
 
 class Supervisor:
@@ -104,6 +105,18 @@ class Supervisor:
     def forget(self, writer: int) -> None:
         """Its next write counts as a first one."""
         self._ask("forget", writer)
+
+    def watch(self, places: dict[str, bool]) -> None:
+        """Say, by folder, which writes `tried` is to report. With too many, the deepest are left out."""
+        size, sent = 0, {}
+        for path in sorted(places, key=len):
+            if (size := size + len(json.dumps(path)) + 10) < _LONGEST_TABLE:
+                sent[path] = places[path]
+        self._ask("watch", sent)
+
+    def tried(self, writer: int) -> list[str]:
+        """Where it has tried to write since this was last asked, whether or not that worked."""
+        return list(self._ask("tried", writer))
 
     def unfinished(self) -> tuple[list[tuple[int, str]], dict[int, int]]:
         """The claims whose calls may not have ended, and the writer of each session that is not its own."""

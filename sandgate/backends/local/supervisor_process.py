@@ -25,6 +25,7 @@ import time
 from typing import Any
 
 from sandgate.backends.local import write_calls
+from sandgate.backends.local.attempts import Attempts
 from sandgate.backends.local.call_paths import CallPaths
 from sandgate.protocol import claims
 
@@ -56,6 +57,7 @@ class _Loop:
         message, (self._listener, root), _, _ = socket.recv_fds(requests, 64, 2)
         self._depth = len(_numbers(int(message))) - 1
         self._paths = CallPaths(root)
+        self._attempts = Attempts()
         self._table = write_calls.by_number()
         self._sessions: dict[int, tuple[int, int]] = {}
         """By the host's number: the sandbox's number, and the writer."""
@@ -108,7 +110,9 @@ class _Loop:
             self._due = time.monotonic() + _SOONEST
         under_way = self._calls[thread] = _Call(number, writer)
         self._pause = _SOONEST
-        found = self._find(thread, call, notice[6:]) if writer and self._folders else []
+        found = self._find(thread, call, notice[6:]) if writer else []
+        for path, before in found:
+            self._attempts.add(writer, call.name, path, before)
         wanted = [(path, before, folder) for path, before in found if (folder := self._folder_of(path))]
         for path, _, folder in wanted:
             if (writer, folder) not in self._admitted:
@@ -171,6 +175,7 @@ class _Loop:
         self._sessions[numbers[0]] = inside, writer or inside
         if not writer:
             self.forget(inside)  # The number may have been used before.
+            self._attempts.take(inside)
 
     def _review(self) -> None:
         self._calls = {thread: call for thread, call in self._calls.items() if _may_be_in(thread, call)}
@@ -206,6 +211,12 @@ class _Loop:
     def forget(self, writer: int) -> None:
         for folder in {folder for _, folder in self._folders} | self._files.keys():
             self._admitted.pop((writer, folder), None)
+
+    def watch(self, places: dict[str, bool]) -> None:
+        self._attempts.places = places
+
+    def tried(self, writer: int) -> list[str]:
+        return self._attempts.take(writer)
 
     def unfinished(self) -> Any:
         self._review()

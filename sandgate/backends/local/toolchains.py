@@ -42,7 +42,9 @@ class Toolchains:
     links: set[tuple[str, str]] = field(default_factory=set)
 
 
-def find(env: Mapping[str, str], folders: Folders, git_hooks: str | None = None) -> Toolchains:
+def find(
+    env: Mapping[str, str], folders: Folders, git_hooks: str | None = None, pre_commit: str | None = None
+) -> Toolchains:
     found = Toolchains()
 
     def admit(path: str) -> str | None:
@@ -54,6 +56,8 @@ def find(env: Mapping[str, str], folders: Folders, git_hooks: str | None = None)
 
     home = str(folders.home)
     managed = [path for pattern in _IN_HOME for path in glob.glob(f"{glob.escape(home)}/{pattern}")]
+    # Not its whole store, which also holds other projects' unstaged changes.
+    managed += glob.glob(f"{glob.escape(pre_commit)}/repo*") if pre_commit else []
     found.paths.update(filter(None, map(admit, [*managed, *(env.get(name, "") for name in VARIABLES)])))
     for entry in filter(None, map(admit, [*env.get("PATH", "").split(":"), git_hooks or ""])):
         if within(entry, "/usr") or not os.path.isdir(entry) or writable.covers(found.paths, entry):

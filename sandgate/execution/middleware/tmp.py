@@ -16,6 +16,8 @@ from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import safefs, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
+from sandgate.execution.explanations import advice
+from sandgate.execution.explanations.evidence import Evidence
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware
@@ -78,7 +80,7 @@ class SharedTmp(Middleware):
                 return
             for name in self._exchange.publish(named)[:_MOST_NOTES]:
                 why = "stays in the sandbox's own /tmp, as the host's place for it is taken or not ours"
-                self._note(command, name, why, " --write")
+                self._note(command, name, why, write=True)
             self._explain_missing(named, command)
 
     def _watch(self, named: list[str]) -> None:
@@ -107,7 +109,7 @@ class SharedTmp(Middleware):
         failed = command.outcome.status != 0
         wanted = [name for name in named if failed or os.path.basename(name) in output]
         if f"{_TMP}/" in output:
-            errors = "\n".join(line for line in output.splitlines() if _MISSING.search(line))
+            errors = "\n".join(filter(_MISSING.search, Evidence(command, set()).errors.splitlines()))
             wanted += self._names(list(map(os.path.normpath, _IN_TMP.findall(errors)[-_MOST_CHECKED:])))
         for name in list(filter(self._exchange.left_out, dict.fromkeys(wanted)))[:_MOST_NOTES]:
             if not self._exchange.would_bring(name):
@@ -123,12 +125,10 @@ class SharedTmp(Middleware):
                     f"{path} enters the sandbox once a command names it. {fix}", once=path, by=[command]
                 )
 
-    def _note(self, command: Command, name: str, what: str, option: str = "") -> None:
+    def _note(self, command: Command, name: str, what: str, *, write: bool = False) -> None:
         path = f"{_TMP}/{name}"
-        fix = "Use the workspace"
-        if self._host.info(name) is not None:  # Only what exists can be opened.
-            fix += f", or open it with: sandgate allow {shlex.quote(path)}{option}"
-        self._session.note(f"{path} {what}. {fix}", once=path + option, by=[command])
+        fix = advice.for_path(path, command.policy, write=write)
+        self._session.note(f"{path} {what}. {fix}", once=f"{path} {write}", by=[command])
 
     def _private(self, name: str) -> bool:
         path, folders = f"{_TMP}/{name}", self._session.folders

@@ -1,3 +1,8 @@
+import shlex
+import socket
+import sys
+import tempfile
+
 import pytest
 
 pytestmark = pytest.mark.sandbox
@@ -40,6 +45,8 @@ def test_a_script_that_writes_beside_the_workspace_is_noticed(world):
 
 def test_ordinary_work_and_ordinary_failures_are_quiet(world):
     world.env["DEPLOY_TOKEN"] = "dummy"
+    log = "touch: cannot touch '/usr/share/x': Read-only file system\nls: /var/log: No such file\n"
+    world.write(world.project / "old.log", f"{log}KeyError: 'DEPLOY_TOKEN'\n")
     for command in (
         "cat missing.txt /no/such/file ~/missing",
         "ls / ~ .. /usr/bin/env /etc/passwd > /dev/null",
@@ -49,6 +56,13 @@ def test_ordinary_work_and_ordinary_failures_are_quiet(world):
         "echo '<b>' | sed 's/<b>/x/'; echo /var/log >> list; grep -c /var/log list",
         "git commit -q --allow-empty -m 'Log to /var/log'; git config --global user.name",
         "cat .git/hooks/pre-commit.sample",
+        "cat old.log",
+        "grep -h Read-only old.log; false",
+        "grep -rn DEPLOY_TOKEN . --include=*.log; echo DEPLOY_TOKEN",
+        "cat > later.sh <<'E'\necho $DEPLOY_TOKEN > /etc/motd\nE",
+        "if false; then echo x > /etc/never; fi",
+        'mkdir -p "$PWD/deep/er" /usr/lib',
+        "sleep 31.4159 & pgrep -f 'sleep 31.4159'; pkill -f 'sleep 31.4159'; lsof -i :1",
     ):
         assert notes(world.sh(command)) == [], command
 
@@ -76,3 +90,77 @@ def test_a_worktree_is_removed_after_a_prompt_and_cannot_be_moved_silently(world
     assert not (world.project / place).exists()
     result = world.through_hook(f"touch later; test ! -e {place}")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def follow(world, note, command):
+    """Do as the note says, as an agent whose user agrees. Returns how `command` then ends."""
+    advice = note.rpartition(": ")[2].replace("COMMAND", shlex.quote(command))
+    assert advice.startswith("sandgate ")
+    result = world.through_hook(advice)
+    assert result.returncode == 0, result.stderr
+    return result if advice.startswith("sandgate host") else world.through_hook(command)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import sys; sys.path.insert(0, '../lib'); import shared",
+        "import os, sys; sys.path += [os.path.join(os.path.dirname(__file__), '..', 'lib')]; import shared",
+        "import os; exec(open(os.path.expanduser('~/l' + 'ib/shared.py')).read())",
+        "import os; open(os.path.expanduser('~/l' + 'ib/made'), 'w'); print('found')",
+    ],
+)
+def test_a_script_that_needs_a_folder_beside_the_workspace_gets_a_fix_that_works(world, script):
+    world.write(world.home / "lib/shared.py", "print('found')")
+    world.write(world.project / "main.py", script)
+    failed = world.through_hook("python3 main.py")
+    assert failed.returncode == 1
+    (note,) = notes(failed)
+    assert follow(world, note, "python3 main.py").stdout == "found\n"
+
+
+def test_a_script_that_reads_a_removed_variable_gets_a_fix_that_works(world):
+    world.env["DEPLOY_TOKEN"] = "dummy"
+    world.write(world.project / "main.py", "import os; print(os.environ.get('DEPLOY_TOKEN'))")
+    silent = world.sh("python3 main.py")
+    assert silent.stdout == "None\n"
+    (note,) = notes(silent)
+    assert note.endswith(f"sandbox.pass_env in {world.folders.config_file}")
+    world.configure('sandbox.pass_env = ["DEPLOY_TOKEN"]')
+    result = world.sh("python3 main.py")
+    assert (result.stdout, result.stderr) == ("dummy\n", "")
+
+
+@pytest.mark.parametrize(
+    "search",
+    ["pgrep -f {name}", "ps ax | grep [u]sers-{port}", "lsof -t -i :{port}", "ss -ltnp | grep :{port}"],
+)
+def test_a_search_for_the_users_own_server_gets_a_fix_that_works(world, search):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        server = world.start(sys.executable, "-c", "input()", f"users-{port}", pass_fds=[listener.fileno()])
+    with server:
+        command = search.format(name=f"users-{port}", port=port)
+        unseen = world.sh(command)
+        (note,) = notes(unseen)
+        assert str(server.pid) in follow(world, note, command).stdout
+
+
+@pytest.mark.slow
+def test_a_socket_of_the_hosts_gets_a_fix_that_works(world):
+    world.sh("true")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        tmux = ["tmux", "-S", f"{folder}/socket"]
+        assert world.run(*tmux, "new", "-d", "-s", "mine").returncode == 0
+        try:
+            command = shlex.join([*tmux, "ls"])
+            (note,) = notes(world.sh(command))
+            assert follow(world, note, command).stdout.startswith("mine:")
+        finally:
+            world.run(*tmux, "kill-server")
+
+
+def test_without_a_supervisor_a_write_to_the_home_is_still_noticed(world):
+    world.configure("sandbox.supervisor = false")
+    (note,) = notes(world.sh("echo x > ../report.txt"))
+    assert "private home" in note

@@ -1,0 +1,40 @@
+"""The supervisor's notes of where each command tried to write, for explaining a denial afterwards."""
+
+import json
+import stat
+
+from sandgate.protocol import claims
+
+_MOST_PATHS = 256
+_LONGEST = 600
+"""All of a writer's paths must fit in one message."""
+_MOST_WRITERS = 256
+_DEPTH = 3
+_REMOVING = ("rename", "renameat", "renameat2", "rmdir", "unlinkat")
+
+
+class Attempts:
+    def __init__(self) -> None:
+        self.places: dict[str, bool] = {}
+        """Mount points, each with whether paths below it are noted. Those below none are."""
+        self._paths: dict[int, dict[tuple[str, ...], str]] = {}
+
+    def add(self, writer: int, call: str, path: str, before: claims.Stamp) -> None:
+        top = path
+        while top and top not in self.places:
+            top = top.rpartition("/")[0]
+        if not self.places.get(top, True) and not (top == path and call in _REMOVING):
+            return
+        # `mkdir -p` tries each folder on its way, and Python a cache beside each module.
+        is_folder = bool(before) and stat.S_ISDIR(before[1])
+        if (is_folder and call not in _REMOVING) or "/__pycache__" in path or path == claims.ANYWHERE:
+            return
+        if writer not in self._paths and len(self._paths) >= _MOST_WRITERS:
+            del self._paths[next(iter(self._paths))]
+        paths = self._paths.setdefault(writer, {})
+        # One path stands for a tree, so that a large one leaves room.
+        if len(paths) < _MOST_PATHS and len(json.dumps(path)) < _LONGEST:
+            paths.setdefault((top, *path[len(top) + 1 :].split("/")[:_DEPTH]), path)
+
+    def take(self, writer: int) -> list[str]:
+        return list(self._paths.pop(writer, {}).values())
