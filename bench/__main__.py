@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("calls", "peers", "throughput", "undo", "large", "storage", "remote", "soak", "kills")
+SUITES = ("calls", "snapshot", "peers", "throughput", "undo", "large", "storage", "remote", "soak", "kills")
 
 
 def main() -> int:

@@ -107,6 +107,14 @@ def _take_back(record: PlaceRecord, survey: Survey, written: set[str]) -> None:
     }
 
 
+def own_git_settings(folders: Folders, workspace: Workspace) -> dict[str, str]:
+    """The guarded keys of the repository's config that the user set, as of the last check."""
+    with records.opened(folders) as store:
+        record = store.read(Place("git", str(workspace.common_dir))) if workspace.common_dir else None
+    items = sorted(record.own & record.seen) if record else []
+    return {item.name: item.value for item in items if item.kind == "key"}
+
+
 def unaccepted(folders: Folders, workspace: Workspace) -> list[Item]:
     """The remotes, alternates and hooks that a sandbox changed. `messages.change` describes one."""
     with records.opened(folders) as store:

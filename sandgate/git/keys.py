@@ -14,7 +14,7 @@ core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomp
   |commitgraph|multipackindex|bigfilethreshold|sharedrepository|fsync|fsyncmethod|fsyncobjectfiles|fscache
   |warnambiguousrefs|hidedotfiles|packedgitlimit|packedgitwindowsize|deltabasecachelimit|notesref)
 extensions\.(worktreeconfig|objectformat|compatobjectformat|refstorage|preciousobjects|relativeworktrees|noop)
-(user|author|committer)\.(name|email|useconfigonly)|user\.signingkey
+(user|author|committer)\.(name|email|useconfigonly)
 (advice|color|column|feature|index|pack|repack|checkout|rerere|status|apply|am|grep|stash|sparse|gui)\..+
 (fsck|fetch\.fsck|receive\.fsck)\.(?!skiplist)[a-z]+|i18n\.[a-z]+|versionsort\.suffix|column\.ui
 init\.(defaultbranch|defaultobjectformat|defaultrefformat)|clean\.requireforce|add\.ignore-?errors
@@ -24,7 +24,7 @@ remote\..+\.(fetch|tagopt|prune|prunetags|skipdefaultupdate|skipfetchall|partial
   |followremotehead)
 submodule\.(active|recurse|fetchjobs|propagatebranches)
 submodule\..+\.(active|branch|ignore|shallow|fetchrecursesubmodules)
-commit\.(gpgsign|verbose|cleanup|status)|tag\.(gpgsign|sort|forcesignannotated)
+commit\.(verbose|cleanup|status)|tag\.sort
 pull\.(rebase|ff|autostash)|push\.(default|autosetupremote|followtags|negotiate|useforceifincludes)
 fetch\.(prune|prunetags|parallel|writecommitgraph|fsckobjects|unpacklimit|output|recursesubmodules)
 merge\.(ff|conflictstyle|log|stat|renames|renamelimit|autostash|renormalize|verbosity|directoryrenames)
@@ -43,6 +43,7 @@ safe\.(directory|barerepository)|gitflow\.(branch|prefix)\.[a-z]+
 _HARMLESS = re.compile(re.sub(r"\n(?! )", "|", _ANY_VALUE.strip()), re.VERBOSE)
 _HARMLESS_WITH = re.compile(
     r"core\.fsmonitor=(false|no|off|0|)|core\.hookspath=/dev/null|credential\.helper=|pager\.[a-z-]+=false|"
+    r"(commit\.gpgsign|tag\.(gpgsign|forcesignannotated))=(false|no|off|0|)|"
     r"core\.pager=(cat|)|(core|sequence)\.editor=(true|:)|protocol\.file\.allow=\w+|"
     r"submodule\..+\.update=(checkout|rebase|merge|none)|diff\.submodule=(short|log)"
 )

@@ -6,6 +6,7 @@ import socket
 import tempfile
 from pathlib import Path
 
+from sandgate import control
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.logins import programs
 from sandgate.logins.programs import ProgramOutput
@@ -24,13 +25,17 @@ _OBJECTS = {
 }
 _ASKING = ("user.signingkey", "gpg.ssh.defaultkeycommand")
 _SWITCHES = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
+_FROM_REPOSITORY = ("user.signingkey", "gpg.format", *_SWITCHES)
+"""No program: its path could lead into the workspace."""
 
 
 def user_settings(policy: Policy) -> dict[str, str]:
-    """The user's global git settings if they ask for signing, less any that a sandbox could have written."""
+    """The user's git settings if they ask for signing, less any that a sandbox could have written."""
     found = dict(
         tool_settings.git_settings(policy.env, policy.folders, policy.workspace.git_dir, trusted=True)
     )
+    local = control.own_git_settings(policy.folders, policy.workspace)
+    found |= {key: local[key] for key in _FROM_REPOSITORY if key in local}
     switched_on = any(found.get(key, "").lower() in ("true", "yes", "on", "1") for key in _SWITCHES)
     return found if switched_on or any(map(found.get, _ASKING)) else {}
 
@@ -47,7 +52,7 @@ def sign(data: bytes, policy: Policy, caller: socket.socket) -> ProgramOutput:
     """The signature, on standard output. `data` has passed `kind`."""
     git = user_settings(policy)
     if not git or not policy.config.host.sign:
-        raise Refused("signing is off. It needs host.sign, and a key in the user's global git settings")
+        raise Refused("signing is off. It needs host.sign, and a key in the user's git settings")
     with tempfile.TemporaryDirectory(prefix="signing-", dir=policy.folders.state) as folder:
         payload = Path(folder, "object")
         payload.write_bytes(data)
@@ -80,7 +85,5 @@ def _ssh_key(git: dict[str, str], policy: Policy, folder: Path) -> list[str]:
         (folder / "key.pub").write_text(key.removeprefix("key::") + "\n")
         return ["-f", str(folder / "key.pub"), "-U"]
     if not key.startswith(("/", "~/")):
-        raise Refused(
-            "user.signingkey must be a public key, or a path from / or ~/, in the global git settings"
-        )
+        raise Refused("user.signingkey must be a public key, or a path from / or ~/")
     return ["-f", programs.fixed(key, policy)]

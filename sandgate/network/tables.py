@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import os
 import socket
 import struct
 import sys
@@ -85,6 +86,18 @@ def _rows(
 def listening(process: int) -> set[int]:
     """The inodes of the namespace's listeners."""
     return {inode for _, _, state, inode in _rows(process) if state == _LISTEN}
+
+
+def other_programs_ports() -> set[int]:
+    """Where the host listens, less the ports that this process holds for sandboxes."""
+    own = set()
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            own.add(os.readlink(f"/proc/self/fd/{fd}"))
+    rows = _rows("self")
+    return {
+        here.port for here, _, state, inode in rows if state == _LISTEN and f"socket:[{inode}]" not in own
+    }
 
 
 def peer_inode(process: int, accepted: socket.socket) -> int | None:

@@ -28,9 +28,12 @@ _CHANCE = re.compile(
     re.S,
 )
 # What differs with Sandgate in every result.
-ALWAYS = {"codebuddy": r"(?s)Command: .*?\n(?=Stdout: )"}
+ALWAYS = {
+    "codebuddy": r"(?s)Command: .*?\n(?=Stdout: )",
+    "gemini": r"\n\n\[System\] Tool input parameters were modified by a hook before execution\.",
+}
 # The steps whose results differ, with a part of what the model is told under Sandgate.
-DIFFERENT = {}
+DIFFERENT = {"gemini": {"function": "bash: line 1: greet: command not found", "long output": "omitted"}}
 
 
 class Day(NamedTuple):

@@ -86,6 +86,21 @@ def test_the_sandbox_chooses_neither_the_key_nor_what_kind_of_thing_is_signed(si
 
 
 @pytest.mark.sandbox
+@pytest.mark.parametrize("by_the_user", [True, False])
+def test_the_repositorys_own_settings_count_only_if_the_user_set_them(world, by_the_user):
+    signers = world.write(
+        world.home / "signers", f"test@example.invalid {ssh_key(world, world.home / '.ssh/id')}"
+    )
+    world.git("config", "gpg.format", "ssh")
+    configure = "git config user.signingkey '~/.ssh/id' && git config commit.gpgsign true"
+    assert (world.run("sh", "-c", configure) if by_the_user else world.sh(configure)).returncode == 0
+    world.sandgate("stop")
+    world.attempt("git commit -q --allow-empty -m signed")
+    verified = world.run("git", "-c", f"gpg.ssh.allowedSignersFile={signers}", "verify-commit", "HEAD")
+    assert (verified.returncode == 0) == by_the_user
+
+
+@pytest.mark.sandbox
 def test_settings_that_a_sandbox_could_write_are_not_obeyed(signer):
     assert signer.sh("true").returncode == 0
     program = signer.write(signer.home / "program", "#!/bin/sh\ntouch ~/ran", 0o755)

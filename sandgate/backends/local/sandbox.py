@@ -110,7 +110,9 @@ class LocalSandbox:
             tool_settings.name_pnpm_store(self._settings, policy.env, policy.folders)
             git = self._settings.get(".gitconfig", b"")
             self._settings[".gitconfig"] = git + inside.INCLUDE
-            self.may_sign = b"sign" in git or b"[gpg" in git
+            common = policy.workspace.common_dir
+            both = git + ((common and tool_settings.read(f"{common}/config", policy.folders)) or b"").lower()
+            self.may_sign = b"sign" in both or b"[gpg" in both
             hooks = (
                 tool_settings.git_hooks(policy.env, policy.folders, git_dir) if b"hookspath" in git else None
             )

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,7 +22,7 @@ def explain(evidence: Evidence, sandbox: LocalSandbox) -> Iterator[tuple[str, st
     calls = evidence.calls
     if looker := next(filter(_lists_ports, calls), None):
         named = {int(number) for number in re.findall(r"(?<![\w.-])\d{2,5}\b", evidence.text)}
-        hidden = _ports(socket.socket, "self") - _ports(sandbox.open_socket, sandbox.pid)
+        hidden = tables.other_programs_ports()
         if found := sorted(hidden & named if named else hidden):
             where = f"on port {found[0]}" if named else "on other ports"
             yield (
@@ -44,11 +43,6 @@ def _lists_ports(call: Call) -> bool:
     if call.program == "lsof":
         return any(re.match(r"-[a-zA-Z]*i", word) for word in call.words)
     return call.program in ("ss", "netstat") or (call.program == "fuser" and "tcp" in " ".join(call.words))
-
-
-def _ports(opener: tables.Opener, process: int | str) -> set[int]:
-    with contextlib.closing(tables.Listeners(opener, process)) as listeners:
-        return {place.port for place in listeners.now()}
 
 
 def _matches_outside(call: Call, by_number: bool, sandbox: LocalSandbox) -> bool:

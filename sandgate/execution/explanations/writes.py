@@ -45,10 +45,10 @@ def explain(tried: list[str], evidence: Evidence, sandbox: LocalSandbox) -> Iter
         named = any(within(one, path) or within(path, one) for one in paths)
         kept = sandbox.storage.home + path[len(home) :]
         if own and (own.kind == "pin" or (own.kind == "write" and own.role != "home")):
-            yield (
-                f"fixed {path}",
-                f"{path} cannot be moved or removed from inside the sandbox. {advice.ON_THE_HOST}",
-            )
+            # Git tries to remove each folder above a file that it has deleted, and does not mind failing.
+            if path in paths or (os.path.basename(path) in evidence.output and "busy" in evidence.output):
+                what = f"{path} cannot be moved or removed from inside the sandbox"
+                yield f"fixed {path}", f"{what}. {advice.ON_THE_HOST}"
         elif mount and mount.role == "home" and os.path.isdir(os.path.dirname(kept)):
             name = path[len(home) + 1 :]
             # Other dot-files are what programs keep for themselves, which belongs there.

@@ -18,7 +18,6 @@ _MOST_NOTES = 3
 
 class Denials(Middleware):
     after_step = "explain what the sandbox denied"
-    follows_writes = True
 
     def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
         self._session, self._sandbox = session, sandbox
@@ -43,7 +42,7 @@ class Denials(Middleware):
                 tried = sandbox.supervisor.tried(command.pid) if sandbox.supervisor and command.pid else []
             found: dict[str, str] = {}
             for cause, message in (
-                *writes.explain(tried, evidence, sandbox),
+                *writes.explain([] if command.start.read_only else tried, evidence, sandbox),
                 *(pair for pair in reads.explain(evidence, sandbox) if not _wrote_in(pair[0], tried)),
                 *variables.explain(evidence),
                 *processes.explain(evidence, sandbox),

@@ -41,11 +41,16 @@ class HostServices(Middleware):
         self._offline_commands = 0
         self._offline_processes = False
         """Whether a command with the network off may have left something running."""
-        self._signs = False
-        if may_sign:
-            from sandgate.logins import signing
+        self._may_sign = may_sign
 
-            self._signs = bool(signing.user_settings(policy))
+    @functools.cached_property
+    def _signs(self) -> bool:
+        """Not before the first command: by then the repository's config has been checked."""
+        if not self._may_sign:
+            return False
+        from sandgate.logins import signing
+
+        return bool(signing.user_settings(self._policy))
 
     def close(self) -> None:
         with self._lock:

@@ -57,6 +57,7 @@ def test_ordinary_work_and_ordinary_failures_are_quiet(world):
         "git commit -q --allow-empty -m 'Log to /var/log'; git config --global user.name",
         "cat .git/hooks/pre-commit.sample",
         "cat old.log",
+        "touch new; git stash -qu; git stash pop -q; false",
         "grep -h Read-only old.log; false",
         "grep -rn DEPLOY_TOKEN . --include=*.log; echo DEPLOY_TOKEN",
         "cat > later.sh <<'E'\necho $DEPLOY_TOKEN > /etc/motd\nE",
@@ -158,6 +159,16 @@ def test_a_socket_of_the_hosts_gets_a_fix_that_works(world):
             assert follow(world, note, command).stdout.startswith("mine:")
         finally:
             world.run(*tmux, "kill-server")
+
+
+def test_the_agents_own_server_is_not_taken_for_the_users(world):
+    world.write(
+        world.project / "serve.py", "import socket, time\ns = socket.create_server(('', 0))\ntime.sleep(600)"
+    )
+    listing = "lsof -Pan -i -p $! -Fn | grep -o '[0-9]*$' | sed -n '2,$p' | tail -1"
+    port = world.sh(f"python3 serve.py >/dev/null 2>&1 & until {listing} | grep .; do sleep 0.1; done").stdout
+    result = world.sh(f"kill $(lsof -t -i :{int(port)})")
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_without_a_supervisor_a_write_to_the_home_is_still_noticed(world):
