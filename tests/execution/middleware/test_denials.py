@@ -102,6 +102,7 @@ def follow(world, note, command):
     return result if advice.startswith("sandgate host") else world.through_hook(command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [
@@ -132,6 +133,7 @@ def test_a_script_that_reads_a_removed_variable_gets_a_fix_that_works(world):
     assert (result.stdout, result.stderr) == ("dummy\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "search",
     ["pgrep -f {name}", "ps ax | grep [u]sers-{port}", "lsof -t -i :{port}", "ss -ltnp | grep :{port}"],
