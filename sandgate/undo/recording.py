@@ -154,7 +154,8 @@ def _wait(timeline: Timeline, progress: Callable[[str], None]) -> None:
     thread.join(_PROGRESS_SECONDS)
     while thread.is_alive():
         store, shown = timeline.open_store, True
-        progress(f"taking a snapshot for undo: {store.blobs.added if store else 0:,} files")
+        count = store.blobs.added if store else 0
+        progress("taking a snapshot for undo" + (f": {count:,} files so far" if count else ""))
         thread.join(_PROGRESS_SECONDS)
     if shown:
         progress("")
