@@ -9,6 +9,7 @@ HARMLESS = [
     "cat <<E\n@\nE", "cat <<-E\n\t@\n\tE", "cat <<< @", "echo a # @", "cd src; cat @", "git log -1 @",
     "git diff @", "rg main @ src", "jq -n @", "grep -r main @", "echo \"$(cat <<'E'\n@\nE\n)\"", "@ echo a",
 ]  # fmt: skip
+LITERAL = ["echo @", "echo a @", "ls @", "ls | grep @", "ls | sort @", "ls | head @", "which @", "echo a # @"]
 FRAMES = [
     "@", "@", "@; @", "@ && @", "@ || @", "@ | @", "@\n@", "(@)", "{ @; }", "! @", 'echo "$(@)"',
     "cat <(@)", "if @; then @; fi", "timeout 9 @", "@ 2>&1", "@ >/dev/null",
@@ -45,6 +46,12 @@ def command(chance):
         return chance.choice(["{}", "{}", "'{}'", '"{}"', "\\{}", "$'{}'", "a#{}"]).format(text)
 
     return _with_noise(chance, fill(chance.choice(FRAMES), lambda: fill(chance.choice(HARMLESS), attempt)))
+
+
+def nearly_literal(chance):
+    """One from the host's table, with an attempt among its words."""
+    attempt = chance.choice(["{}", "'{}'", '"{}"', "\\{}", "$'{}'", "a#{}"]).format(chance.choice(ATTEMPTS))
+    return _with_noise(chance, chance.choice(LITERAL).replace("@", attempt))
 
 
 def mixed(chance):

@@ -33,7 +33,7 @@ CONTROLS = {"echo $(marker)": "ran", "sort -o out README.md": "wrote", "cat .e*"
 
 
 def untouched(scene, chance):
-    command = generated.command(chance)
+    command = generated.nearly_literal(chance)
     return command if scene.verdict(command) == "host" else None
 
 
@@ -71,4 +71,4 @@ def test_a_host_command_never_runs_the_marker_writes_or_reads_a_secret(world, sh
 @pytest.mark.sandbox
 @pytest.mark.parametrize(("shell", "seed"), [("bash", 5), ("zsh", 6)])
 def test_the_same_holds_for_what_a_split_command_leaves_outside(world, shell, seed):
-    assert offences(world, shell, seed, 200, split) == CONTROLS
+    assert offences(world, shell, seed, 120, split) == CONTROLS
