@@ -3,7 +3,19 @@
 import importlib
 import sys
 
-SUITES = ("calls", "snapshot", "peers", "throughput", "undo", "large", "storage", "remote", "soak", "kills")
+SUITES = (
+    "calls",
+    "snapshot",
+    "peers",
+    "throughput",
+    "writes",
+    "undo",
+    "large",
+    "storage",
+    "remote",
+    "soak",
+    "kills",
+)
 
 
 def main() -> int:

@@ -25,7 +25,7 @@ def _database(machine: Machine) -> Iterator[Figure]:
     with contextlib.closing(sqlite3.connect(machine.project / "dev.db")) as database, database:
         database.execute("CREATE TABLE t (data)")
         database.executemany("INSERT INTO t VALUES (?)", ((os.urandom(1000),) for _ in range(92_000)))
-    machine.sandboxed("true")
+    machine.sandboxed(": >>written")  # Only a write waits for the snapshot.
     before, times = _stored(machine), []
     for row in range(1, 90_000, 1500):
         update = f"UPDATE t SET data = randomblob(1000) WHERE rowid = {row}"
@@ -43,7 +43,7 @@ def _repository(machine: Machine) -> Iterator[Figure]:
         (machine.project / str(number)).write_bytes(os.urandom(MB))
     machine.run("git", "-c", "core.compression=0", "add", ".")
     machine.run("git", "-c", "user.name=b", "-c", "user.email=b@example.invalid", "commit", "-qm", "assets")
-    machine.sandboxed("true")
+    machine.sandboxed(": >>written")  # Only a write waits for the snapshot.
     first = _stored(machine)
     machine.sandboxed(
         "touch * .git/objects/*/* && chmod -R go-r * .git/objects && mkdir moved && mv 1* moved"
@@ -51,7 +51,9 @@ def _repository(machine: Machine) -> Iterator[Figure]:
     yield Figure("touch, chmod and move of 300 MB add", (touched := _stored(machine)) - first, "MB", 3)
     for name in "abc":
         machine.run("git", "worktree", "add", "-q", worktree := machine.folders.home / name)
-        Machine(machine.folders, worktree, machine.env).sandboxed("true")
+        Machine(machine.folders, worktree, machine.env).sandboxed(
+            ": >>written"
+        )  # Only a write waits for the snapshot.
     yield Figure("three more worktrees of it add", _stored(machine) - touched, "MB", 10, f"to {first:.0f} MB")
 
 

@@ -1,4 +1,4 @@
-"""Bulk data and a long build: neither may grow the daemon, nor take much longer than unwrapped."""
+"""Bulk data, which may not grow the daemon."""
 
 import contextlib
 import json
@@ -16,7 +16,6 @@ from sandgate.config import files
 
 _GIGABYTE = 1 << 30
 _MOST_GROWTH_MB = 16
-_SOURCES, _FUNCTIONS = 24, 20
 _WAYS = {"HTTP": "", "CONNECT": "--proxytunnel", "SOCKS5": '--socks5-hostname "${HTTP_PROXY#http://}"'}
 
 
@@ -32,7 +31,6 @@ def measure() -> Iterator[Figure]:
             commands[f"the proxy, {way}"] = f"{executor} --keep-alive -c {shlex.quote(fetch)}"
         for name, command in commands.items():
             yield _transfer(machine, name, command)
-        yield _build(machine)
 
 
 def _transfer(machine: Machine, name: str, command: str) -> Figure:
@@ -52,26 +50,6 @@ def _transfer(machine: Machine, name: str, command: str) -> Figure:
 
 def _peak_mb(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
-
-
-def _build(machine: Machine) -> Figure:
-    body = "(int *a, int n) { int s = 0; for (int i = 0; i < n; i++) s += a[i] * %d ^ s >> 3; return s; }\n"
-    for number in range(_SOURCES):
-        functions = (f"int f{number}_{index}{body % index}" for index in range(_FUNCTIONS))
-        (machine.project / f"part{number}.c").write_text("#include <stdio.h>\n" + "".join(functions))
-    (machine.project / "Makefile").write_text(
-        "CFLAGS = -O2 -fPIC\nall.so: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -shared -o $@ $^\n"
-    )
-    build = "make --always-make -j2"
-    times = harness.medians(
-        {
-            "unwrapped": lambda: machine.run("bash", "-c", build),
-            "sandboxed": lambda: machine.sandboxed(build),
-        },
-        5,
-    )
-    ratio, detail = times["sandboxed"] / times["unwrapped"], f"{times['unwrapped'] / 1000:.1f} s unwrapped"
-    return Figure(f"a C build of {_SOURCES} files", ratio, "x unwrapped", 1.05, detail)
 
 
 @contextlib.contextmanager

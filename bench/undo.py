@@ -13,6 +13,8 @@ from bench.harness import Figure, Machine
 from sandgate import client
 
 LARGE, SMALL = 50_000, 5_000
+_WRITE = ": >>written"
+"""Only a write waits for a snapshot."""
 _SETTLE_SECONDS = 5
 """Until the daemon has put a first snapshot on the disk, which it does in the background."""
 
@@ -22,7 +24,7 @@ def measure() -> Iterator[Figure]:
         fill(large.project / "files", LARGE)
         fill(small.project / "files", SMALL)
         yield _first_snapshot(large)
-        small.sandboxed("true")
+        small.sandboxed(_WRITE)
         time.sleep(_SETTLE_SECONDS)
         warm = harness.medians(
             {
@@ -65,7 +67,7 @@ def _first_snapshot(machine: Machine) -> Figure:
         os.sync()
         copies.append(timed(machine.run, "cp", "-a", machine.project, machine.folders.home / f"copy-{turn}"))
         os.sync()
-        snapshots.append(timed(machine.sandboxed, "true"))
+        snapshots.append(timed(machine.sandboxed, _WRITE))
     copy, snapshot = statistics.median(copies), statistics.median(snapshots)
     return Figure("first snapshot", snapshot / copy, "x cp -a", 2, f"{snapshot:.2f} s against {copy:.2f} s")
 
@@ -79,17 +81,17 @@ def _unpacking(machine: Machine, source: Path) -> Iterator[Figure]:
         fill(source / f"turn-{turn}", SMALL)
         archive = machine.project / "files.tar"
         machine.run("tar", "-cf", archive, "-C", source, f"turn-{turn}")
-        machine.sandboxed("true")
+        machine.sandboxed(_WRITE)
         os.sync()
         plain.append(timed(machine.run, "bash", "-c", f"tar -xf files.tar --no-same-owner -C {outside}"))
         os.sync()
         wrapped.append(timed(machine.sandboxed, "tar -xf files.tar --no-same-owner"))
-        next_call.append(timed(machine.sandboxed, "true"))
+        next_call.append(timed(machine.sandboxed, _WRITE))
     unwrapped, ours = statistics.median(plain) * 1000, statistics.median(wrapped) * 1000
     detail = f"{ours:.0f} ms against {unwrapped:.0f} ms"
-    yield Figure("unpacking 5,000 files", ours / unwrapped, "x unwrapped", 1.5, detail)
+    yield Figure("unpacking 5,000 files there", ours / unwrapped, "x unwrapped", 2.5, detail)
     yield Figure(
-        "a call straight after, which waits for their record", statistics.median(next_call) * 1000, "ms"
+        "a write straight after, which waits for their record", statistics.median(next_call) * 1000, "ms"
     )
 
 

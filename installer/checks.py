@@ -59,6 +59,22 @@ def sandbox(context: CheckContext) -> Iterator[Finding]:
     yield ok(f"{backend}: a command wrote to its workspace, and could not reach a canary outside")
 
 
+def writers(context: CheckContext) -> Iterator[Finding]:
+    trial, settings = context.trial, context.config.sandbox
+    effect = "so a record for undo holds all that changed while its command ran, your edits included"
+    if settings.backend != "local" or not context.config.undo.enabled:
+        return
+    if not settings.supervisor:
+        yield warning(f"the supervisor is switched off, {effect}", "Set sandbox.supervisor = true")
+    elif not trial.run([context.folders.executor, "--keep-alive", "-c", "true"]).returncode:
+        found = [one for one in client.call("sessions") if one["workspace"] == str(trial.project)]
+        if all(one["supervised"] for one in found):
+            yield ok("the kernel tells undo which command wrote what")
+        else:
+            fix = "Run Sandgate outside the container or sandbox that holds or forbids a seccomp listener"
+            yield warning(f"the supervisor cannot start here, {effect}", fix)
+
+
 def limits(context: CheckContext) -> Iterator[Finding]:
     """The daemon's own cgroup decides what applies, so a running sandbox is asked."""
     trial, caps = context.trial, context.config.limits
@@ -140,6 +156,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterable[Finding]]] = {
     "commands": commands,
     "provider": provider_check.provider,
     "sandbox": sandbox,
+    "writers": writers,
     "limits": limits,
     "storage": storage,
     "coverage": coverage,

@@ -15,8 +15,9 @@ from sandgate.base.text import printable
 from sandgate.cli import history, output
 from sandgate.config import files
 from sandgate.policy.secret_files import is_secret
+from sandgate.undo import selection
 from sandgate.undo.store import Record, Store
-from sandgate.workspace import hidden
+from sandgate.workspace import hidden, locate
 from sandgate.workspace.snapshot import Change, FileState
 
 _LARGEST = 1 << 20
@@ -34,13 +35,18 @@ def diff(record: int | None, as_json: bool) -> None:
     root = history.root()
     patterns = files.load(folders.current(), root).sandbox.hide
     with history.reading(root) as store:
-        chosen = store.choose(record)
-        changes = store.changes(chosen.id)
+        chosen = selection.last(store, locate.at(root)).record if record is None else store.choose(record)
+        changes = selection.work_of(store, chosen).changes
         hides = _with_copies(store, _hider(patterns)) if patterns else lambda *_: False
         masks = _with_copies(store, is_secret)
         reports = (_report(store, path, change, hides, masks) for path, change in changes.items())
         if as_json:
-            fields = {"id": chosen.id, "command": chosen.command, "uncovered": chosen.uncovered}
+            fields = {
+                "id": chosen.id,
+                "command": chosen.command,
+                "uncovered": chosen.uncovered,
+                "parts": chosen.parts,
+            }
             output.print_json(fields | {"changes": list(reports)})
         else:
             _print(chosen, reports, changes)
@@ -62,7 +68,9 @@ def _print(record: Record, reports: Iterator[dict[str, Any]], changes: Mapping[s
         click.secho(f"modified {printable(top)} ({count:,} of git's own files)", bold=True, color=colour)
     for folder in record.uncovered:
         click.secho(f"modified {printable(folder)} (not covered)", bold=True, color=colour)
-    if not (changes or record.uncovered):
+    for folder in record.parts:
+        click.secho(f"modified {printable(folder)} (run `sandgate diff` there)", bold=True, color=colour)
+    if not (changes or record.uncovered or record.parts):
         click.echo("It changed nothing.")
 
 

@@ -47,6 +47,9 @@ def _report(store: Store, record: Record) -> dict[str, Any]:
         "changes": [{"path": path, "change": history.describe(change)} for path, change in changes.items()],
         "overlaps": [other.id for other in store.overlapping(record)],
         "undone_by": record.undone_by,
+        "exact": bool(record.exact),
+        "conflicts": sorted(store.conflicts(record.id).keys() & changes.keys()),
+        "parts": record.parts,
     }
 
 
@@ -55,7 +58,7 @@ def _row(record: dict[str, Any]) -> list[str]:
     command = record["command"]
     command = command if len(command) <= _WIDEST_COMMAND else command[:_WIDEST_COMMAND] + "..."
     if kind in ("background", "outside"):
-        command = f"(in the background of: {command})" if command else "(between commands)"
+        command = f"(in the background of: {command})" if command else "(outside any sandbox)"
     return [
         str(record["id"]),
         started.strftime("%H:%M:%S" if started.date() == datetime.now().date() else "%b %d %H:%M"),
@@ -74,8 +77,11 @@ def _changed(record: dict[str, Any]) -> str:
     files = in_git.count(False)
     parts = [f"{files:,} file{'s' * (files > 1)}"] if files else []
     parts += [".git"] if any(in_git) else []
-    parts += (
-        [f"overlaps {' '.join(map(str, record['overlaps'][:3]))}"] if record["overlaps"] and parts else []
+    parts += [f"{len(record['parts'])} other folder{'s' * (len(record['parts']) > 1)}"] * bool(
+        record["parts"]
     )
+    if parts and not record["exact"] and record["kind"] == "command":
+        beside = " ".join(map(str, record["overlaps"][:3]))
+        parts += [f"overlaps {beside}" if beside else "by anyone"]
     parts += [f"undone by {record['undone_by']}"] if record["undone_by"] else []
     return ", ".join(parts) or "-"

@@ -15,6 +15,7 @@ from sandgate.base.text import printable
 from sandgate.cli import history, output
 
 _MOST_SHOWN = 40
+_MOST_PASSED = 5
 _force = click.option("--force", is_flag=True, help="Also overwrite files that were changed since.")
 
 
@@ -24,10 +25,12 @@ _force = click.option("--force", is_flag=True, help="Also overwrite files that w
 @_force
 @output.json_option
 def undo(record: int | None, yes: bool, force: bool, as_json: bool) -> None:
-    """Revert one command: by default, the last that changed anything and is not undone yet."""
+    """Revert one command: by default, the last that changed more than build output and is not undone."""
     request = {"root": str(history.root()), "force": force}
     answer = client.call("revert", **request, record=record, apply=yes)
     if not as_json:
+        for passed in answer["passed"][:_MOST_PASSED]:
+            click.echo(f"Passing over {passed['id']}: {passed['reason']}")
         _show_plan("Undo", answer)
     if record is None and not (answer["steps"] or answer["applied"] or as_json):
         click.echo("To undo an earlier command, name its id from `sandgate log`.")
@@ -82,6 +85,8 @@ def _show_plan(verb: str, answer: dict[str, Any]) -> None:
     command = answer["command"][:200] or "changes between commands"
     prefix = "background processes of " if answer["kind"] == "background" and answer["command"] else ""
     click.secho(f"{verb} {answer['id']}: {prefix}{printable(command)}", bold=True)
+    if answer["kind"] == "command" and not answer["exact"] and answer["steps"]:
+        click.echo("  It is not known who wrote, so this is all that changed while it ran.")
     _show([(step["action"], step["path"], "") for step in answer["steps"]], None)
     if answer["step_count"] > len(answer["steps"]):
         click.echo(f"  {answer['step_count']:,} steps in all")

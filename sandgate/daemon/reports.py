@@ -69,5 +69,6 @@ def _describe(session: SandboxSession) -> dict[str, Any]:
         "commands": session.commands,
         "busy": session.busy(),
         "sandbox": sandbox.identity() if sandbox else {},
+        "supervised": any(one.knows_writers for one in session.middleware),
         "limits": {cap: how for one in session.middleware for cap, how in one.limits().items()},
     }

@@ -28,9 +28,9 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
         agent_shell,
         control,
         denials,
-        history,
         host,
         limits,
+        local_history,
         network,
         tmp,
     )
@@ -40,7 +40,8 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
         middleware=[
             agent_shell.AgentShell,
             denials.Denials,
-            history.for_local,  # Outside `control`, so that a record holds the files as that leaves them.
+            # Outside `control`, so that a record holds the files as that leaves them.
+            local_history.for_local,
             control.for_local,
             tmp.for_local,
             network.LocalNetwork,

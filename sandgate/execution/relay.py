@@ -20,6 +20,7 @@ _GRACE_SECONDS = 2.0
 """From a signal to SIGKILL."""
 _ANSWER_SECONDS = 10.0
 """From SIGKILL to giving up on the guest."""
+_PROGRESS_SECONDS = 0.2
 _MOST_BUFFERED = 4 << 20
 _MOST_NOTES = 30
 _FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
@@ -62,8 +63,10 @@ class _Relay:
             poller.register(guest, (0 if behind else select.POLLIN) | (select.POLLOUT if guest.outbox else 0))
         if client is not None:
             poller.register(client, select.POLLIN | (select.POLLOUT if client.outbox else 0))
-        wait = None if self._deadline is None else min(max(0, self._deadline - time.monotonic()), 3600) * 1000
-        ready = dict(poller.poll(wait))
+        left = _PROGRESS_SECONDS if self._deadline is None else max(0, self._deadline - time.monotonic())
+        ready = dict(poller.poll(min(left, _PROGRESS_SECONDS) * 1000))
+        while self._command.passing and client is not None:
+            self._command.progress(self._command.passing.pop(0))
         if ready.get(guest.fileno(), 0) & ~select.POLLOUT:
             guest.fill()
         for found in self._running.frames():

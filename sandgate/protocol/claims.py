@@ -4,6 +4,7 @@ Each history has a file of them, one JSON array a line. Whoever knows of a write
 file's own lock, and needs neither the daemon's memory nor the timeline's lock. So claims outlast the daemon.
 """
 
+import contextlib
 import fcntl
 import json
 import os
@@ -25,15 +26,30 @@ def stamp(info: os.stat_result) -> Stamp:
     return [info.st_ino, info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
 
 
-def append(fd: int, writer: str, path: str, before: Stamp, source: str = "", tree: bool = False) -> None:
-    """`writer` is a record's token, and `path` is absolute. `fd` was opened for appending.
+def line(writer: str, path: str, found: Stamp | None, source: str = "", tree: bool = False) -> bytes:
+    """`writer` is a record's token, `path` is absolute, and `found` is what was there, if that is known.
 
     `source` is what is being renamed to `path`. `tree` claims all below `path` too.
     """
     # The leading line end closes a line that a full disk cut short.
-    line = "\n" + json.dumps((writer, path, time.time_ns(), before, source, tree))
+    return b"\n" + json.dumps((writer, path, time.time_ns(), found, source, tree)).encode()
+
+
+def parse(data: bytes) -> list[tuple[str, str, int, Stamp | None, str, bool]]:
+    """The whole lines, as writer, path, time, what was found, source and tree."""
+    with contextlib.suppress(ValueError):
+        return list(json.loads(b"[%b]" % data[1:].replace(b"\n", b",")))
+    found = []
+    for text in data.split(b"\n"):
+        with contextlib.suppress(ValueError):
+            found.append(json.loads(text))
+    return [tuple(one) for one in found if isinstance(one, list) and len(one) == 6]
+
+
+def append(fd: int, data: bytes) -> None:
+    """Add lines to the file, which `fd` has open for appending."""
     fcntl.flock(fd, fcntl.LOCK_EX)
     try:
-        os.write(fd, line.encode())
+        os.write(fd, data)
     finally:
         fcntl.flock(fd, fcntl.LOCK_UN)

@@ -40,6 +40,8 @@ class Command:
     """How the guest is to run it. `start_message` adds the fields above."""
     progress: Callable[[str], None] = lambda _: None
     """Shows a passing line if the caller has a terminal. An empty one clears it."""
+    passing: list[str] = field(default_factory=list)
+    """Lines for `progress` from other threads, which the relay shows while the command runs."""
     taps: list[Callable[[bytes, bytes], None]] = field(default_factory=list)
     """Each sees every piece of output, with its frame kind."""
     underway: list[Callable[[], None]] = field(default_factory=list)

@@ -18,6 +18,8 @@ class Middleware:
     """What it does after a command, to follow "could not" in a note."""
     essential: ClassVar[bool] = False
     """Nobody may rely on a command whose after-step failed, so its status becomes 125."""
+    knows_writers: ClassVar[bool] = False
+    """It learns from the kernel which command wrote what, which `doctor` reports."""
     follows_writes: ClassVar[bool] = False
     """It is only about what a command writes, so a read-only command goes past it."""
 

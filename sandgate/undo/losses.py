@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.git.layout import is_index
-from sandgate.undo import gitfiles
+from sandgate.undo import gitfiles, selection
 from sandgate.undo.store import Record
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace.snapshot import COVERED, Change, FileState, grew, same
@@ -22,8 +22,6 @@ WHY = {
 _MUCH_FILES, _MUCH_LINES, _MUCH_BYTES = 5, 100, 1 << 20
 _MOST_EXAMINED = 300
 _MOST_NAMED = 3
-_LONG_SECONDS = 30
-"""A command that runs for longer, such as a server, is likely to have had an editor working beside it."""
 
 
 def is_destroyed(change: Change) -> bool:
@@ -69,7 +67,7 @@ def notes(
         what.append(f"unsaved work in {count:,} file{'s' if count > 1 else ''}")
     if what:
         undo, loss = f"cd {shlex.quote(root)} && " * away + f"sandgate undo {record.id}", " and ".join(what)
-        if repository or time.time() - record.started < _LONG_SECONDS:
+        if repository or record.exact or time.time() - record.started < selection.LONG_SECONDS:
             found.append(f"this deleted or overwrote {loss}. To take it back: {undo}")
         else:
             found.append(
@@ -171,7 +169,7 @@ def _git_holds(timeline: Timeline, changes: Mapping[str, Change]) -> Callable[[b
 
 
 def _generated(timeline: Timeline, record: int) -> Callable[[str], bool]:
-    """Build output: ignored by git, and last written by a command or beside a server."""
+    """Build output: ignored by git, and last written by a command."""
     import pathspec
 
     try:
@@ -182,6 +180,6 @@ def _generated(timeline: Timeline, record: int) -> Callable[[str], bool]:
 
     def generated(path: str) -> bool:
         last = timeline.store.last_changed_by(path, record) if ignored(path) else None
-        return last is not None and (last.kind in ("command", "background") or last.state == "listed")
+        return last is not None and last.kind in ("command", "background")
 
     return generated

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from sandgate import control
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
-from sandgate.undo import gitfiles, losses
+from sandgate.undo import gitfiles, losses, selection
 from sandgate.undo.consistency import Consistency
+from sandgate.undo.importance import Importance, Ranking
 from sandgate.undo.store import Record, Step
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace.snapshot import COVERED, Change, FileState, in_git, same
@@ -34,9 +35,11 @@ class Plan:
 
 def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
     store = timeline.store
-    changes = store.changes(record.id)
+    work = selection.work_of(store, record)
+    changes = work.changes
     planner = _Planner(timeline, force)
-    others = [other for other in store.overlapping(record) if not other.settled or store.changes(other.id)]
+    beside = [] if record.exact else store.overlapping(record)
+    others = [other for other in beside if not other.settled or store.changes(other.id)]
     moves = losses.moves(changes)
     lost = [
         path
@@ -45,7 +48,15 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
     ]
     for path, (before, after) in changes.items():
         objection = f"record {others[0].id} ran at the same time, and may have changed it" if others else ""
-        if record.shared_git and not objection and gitfiles.folder_of(path, planner.trees.git):
+        git = gitfiles.folder_of(path, planner.trees.git)
+        # Two writers of a folder, or of a file that is named for its content, do not differ.
+        alike = (git and gitfiles.is_object(path)) or all(
+            entry is None or entry.kind in _FOLDERS for entry in (before, after)
+        )
+        if path in work.conflicts and not alike:
+            other = work.conflicts[path]
+            objection = f"{f'record {other}' if other else 'someone else'} changed it too"
+        if record.shared_git and not (record.exact or objection) and git:
             objection = "a command ran in another worktree at the same time, and may have changed it"
         if lost and not objection and not before and after and after.kind == "file" and not in_git(path):
             objection = f"it may be all that is left of {lost[0]}"  # As after `gzip` or `split`.
@@ -53,8 +64,11 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
             planner.move(path, before, moves[path], objection)
         else:
             planner.want(path, before, after, objection)
-    untouched = record.git is not None and record.git == gitfiles.state(planner.trees, store, changes)
+    untouched = work.git is not None and work.git == gitfiles.state(planner.trees, store, changes)
     plan = planner.finish(record, changes, git_untouched=untouched)
+    ranking = Ranking(timeline.workspace)
+    for path in [path for path in plan.refused if ranking.of(path) is Importance.REGENERABLE]:
+        plan.kept[path] = f"{plan.refused.pop(path)}, and it can be built again"
     for folder in record.uncovered:
         if not any(within(path, folder) for path in plan.impossible):
             plan.kept[folder] = "it changed too, but undo does not cover it"

@@ -1,8 +1,10 @@
 """The snapshots before and after a command.
 
-`begin` brings the snapshot up to date and journals the command, and `end` charges it with what has changed.
-Each takes the timeline's lock. When a command leaves many new files, `end` returns early and hands the lock
-to a thread that reads them, so the next command waits for a whole record.
+A supervised command is announced when it starts, which never waits, and admitted at its first write, which
+waits for the snapshot. Any other is admitted before it starts, by `begin`. `end` charges it with what it has
+changed. Admitting, and ending an admitted run, take the timeline's lock. When a command leaves many new
+files, `end` returns early and hands the lock to a thread that reads them, so the next write waits for a whole
+record.
 """
 
 import contextlib
@@ -43,15 +45,26 @@ def prepare(timeline: Timeline) -> threading.Thread:
     return threads.start(timeline, load)
 
 
-def begin(
-    timeline: Timeline,
-    session: str,
-    text: str,
-    settings: Undo,
-    progress: Callable[[str], None],
-    first: ActiveRun | None = None,
-) -> ActiveRun:
-    """Raises SandgateError if what the command is about to change could not be brought back."""
+def announce(timeline: Timeline, session: str, text: str, settings: Undo) -> ActiveRun:
+    """Begin the run of a command whose writes will be claimed. It waits for nothing, and refuses nothing."""
+    timeline.settings = settings
+    run = ActiveRun(journal.opening("command", session, text) | {"exact": True})
+    timeline.started[run.token] = run
+    if timeline.lock.acquire(blocking=False):
+        try:
+            with contextlib.suppress(SandgateError), timeline.guarded():
+                if timeline.open_trees is not None:
+                    timeline.look()
+        finally:
+            timeline.lock.release()
+    return run
+
+
+def admit(timeline: Timeline, run: ActiveRun, settings: Undo, progress: Callable[[str], None]) -> None:
+    """Raises SandgateError if what the run is about to change could not be brought back.
+
+    A run that has ended is admitted for the sake of the processes that it left.
+    """
     timeline.settings = settings
     if timeline.open_trees is None or timeline.lock.locked():
         _wait(timeline, progress)
@@ -59,29 +72,38 @@ def begin(
         timeline.trees.configure(settings)
         timeline.look()
         pruning.check(timeline)
-        timeline.find_servers()
-        run = ActiveRun(
-            journal.opening("command", session, text), groups=timeline.background.groups(), first=first
-        )
-        # This line, with the stored snapshot, is all that undo needs if the daemon is killed from here on.
-        journal.append(timeline.folder, run.line)
-        timeline.runs.append(run)
+        # This line, the stored snapshot and the claims are all that undo needs if the daemon is killed.
+        timeline.enter(run)
+        if "ended" not in run.line and run not in timeline.runs:
+            timeline.runs.append(run)
+            timeline.all_runs[run.token + str(timeline.workspace.root)] = (timeline, run)
         timeline.beat()
-    timeline.all_runs[run.token] = (timeline, run)
     for other, their_run in list(timeline.all_runs.values()):
         related = (
             other is not timeline and other.workspace.repository_key == timeline.workspace.repository_key
         )
-        if related and (their_run.first or their_run) is not (first or run):
-            their_run.shared_git = True
-            run.shared_git |= not their_run.serving
+        if related and their_run.token != run.token:
+            their_run.shared_git = run.shared_git = True
+
+
+def begin(
+    timeline: Timeline, session: str, text: str, settings: Undo, progress: Callable[[str], None]
+) -> ActiveRun:
+    """Begin and admit a run that is charged with all that nobody else claims until it ends."""
+    run = ActiveRun(journal.opening("command", session, text))
+    admit(timeline, run, settings, progress)
     return run
 
 
 def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded:
     """Many new files are read after this returns, but under the lock, so nothing sees half a record."""
+    ending = {"state": state, "status": status, "ended": time.time(), "settled": True}
+    if run not in timeline.runs:
+        timeline.enter(run, ending)
+        run.line |= ending
+        return Recorded([], None, [])
     timeline.lock.acquire()
-    line = {"token": run.token, "state": state, "status": status, "shared_git": run.shared_git}
+    line = {"token": run.token, "state": state, "status": status}
     postponed: list[str] = []
     try:
         with timeline.guarded():
@@ -91,13 +113,14 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             if not trees.postponed() and trees.count() <= _WALK_UP_TO and trees.take_suspicion():
                 trees.mark_dirty(trees.stale())
                 timeline.look()
-            if not timeline.background.groups() <= run.groups:
-                timeline.background.origin = run.line
+            line["shared_git"] = run.shared_git
             if run.uncovered:
                 line["uncovered"] = sorted(run.uncovered)
             waiting = trees.postponed()
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
-            result = _conclude(timeline, run, waiting) if run.changed or waiting else Recorded([], None, [])
+            result = Recorded([], None, [])
+            if run.changed or waiting or run.parts:
+                result = _conclude(timeline, run, waiting)
             result.notes.extend(trees.take_notes())
             if waiting:
                 threads.start(timeline, _catch_up, timeline, run, line)
@@ -108,6 +131,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             journal.append(timeline.folder, line)
         return Recorded(None, None, [f"{error}. What this command changed is recorded once there is room"])
     finally:
+        run.line |= ending
         if not postponed:
             _release(timeline, run)
 
@@ -115,11 +139,14 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
 def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorded:
     with timeline.saving():
         record = timeline.store.record(run.token)
-        changes = timeline.store.changes(record.id) if waiting else timeline.seal(record)
+        changes = (
+            timeline.store.changes(record.id) if waiting else timeline.seal(record, shared=run.shared_git)
+        )
+    waiting = [path for path in waiting if not run.exact or timeline.claims.is_by(run.token, path)]
     paths = sorted({*changes, *waiting})
     destructive = any(before for before, _ in changes.values())
     notes = losses.notes(timeline, record, changes, waiting, away=bool(run.first)) if destructive else []
-    return Recorded(paths, record.id if paths else None, notes)
+    return Recorded(paths, record.id if paths or run.parts else None, notes)
 
 
 def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
@@ -127,12 +154,15 @@ def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
         with timeline.guarded():
             changes = timeline.trees.catch_up()
             for path, (before, after) in changes.items():
-                if after and after.kind == "file" and timeline.trees.changed_at(path) > line["ended"]:
+                if run.exact or not (after and after.kind == "file"):
+                    continue
+                if timeline.trees.changed_at(path) > line["ended"]:
                     # What the command left there was never seen, so undo will find it changed since.
                     changes[path] = Change(before, after._replace(content=b""))
             with timeline.saving():
                 timeline.charge(changes)
-                timeline.seal(timeline.store.record(run.token))
+                timeline.seal(timeline.store.record(run.token), shared=run.shared_git)
+            timeline.claims.end_look()
     except SandgateError as error:
         logging.warning("%s", error)
     finally:
@@ -141,7 +171,8 @@ def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
 
 def _release(timeline: Timeline, run: ActiveRun) -> None:
     try:
-        timeline.all_runs.pop(run.token, None)
+        timeline.all_runs.pop(run.token + str(timeline.workspace.root), None)
+        timeline.started.pop(run.token, None)
         timeline.runs.remove(run)
         if timeline.open_trees is not None:
             timeline.beat()

@@ -10,10 +10,17 @@ from sandgate.undo.timeline import ActiveRun, Timeline, finish_undo
 from sandgate.workspace import journal
 
 
-def carry_out(timeline: Timeline, plan: Plan, text: str, undone: Record | None) -> tuple[int, dict[str, str]]:
-    """Returns the new record's id, and the steps that failed. `undone` is marked so if all went well."""
+def carry_out(
+    timeline: Timeline, plan: Plan, text: str, undone: Record | None, **fields: object
+) -> tuple[int, dict[str, str]]:
+    """Returns the new record's id, and the steps that failed. `undone` is marked so if all went well.
+
+    `fields` go into the new record.
+    """
     store = timeline.store
-    run = ActiveRun(journal.opening("undo", "", text) | {"target": undone and undone.id})
+    run = ActiveRun(
+        journal.opening("undo", "", text) | {"target": undone and undone.id, "exact": True} | fields
+    )
     # From this commit on, the undo is finished by this daemon or by the next.
     with timeline.saving():
         store.write(run.line)
@@ -31,7 +38,7 @@ def carry_out(timeline: Timeline, plan: Plan, text: str, undone: Record | None) 
             status = int(bool(failures or plan.refused or plan.impossible))
             store.write({"token": run.token, "state": "completed", "status": status, "ended": time.time()})
             store.set_steps(record.id, ())
-            timeline.seal(record)
+            timeline.seal(record, shared=run.shared_git)
             if undone and failures:
                 _mark(timeline, undone, None)
     except SandgateError:
@@ -48,6 +55,12 @@ def _mark(timeline: Timeline, record: Record, undone_by: int | None) -> None:
     chain: list[Record] = [record]
     while chain:
         record = chain.pop()
+        # What its processes did after it ended goes with it.
+        timeline.store.database.execute(
+            """UPDATE records SET undone_by = ?1 WHERE parent = ?2
+            AND (undone_by IS NULL OR undone_by = (SELECT undone_by FROM records WHERE token = ?2))""",
+            (undone_by, record.token),
+        )
         timeline.store.write({"token": record.token, "undone_by": undone_by})
         undone_by = None if undone_by else record.id
         chain = timeline.store.records("id = ?", record.target)

@@ -38,6 +38,11 @@ _TO_3 = [
     """UPDATE records SET ended_after = max(id, coalesce((
         SELECT id FROM records AS other WHERE other.started < records.ended ORDER BY started DESC LIMIT 1
     ), 0)) WHERE ended NOT NULL""",
+    *(f"ALTER TABLE records ADD COLUMN {name}" for name in ("exact", "parent", "parts", "tried")),
+    "CREATE INDEX by_parent ON records (parent) WHERE parent NOT NULL",
+    "CREATE TABLE conflicts (record INT, path BLOB, other INT, PRIMARY KEY (record, path)) WITHOUT ROWID",
+    """CREATE TRIGGER drop_conflicts AFTER DELETE ON records
+        BEGIN DELETE FROM conflicts WHERE record = old.id; END""",
 ]
 STEPS = [_TO_1, _TO_2, _TO_3]
 VERSION = len(STEPS)

@@ -54,9 +54,17 @@ class Record:
     shared_git: bool
     """A command ran in another worktree of the repository at the same time."""
     serving: float | None
-    """When the command was found to be a server."""
+    """When the first release found the command to be a server."""
     uncovered: list[str]
     """The folders that changed while it ran, and of which it holds nothing."""
+    exact: bool
+    """It holds what its own processes changed. Otherwise it holds all that changed while it ran."""
+    parent: str | None
+    """The token of the command whose processes made a background record."""
+    parts: list[str]
+    """The other worktrees and folders in whose histories it has a record, under the same token."""
+    tried: bool
+    """An undo could not finish it, so one without an id passes over it."""
 
 
 class Step(NamedTuple):
@@ -70,7 +78,11 @@ class Step(NamedTuple):
 
 
 _COLUMNS = tuple(field.name for field in fields(Record))
-_ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, "uncovered": json.dumps}
+_ENCODERS: dict[str, Callable[[Any], object]] = {
+    "command": os.fsencode,
+    "uncovered": json.dumps,
+    "parts": json.dumps,
+}
 
 
 class Store:
@@ -143,26 +155,31 @@ class Store:
     def record(self, token: str) -> Record:
         return self.records("token = ?", token)[0]
 
-    def choose(self, number: int | None) -> Record:
-        """The record of this id, or else the last command that changed anything and is not undone."""
-        if number is not None:
-            found = self.records("id = ?", number)
-            if not found:
-                raise SandgateError(
-                    f"there is no record {number} in this workspace. Take an id from `sandgate log`"
-                )
-            return found[0]
+    def choose(self, number: int) -> Record:
+        found = self.records("id = ?", number)
+        if not found:
+            raise SandgateError(
+                f"there is no record {number} in this workspace. Take an id from `sandgate log`"
+            )
+        return found[0]
+
+    def not_undone(self) -> list[Record]:
+        """The commands and background records that changed anything and are not undone, the last first."""
         changed = "SELECT 1 FROM changes WHERE record = id AND (kind NOT NULL OR new_kind != 'left out')"
-        where = f"records.kind IN ('command', 'background') AND undone_by IS NULL AND EXISTS ({changed})"
+        where = "records.kind IN ('command', 'background') AND undone_by IS NULL"
         # A background process counts as part of the command that started it.
         starter = "SELECT min(id) FROM records AS other WHERE other.started = records.origin"
         order = f"CASE WHEN origin IS NULL THEN id ELSE ({starter}) END DESC, id DESC"
-        found = self.records(where, order=order, limit=1)
-        if not found:
-            raise SandgateError(
-                "no command has changes left to undo here. To name a record, see `sandgate log`"
-            )
-        return found[0]
+        return self.records(f"{where} AND (parts NOT NULL OR EXISTS ({changed}))", order=order)
+
+    def conflicts(self, record: int) -> dict[str, int | None]:
+        """Its paths that another changed too, with that one's record, or None for an unknown writer."""
+        rows = self.database.execute("SELECT path, other FROM conflicts WHERE record = ?", (record,))
+        return {os.fsdecode(path): other for path, other in rows}
+
+    def add_conflicts(self, record: int, conflicts: Mapping[str, int | None]) -> None:
+        rows = ((record, os.fsencode(path), other) for path, other in conflicts.items())
+        self.database.executemany("INSERT OR IGNORE INTO conflicts VALUES (?, ?, ?)", rows)
 
     def last_changed_by(self, path: str, before: int) -> Record | None:
         """The last record to change `path` before the record `before`."""
@@ -285,6 +302,7 @@ def _record(row: tuple[Any, ...]) -> Record:
     return replace(
         stored,
         command=os.fsdecode(stored.command),
+        parts=json.loads(row[_COLUMNS.index("parts")] or "[]"),
         uncovered=json.loads(row[_COLUMNS.index("uncovered")] or "[]"),
     )
 

@@ -1,60 +1,86 @@
-"""Charges each change of a workspace to the record of its interval.
+"""Charges each change of a workspace to the record of whoever made it.
 
 A timeline is one snapshot of a workspace and the records that lead up to it. Each `look` compares the files
-with the snapshot. The difference goes to the commands that are running, or else to a new record of background
-or outside work. The snapshot is stored only in one transaction with those records, and a command's journal
-line is written before it starts, so a new daemon can finish whatever was cut short. After a failure, memory
-is dropped and loaded again from the store. One lock for each timeline covers all of this. It is not held
-while a command runs, and no thread holds the locks of two timelines.
+with the snapshot, which is the truth about what changed. A change goes to the writers that claimed its path
+(see attribution.py): to a command's record while it runs, and to a background record afterwards. What nobody
+claims goes to the running commands that have no supervisor, or else to a record of outside work.
+
+The snapshot is stored only in one transaction with those records, and a command's journal line is written
+before its first write, so a new daemon can finish whatever was cut short. After a failure, memory is dropped
+and loaded again from the store. One lock for each timeline covers all of this, except the list of commands
+that have started. It is not held while a command runs. Only an undo holds the locks of several timelines, and
+takes them in the order of their paths.
 """
 
 import contextlib
-import hashlib
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
-from sandgate.base.folders import Folders
+from sandgate.base.folders import Folders, within
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
-from sandgate.undo import crash_attribution, gitfiles, heartbeat
-from sandgate.undo.background import CLOCK_SLACK, Background
+from sandgate.undo import gitfiles, heartbeat
+from sandgate.undo.attribution import Claims
 from sandgate.undo.store import Record, Store
 from sandgate.undo.trees import Trees
 from sandgate.workspace import journal
 from sandgate.workspace.locate import Workspace
-from sandgate.workspace.snapshot import Change, grew
+from sandgate.workspace.snapshot import Change, same
+
+_CLOCK_SLACK = 0.02
+"""File times come from a coarser clock."""
+_SHARED = b"shared"
+"""In place of a digest: others wrote to the git folder too, and may rely on the record's objects."""
 
 
-@dataclass
+class RunningProcesses(Protocol):
+    """What one sandbox is running."""
+
+    def lingering(self) -> bool:
+        """Whether a command has left processes that still run."""
+
+    def writing(self) -> Iterable[tuple[str, str]]:
+        """The paths that are in a call, open for writing or mapped, each after its writer's token."""
+
+    def mapped(self) -> Iterable[str]:
+        """The files that can be written through memory, which raises no event."""
+
+
+@dataclass(eq=False)
 class ActiveRun:
-    """A command or an undo that is changing the workspace."""
+    """A command or an undo, as one timeline knows it."""
 
     line: dict[str, Any]
     changed: bool = False
-    groups: set[Hashable] = field(default_factory=set)
     shared_git: bool = False
-    group: Callable[[], Hashable] = lambda: None
-    """Its process group, once it has one."""
-    serving: bool = False
+    listed: bool = False
+    """Its line is in the journal."""
     uncovered: set[str] = field(default_factory=set)
-    """The folders that have changed meanwhile, and of which its record holds nothing."""
+    """The folders that it has changed, and of which its record holds nothing."""
     first: "ActiveRun | None" = None
-    """The same command's run in the worktree where it started, if this is another."""
+    """The same command's run in the worktree where it started, if this is another folder."""
+    parts: list[str] = field(default_factory=list)
+    """The other folders in which it has a run."""
 
     @property
     def token(self) -> str:
         return str(self.line["token"])
 
+    @property
+    def exact(self) -> bool:
+        return bool(self.line.get("exact"))
+
 
 class Timeline:
-    """All but the constructor needs `lock`, and belongs in a `guarded` block."""
+    """All but the constructor and `enter` needs `lock`, and belongs in a `guarded` block."""
 
     def __init__(
         self,
@@ -66,15 +92,22 @@ class Timeline:
     ) -> None:
         self.folders, self.workspace, self.settings = folders, workspace, settings
         self.all_runs = all_runs
-        """The commands running in any workspace, by token. All timelines share it."""
+        """The runs that are admitted in any workspace. All timelines share it."""
         self._watchers = watchers
         self.lock = threading.Lock()
         self.folder = safefs.PrivateFolder(journal.location(folders, workspace.root))
         self.heartbeat = heartbeat.Heartbeat(self.folder, workspace)
         self.runs: list[ActiveRun] = []
-        self.background = Background(str(workspace.root))
-        self.processes_left = threading.Event()
-        """Set when a command has left processes running, to have them sampled."""
+        """Those that may be writing."""
+        self.started: dict[str, ActiveRun] = {}
+        """The running commands by token, whether or not they have written yet."""
+        self._listing = threading.Lock()
+        self.claims = Claims(self.folder, str(workspace.root))
+        self.sandboxes: list[RunningProcesses] = []
+        self.lingering = False
+        """Commands had left processes running, as of the last `beat`."""
+        self.stirred = threading.Event()
+        """Set when there are claims to follow."""
         self.growing: set[str] = set()
         """Large files, such as logs, whose changing in place has had its note."""
         self.unsynced = False
@@ -125,55 +158,74 @@ class Timeline:
             with contextlib.suppress(sqlite3.Error):
                 store.close()
 
+    def close(self) -> None:
+        self.unload()
+        for part in (self.claims, self.heartbeat, self.folder):
+            part.close()
+
+    def enter(self, run: ActiveRun, ending: Mapping[str, Any] | None = None) -> None:
+        """Put a run in the journal, if it is not there yet. With `ending`, it is over and changed nothing."""
+        with self._listing:
+            if ending is not None:
+                self.started.pop(run.token, None)
+                journal.log(self.folders, self.workspace.root, run.line | dict(ending))
+            elif not run.listed:
+                journal.append(self.folder, run.line)
+            run.listed = True
+
+    def settle(self) -> None:
+        """Close the claims that are over. The sooner after a write, the better a later edit is told apart."""
+        tops = [f"{top}/" for top in (self.workspace.root, self.trees.git) if top]
+        self.claims.settle(
+            lambda: [
+                (writer, path)
+                for sandbox in self.sandboxes
+                for writer, path in sandbox.writing()
+                if path.startswith(tuple(tops))
+            ]
+        )
+
     def look(self, *, postpone_over: int | None = None) -> None:
         """Bring the snapshot up to date."""
-        trees, background = self.trees, self.background
-        background.sample()
-        mapped = background.mapped()
-        trees.mark_dirty(mapped)
+        trees, claims = self.trees, self.claims
+        self.settle()
+        claims.begin_look()
+        # A write through memory, or under another of a file's names, raises no event.
+        trees.mark_dirty(path for sandbox in self.sandboxes for path in sandbox.mapped())
+        trees.mark_dirty(path for path in claims.closed() if (old := trees.get(path)) and old.kind == "file")
         changes = trees.refresh(postpone_over=postpone_over)
-        for run in self.runs if trees.uncovered else ():
-            run.uncovered.update(trees.uncovered)
         if changes or trees.must_save:
             with self.saving():
-                if self.runs:
-                    self.charge(changes)
-                elif (theirs := background.blame(changes, trees.changed_at, mapped)) is None:
-                    self._between("outside", changes)
-                else:
-                    self._between("background", theirs)
-                    # The rest is most likely an editor's. It is listed in case that is wrong.
-                    self._between("outside", {p: c for p, c in changes.items() if p not in theirs}, "listed")
-        background.forget()
-
-    def find_servers(self) -> None:
-        """Mark the running commands that listen on a port or watch files."""
-        if unknown := [run for run in self.runs if not run.serving and run.group()]:
-            self.background.survey(now=True)
-            for run in unknown:
-                if self.background.is_server(run.group()):
-                    run.serving = True
-                    journal.append(self.folder, {"token": run.token, "serving": time.time()})
+                self.charge(changes)
+        for run in self.runs:
+            run.uncovered.update(
+                top for top in trees.uncovered if not run.exact or claims.wrote_within(run.token, top)
+            )
+        if not trees.postponed():
+            claims.end_look()
+        # Only now, so that what changed before a command began has the lower id.
+        for run in list(self.started.values()):
+            self.enter(run)
 
     def audit(self, stale: list[str]) -> None:
-        """Charge changes that raised no event to the commands that ran at their time."""
+        """Take in changes that raised no event. A record that holds its interval gets those of its time."""
+        self.trees.mark_dirty(stale if self.claims.paths() or self.claims.unread() else ())
         self.look()
         self.trees.mark_dirty(stale)
+        self.claims.begin_look()
         changes = self.trees.refresh()
         with self.saving():
             rest = {}
             for path, change in changes.items():
                 moment = self.trees.changed_at(path)
-                where = "kind = 'command' AND ended >= ? AND started <= ?"
-                found = self.store.records(where, moment, moment + CLOCK_SLACK, limit=1)
+                where = "kind = 'command' AND exact IS NULL AND ended >= ? AND started <= ?"
+                found = self.store.records(where, moment, moment + _CLOCK_SLACK, limit=1)
                 if found:
                     self.store.add_changes(found[0].id, {path: change})
                 else:
                     rest[path] = change
-            if self.runs:
-                self.charge(rest)
-            else:
-                self._between("background" if self.background.processes else "outside", rest)
+            self.charge(rest)
+        self.claims.end_look()
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -184,116 +236,138 @@ class Timeline:
             if self.open_trees is not None:
                 self.open_trees.save()
 
-    def charge(self, changes: Mapping[str, Change]) -> None:
-        unclaimed = dict(changes) if self.runs else {}
-        for run in self.runs if changes else ():
-            logs = self._logs_of_others(run, changes)
-            unclaimed = {path: unclaimed[path] for path in logs & unclaimed.keys()}
-            if own := {path: change for path, change in changes.items() if path not in logs}:
-                run.changed = True
-                self.store.add_changes(self.store.record(run.token).id, own)
-        self._between("background", unclaimed)
+    def charge(self, changes: Mapping[str, Change], orphans: Sequence[ActiveRun] = ()) -> None:
+        """Give each change to the records of those who made it. Within `saving`."""
+        if not changes:
+            return
+        runs = {run.token: run for run in (*self.runs, *orphans)}
+        authors = self.claims.attribute(changes, self.trees.get)
+        writers = {path: set(found.writers) for path, found in authors.items()}
+        for run in runs.values():
+            for path in self._undone(run, changes) if run.line["kind"] == "undo" else ():
+                writers.setdefault(path, set()).add(run.token)
+        unsure = {token for token in self.claims.blind if token in runs}
+        for token in unsure:
+            runs[token].line["exact"] = None
+            self.store.write({"token": token, "exact": None})
+        suspects = {token for token, run in runs.items() if not run.exact and run.line["kind"] != "undo"}
+        shares: defaultdict[str, dict[str, Change]] = defaultdict(dict)
+        for path, change in changes.items():
+            for token in writers.get(path) or suspects or ("",):
+                shares[token][path] = change
+        # What nobody claimed beside a sandbox is listed, since hostile code can make a false claim.
+        listed = "listed" if runs or self.lingering else ""
+        records = {
+            token: self.store.record(token) if token in runs else self._between(token, listed)
+            for token in sorted(shares)
+        }
+        in_git = {path for path in changes if gitfiles.folder_of(path, self.trees.git)}
+        for token, run in runs.items():
+            run.changed |= token in shares
+            run.shared_git |= run.exact and not in_git <= shares.get(token, {}).keys()
+        for token, own in shares.items():
+            record, conflicts = records[token], dict[str, int | None]()
+            earlier = self.store.changes(record.id) if record.exact else {}
+            for path, change in own.items() if record.exact else ():
+                if rivals := writers[path] - {token}:
+                    conflicts[path] = records[min(rivals)].id
+                elif (path in authors and authors[path].others) or (
+                    path in earlier and not same(earlier[path].after, change.before)
+                ):
+                    conflicts[path] = None
+            self.store.add_changes(record.id, own)
+            self.store.add_conflicts(record.id, conflicts)
+            if token not in runs and not self.seal(record, shared=not in_git <= own.keys()):
+                self.store.database.execute("DELETE FROM records WHERE id = ?", (record.id,))
 
-    def seal(self, record: Record) -> dict[str, Change]:
+    def seal(self, record: Record, *, shared: bool = False) -> dict[str, Change]:
         """Note how the record left git, and return its changes. Within `saving`."""
         changes = self.store.changes(record.id)
         if all(gitfiles.only_refreshed(self.store, path, change) for path, change in changes.items()):
             self.store.drop_changes(record.id, changes)
             changes = {}
         git = gitfiles.state(self.trees, self.store, changes) if record.kind != "outside" else None
+        git = _SHARED if git and shared and record.exact else git
         self.store.write({"token": record.token, "settled": True, "git": git})
         return changes
 
     def beat(self) -> None:
         self.last_run, self.unsynced = time.monotonic(), True
-        lingering = bool(self.background.processes)
+        # Claims that are left over need one more look, as if their processes had only just ended.
+        left = not self.runs and bool(self.claims.paths() or self.claims.unread())
+        lingering = self.lingering = left or any(sandbox.lingering() for sandbox in self.sandboxes)
         undoing = any(run.line["kind"] == "undo" for run in self.runs)
         self.heartbeat.set(
             heartbeat.UNDOING if undoing else heartbeat.RUNNING if self.runs or lingering else heartbeat.IDLE
         )
-        if lingering:
-            self.processes_left.set()
+        if lingering or self.runs:
+            self.stirred.set()
 
-    def _logs_of_others(self, run: ActiveRun, changes: Mapping[str, Change]) -> set[str]:
-        """The files that have only gained text, and that a process older than `run` holds open.
-
-        A call to the kernel has no group: it runs within an older process.
-        """
-        grown = {path for path, change in changes.items() if grew(change)} if run.groups else set()
-        if not (grown and run.group()):
-            return set()
-        self.store.blobs.flush()
-        held = grown & self.background.held_by(run.groups)
-        return {path for path in held if _gained_text(self.store, changes[path])}
+    def _undone(self, run: ActiveRun, changes: Mapping[str, Change]) -> set[str]:
+        """The changes that an undo's steps made."""
+        steps = self.store.steps(self.store.record(run.token).id)
+        moved = [path for step in steps if step.source for path in (step.path, step.source)]
+        paths = {step.path for step in steps}
+        return {path for path in changes if path in paths or any(within(path, top) for top in moved)}
 
     def _start_afresh(self) -> None:
         """The user has removed the history."""
         self.unload()
         folder = safefs.PrivateFolder(self.folder.path)
-        old = (self.heartbeat, self.folder)
+        old = (self.claims, self.heartbeat, self.folder)
+        self.claims = Claims(folder, str(self.workspace.root))
         self.heartbeat, self.folder = heartbeat.Heartbeat(folder, self.workspace), folder
         for part in old:
             part.close()
         for run in self.runs:
             journal.append(folder, run.line)
 
-    def _between(self, kind: str, changes: Mapping[str, Change], state: str = "") -> None:
-        if not changes:
-            return
-        origin = self.background.origin if kind == "background" else {}
-        line = journal.opening(kind, origin.get("session", ""), origin.get("command", ""))
-        self.store.write(line | {"state": state, "ended": time.time(), "origin": origin.get("started")})
-        record = self.store.record(line["token"])
-        self.store.add_changes(record.id, changes)
-        if not self.seal(record):
-            self.store.database.execute("DELETE FROM records WHERE id = ?", (record.id,))
+    def _between(self, token: str, state: str) -> Record:
+        """A new record for the processes that a command has left, or for outside work if `token` is empty."""
+        line = journal.opening("background" if token else "outside", "", "")
+        line["ended"] = time.time()
+        line |= {"state": "", "exact": True, "parent": token} if token else {"state": state}
+        for parent in self.store.records("token = ?", token) if token else ():
+            line |= {"session": parent.session, "command": parent.command, "origin": parent.started}
+        self.store.write(line)
+        return self.store.record(line["token"])
 
     def _recover(self) -> None:
-        self.store.take_journal()
-        own = {run.token for run in self.runs}
-        orphans = [record for record in self.store.records("NOT settled") if record.token not in own]
+        with self._listing:
+            own = {run.token for run in self.runs} | set(self.started)
+            self.store.take_journal()
+        records = [record for record in self.store.records("NOT settled") if record.token not in own]
+        orphans = [ActiveRun({"token": one.token, "kind": one.kind, "exact": one.exact}) for one in records]
         last_beat = self.heartbeat.take_inherited()
-        for record in orphans:
+        end = max([last_beat, *(record.ended or record.started for record in records)]) + heartbeat.SLACK
+        if last_beat:
+            self.claims.inherit(end)
+            self.lingering = True
+        for record in records:
             if record.kind == "undo":
                 finish_undo(self, record)
+        self.settle()
+        self.claims.begin_look()
         changes = self.trees.refresh()
         with self.saving():
-            theirs = {}
-            if orphans or last_beat:
-                end = (
-                    max([last_beat, *(record.ended or record.started for record in orphans)])
-                    + heartbeat.SLACK
-                )
-                undone = {step.path for record in orphans for step in self.store.steps(record.id)}
-                late = crash_attribution.later(self.trees, changes, end, command=bool(orphans)) - undone
-                theirs = {path: change for path, change in changes.items() if path not in late}
-            for record in orphans:
-                self.store.add_changes(record.id, theirs)
+            late = set[str]()
+            if last_beat and any(not run.exact and run.line["kind"] != "undo" for run in orphans):
+                late = {path for path in changes if self.trees.changed_at(path) > end}
+                late -= {path for run in orphans for path in self._undone(run, changes)}
+            # A repository goes back whole or not at all, so later work in it is a conflict.
+            in_git = {path for path in late if gitfiles.folder_of(path, self.trees.git)}
+            later = {path: changes.pop(path) for path in late - in_git}
+            self.charge(changes, orphans)
+            self.charge(later)
+            for record, run in zip(records, orphans, strict=True):
+                self.store.add_conflicts(record.id, {} if run.exact else dict.fromkeys(in_git))
                 self.store.set_steps(record.id, ())
-                self.seal(record)
+                self.seal(record, shared=run.shared_git)
                 if record.ended is None:
                     state = "completed" if record.kind == "undo" else "lost"
                     self.store.write({"token": record.token, "state": state, "ended": min(end, time.time())})
-            rest = {path: change for path, change in changes.items() if path not in theirs}
-            if self.runs:
-                self.charge(changes)
-            else:
-                self._between("background", {} if orphans else theirs)
-                self._between("outside", rest, "listed" if orphans or last_beat else "")
+        self.claims.end_look()
         self.beat()
-
-
-def _gained_text(store: Store, change: Change) -> bool:
-    before, after = change
-    if not (before and after and before.kind == after.kind == "file" and before.mode == after.mode):
-        return False
-    start, left = hashlib.sha256(), before.size
-    for piece in store.blobs.pieces(after.content):
-        start.update(piece[:left])
-        if b"\0" in piece[left:]:
-            return False
-        left = max(0, left - len(piece))
-    return start.digest() == before.content
 
 
 def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:

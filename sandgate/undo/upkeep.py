@@ -1,6 +1,6 @@
 """Does an open timeline's slow work while no command waits.
 
-One thread repeats the heartbeat. The other samples background processes, prunes, syncs to disk and looks for
+One thread repeats the heartbeat. The other closes claims, prunes, syncs to disk and looks for
 changes that raised no event. It takes the timeline's lock for each step, but never for a sync or a walk.
 `lock` is the history's lock in `OpenTimelines`, and covers `holders` and closing.
 """
@@ -20,8 +20,10 @@ from sandgate.undo.timeline import Timeline
 _LINGER_SECONDS = 300
 """A sandbox for one command ends at once; the next should not have to load the snapshot again."""
 _QUIET_SECONDS = 2
-_SAMPLE_SECONDS = 0.01
-"""For each background process."""
+_SETTLE_SECONDS = 0.04
+_OPEN_FILES_SECONDS = 0.5
+"""How often files that stay open are checked, while nothing new is claimed."""
+_MOST_CLAIM_BYTES = 16 << 20
 _SYNC_SECONDS = _AUDIT_SECONDS = 30
 _PRUNE_SECONDS = 3600
 
@@ -30,8 +32,9 @@ class Upkeep:
     def __init__(self, timeline: Timeline, lock: "threading.RLock", on_close: Callable[[], object]) -> None:
         self.timeline, self.lock, self._on_close = timeline, lock, on_close
         self.holders = 0
-        self.released = self._next_audit = self._next_pruning = self._next_survey = time.monotonic()
+        self.released = self._next_audit = self._next_pruning = self._last_claim = time.monotonic()
         self._closed = False
+        self._last_settled = 0.0
         self._sync_by = self.released + _SYNC_SECONDS
         threads.start(self, self._beat)
         threads.start(self, self._run)
@@ -43,9 +46,7 @@ class Upkeep:
             return False
         self._closed = True
         self._on_close()
-        timeline.unload()
-        timeline.heartbeat.close()
-        timeline.folder.close()
+        timeline.close()
         timeline.lock.release()
         return True
 
@@ -58,13 +59,11 @@ class Upkeep:
     def _run(self) -> None:
         timeline = self.timeline
         while not self._closed:
-            if count := len(timeline.background.processes):
-                # Stragglers end within moments, and the sooner that is seen, the less is blamed on them.
-                fresh = time.monotonic() - timeline.last_run < 1
-                time.sleep(_SAMPLE_SECONDS * (count if fresh else count + 5))
-            else:
-                timeline.processes_left.wait(_QUIET_SECONDS)
-                timeline.processes_left.clear()
+            if timeline.runs or timeline.lingering:
+                time.sleep(_SETTLE_SECONDS)
+            elif timeline.stirred.wait(_QUIET_SECONDS):
+                timeline.stirred.clear()
+                continue
             try:
                 self._step()
             except SandgateError as error:
@@ -75,24 +74,28 @@ class Upkeep:
                 if not (self.holders or self._closed) and time.monotonic() - self.released > _LINGER_SECONDS:
                     self.close()
 
+    def _follow_writers(self, now: float) -> None:
+        timeline = self.timeline
+        if timeline.claims.unread():
+            self._last_claim = now
+        if now - self._last_claim < _OPEN_FILES_SECONDS or now - self._last_settled > _OPEN_FILES_SECONDS:
+            self._last_settled = now
+            timeline.settle()
+        ended = timeline.lingering and not any(sandbox.lingering() for sandbox in timeline.sandboxes)
+        if ended or timeline.claims.size() > _MOST_CLAIM_BYTES:
+            timeline.look()
+            timeline.beat()
+
     def _step(self) -> None:
         timeline, now = self.timeline, time.monotonic()
         with timeline.lock:
-            trees, background = timeline.open_trees, timeline.background
+            trees = timeline.open_trees
             if self._closed or trees is None:
                 return
             with timeline.guarded():
                 if timeline.open_trees is None:  # The history was removed.
                     return
-                if background.processes and not timeline.runs:
-                    background.sample()
-                    background.survey()
-                    if not background.processes:  # The last has ended: what follows is the user's.
-                        timeline.look()
-                        timeline.beat()
-                if now >= self._next_survey:  # Commands in other worktrees go by this too.
-                    self._next_survey = now + _QUIET_SECONDS
-                    timeline.find_servers()
+                self._follow_writers(now)
                 quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS
                 if quiet and now >= self._next_pruning:
                     self._next_pruning = now + _PRUNE_SECONDS

@@ -74,7 +74,7 @@ def test_paths_are_claimed_as_the_sandbox_resolves_them_once_their_writer_is_adm
             asked.append((path, os.path.exists(path)))
             supervisor.admit(writer, folder, "token", log.fileno())
 
-        supervisor.cover([(top, top)], admit)
+        supervisor.cover([top], admit)
         script = f"ln -s {top} /tmp/way; mkdir /tmp/way/a; cd a; ln -s ../b link; "
         script += "setsid -w touch link; mv ../a ../c"
         assert run(world, sandbox, script) == (0, "")
@@ -88,7 +88,7 @@ def test_paths_are_claimed_as_the_sandbox_resolves_them_once_their_writer_is_adm
 def test_a_refused_write_fails_and_reads_go_on(world, sandbox):
     top, supervisor = str(world.project), sandbox.supervisor
     world.write(world.project / "file", "kept\n")
-    supervisor.cover([(top, top)], lambda writer, folder, _: supervisor.refuse(writer, folder))
+    supervisor.cover([top], lambda writer, folder, _: supervisor.refuse(writer, folder))
     status, output = run(world, sandbox, "rm file; cat file")
     assert status == 0 and "Read-only file system" in output and output.endswith("kept\n")
 

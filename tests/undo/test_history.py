@@ -15,7 +15,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
-from sandgate.undo import planning, pruning, recording, recovery, reverting, schema, writer
+from sandgate.undo import planning, pruning, recording, recovery, reverting, schema, selection, writer
 from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import journal
@@ -35,9 +35,7 @@ class Project:
 
     def close(self):
         with self.timeline.lock:
-            self.timeline.unload()
-            self.timeline.heartbeat.close()
-            self.timeline.folder.close()
+            self.timeline.close()
 
     def reopen(self):
         self.close()
@@ -54,7 +52,8 @@ class Project:
         timeline = self.timeline
         with timeline.lock:
             timeline.audit(timeline.trees.stale())
-            record = timeline.store.choose(number)
+            store = timeline.store
+            record = store.choose(number) if number else selection.last(store, timeline.workspace).record
             plan = planning.undo(timeline, record, force=force)
             self.last, failures = reverting.carry_out(timeline, plan, "undo", record)
         return plan.refused | plan.impossible | failures
@@ -336,7 +335,7 @@ def test_removing_the_history_starts_a_new_one(project):
 
 
 def test_a_long_command_is_not_accused_of_what_an_editor_may_have_done(project, monkeypatch):
-    monkeypatch.setattr("sandgate.undo.losses._LONG_SECONDS", 0)
+    monkeypatch.setattr("sandgate.undo.selection.LONG_SECONDS", 0)
     (project.root / "draft").write_text("line\n" * 200)
     run = recording.begin(project.timeline, "session", "serve", project.settings, lambda _: None)
     (project.root / "draft").unlink()

@@ -14,6 +14,7 @@ from tests.trees import listing
 from tests.world import wait_for
 
 pytestmark = pytest.mark.sandbox
+UNSUPERVISED = "[sandbox]\nsupervisor = false\n"
 
 
 @pytest.fixture
@@ -142,7 +143,8 @@ def test_restore_brings_back_one_path(world, project):
         assert cause in world.sandgate("restore", path, "--at", number).stderr
 
 
-def test_commands_of_two_sessions_that_overlap_need_force(world, project):
+def test_unsupervised_commands_that_overlap_need_force(world, project):
+    world.configure(UNSUPERVISED)
     slow = "touch started; until [ -e quick ]; do sleep 0.02; done"
     with world.start(world.folders.executor, "--session", "one", "-c", slow) as first:
         wait_for((project / "started").exists)
@@ -245,7 +247,7 @@ def test_deleting_a_part_of_an_uncovered_folder_is_reported_but_replacing_one_is
     assert sh(world, "rm -r node_modules/py/__pycache__").stderr == ""
     assert "cannot bring back node_modules/x:" in sh(world, "rm -r node_modules/x; touch built").stderr
     assert "cannot bring back node_modules/z/index.js:" in sh(world, "rm node_modules/z/*").stderr
-    result = world.sandgate("undo", "--yes")
+    result = world.sandgate("undo", world.report("log")[-1]["id"], "--yes")
     assert result.returncode == 1 and "node_modules/z/index.js: it was not covered" in result.stdout
     assert not (project / "notes.txt").exists()
 
@@ -374,15 +376,10 @@ def test_edits_beside_a_server_that_logs_stay(world, project):
     assert world.run("curl", "-sf", f"127.0.0.1:{port}/src/a.py").stdout == "mine\n"
     mine = listing(project / "src")
     assert [changed(one) for one in world.report("log") if one["kind"] == "background"] == [["log"]]
-    assert "has it open for writing" in world.sandgate("undo", "--yes").stdout
-    assert "Done in part" in world.sandgate("undo", "1", "--yes").stdout
-    assert listing(project / "src") == mine and (project / "notes.txt").exists()
-    # Another job's changes are still its own.
-    sh(world, "(until [ -e go ]; do sleep 0.02; done; echo job >src/a.py) >/dev/null 2>&1 &")
-    (project / "go").mkdir()
-    wait_for(lambda: (project / "src/a.py").read_text() == "job\n")
+    world.report("stop")
     undo(world)
-    assert listing(project / "src") == mine
+    assert listing(project / "src") == mine and (project / "notes.txt").exists()
+    assert not (project / "log").exists()
 
 
 def test_a_servers_log_is_no_part_of_the_commands_that_call_it(world, project):
@@ -398,18 +395,6 @@ def test_a_servers_log_is_no_part_of_the_commands_that_call_it(world, project):
     assert changed(world.report("log")[-1]) == ["log"]
 
 
-@pytest.mark.parametrize("command", ["cd ../other && rm -r drafts", "rm -r ~/oth*/drafts"])
-def test_what_a_command_destroys_in_a_worktree_that_it_names_comes_back(world, project, command):
-    other = world.home / "other"
-    world.git("worktree", "add", "-q", other)
-    world.write(other / "drafts/plan", "line\n" * 200)
-    before = listing(other), listing(project)
-    result = world.through_hook(f"git branch made; {command}")
-    assert f"To take it back: cd {other} && sandgate undo 1" in result.stderr
-    undo(world, cwd=other)
-    assert (listing(other), listing(project)) == before
-
-
 def test_undo_names_the_uncovered_folders_that_stay_changed(world, project):
     world.write(project / "node_modules/old/index.js", "x")
     sh(world, "mkdir node_modules/new; echo new > package.json")
@@ -420,7 +405,8 @@ def test_undo_names_the_uncovered_folders_that_stay_changed(world, project):
 
 
 @pytest.mark.parametrize("worktree", [True, False])
-def test_what_a_script_does_outside_the_workspace_is_reported(world, project, worktree):
+def test_what_an_unsupervised_script_does_outside_the_workspace_is_reported(world, project, worktree):
+    world.configure(UNSUPERVISED)
     other = world.home / "other"
     sh(world, "true")
     if worktree:
@@ -438,6 +424,7 @@ def test_what_a_script_does_outside_the_workspace_is_reported(world, project, wo
 
 
 def test_another_sessions_work_in_its_own_worktree_is_not_reported(world, project):
+    world.configure(UNSUPERVISED)
     other = world.home / "other"
     world.git("worktree", "add", "-q", other)
     world.write(project / "wait.sh", f"touch started; while [ -e {other}/src ]; do sleep 0.02; done")

@@ -85,8 +85,8 @@ class Supervisor:
             return True
         return False
 
-    def cover(self, tops: Sequence[tuple[str, str]], on_first_write: Callable[[int, str, str], None]) -> None:
-        """Name the covered folders. A path belongs to the folder beside the first top that holds it.
+    def cover(self, tops: Sequence[str], on_first_write: Callable[[int, str, str], None]) -> None:
+        """Name the covered folders. A path belongs to the first that holds it.
 
         `on_first_write` gets the writer, the folder and the path, in a thread of its own. The write waits
         until it calls `admit` or `refuse`.

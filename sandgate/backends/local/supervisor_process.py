@@ -61,9 +61,10 @@ class _Loop:
         self._table = write_calls.by_number()
         self._sessions: dict[int, tuple[int, int]] = {}
         """By the host's number: the sandbox's number, and the writer."""
-        self._folders: list[tuple[str, str]] = []
-        self._files: dict[str, int] = {}
-        self._admitted: dict[tuple[int, str], str] = {}
+        self._folders: list[str] = []
+        self._files: dict[tuple[int, int], int] = {}
+        self._admitted: dict[tuple[int, str], tuple[str, int]] = {}
+        """By writer and folder: its token, and the file for its claims."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
         self._calls: dict[int, _Call] = {}
         self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_REMEMBERED)
@@ -119,13 +120,14 @@ class _Loop:
                 if (writer, folder) not in self._waiting:
                     self._events.send(json.dumps([writer, folder, path]).encode())
                 return self._waiting.setdefault((writer, folder), []).append(notice)
-        moved = len(found) == 2
+        moved = len(found) == 2 and call.name.startswith("rename")
         tree = moved and any(before and stat.S_ISDIR(before[1]) for _, before in found)
         try:
             for path, before, folder in wanted:
-                if token := self._admitted[writer, folder]:
+                token, file = self._admitted[writer, folder]
+                if token:
                     source = found[0][0] if moved and path != found[0][0] else ""
-                    claims.append(self._files[folder], token, path, before, source, tree)
+                    claims.append(file, claims.line(token, path, before, source, tree))
                     under_way.claimed.append(path)
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
@@ -151,8 +153,8 @@ class _Loop:
         return found
 
     def _folder_of(self, path: str) -> str | None:
-        for top, folder in self._folders:
-            if path == claims.ANYWHERE or (path + "/").startswith(top):
+        for folder in self._folders:
+            if path == claims.ANYWHERE or (path + "/").startswith(folder + "/"):
                 return folder
         return None
 
@@ -192,15 +194,16 @@ class _Loop:
 
     # What the daemon can ask for. `Supervisor` describes each.
 
-    def cover(self, folders: list[list[str]]) -> None:
-        self._folders = [(top.rstrip("/") + "/", folder) for top, folder in folders]
+    def cover(self, folders: list[str]) -> None:
+        self._folders = folders
 
-    def admit(self, writer: int, folder: str, token: str, fd: int | None = None) -> None:
-        if fd is not None:
-            if folder in self._files:
-                os.close(self._files[folder])
-            self._files[folder] = fd
-        self._admitted[writer, folder] = token
+    def admit(self, writer: int, folder: str, token: str, fd: int = -1) -> None:
+        if fd >= 0:
+            info = os.fstat(fd)
+            if (known := self._files.setdefault((info.st_dev, info.st_ino), fd)) != fd:
+                os.close(fd)
+            fd = known
+        self._admitted[writer, folder] = token, fd
         for notice in self._waiting.pop((writer, folder), ()):
             self._handle(notice)
 
@@ -209,7 +212,7 @@ class _Loop:
             self._answer(notice, errno.EROFS)
 
     def forget(self, writer: int) -> None:
-        for folder in {folder for _, folder in self._folders} | self._files.keys():
+        for folder in self._folders:
             self._admitted.pop((writer, folder), None)
 
     def watch(self, places: dict[str, bool]) -> None:

@@ -35,8 +35,9 @@ _CALLS = (
     WriteCall("mkdirat", (258, 34), _AT),
     WriteCall("mknod", (133, None), _NAME),
     WriteCall("mknodat", (259, 33), _AT),
-    WriteCall("link", (86, None), ((None, 1),)),
-    WriteCall("linkat", (265, 37), ((2, 3),)),
+    # The file can be written under its new name, so the old one is claimed too.
+    WriteCall("link", (86, None), ((None, 0), (None, 1))),
+    WriteCall("linkat", (265, 37), ((0, 1), (2, 3))),
     WriteCall("symlink", (88, None), ((None, 1),)),
     WriteCall("symlinkat", (266, 36), ((1, 2),)),
     WriteCall("chmod", (90, None), _NAME, follows=True),

@@ -5,22 +5,23 @@ import os
 import re
 import stat
 import threading
-import time
-from collections.abc import Collection, Hashable
+from collections.abc import Iterator
 
+from sandgate.backends.local import activity
 from sandgate.backends.local.processes import numbered
 from sandgate.backends.local.sandbox import LocalSandbox
-from sandgate.network import tables
-from sandgate.undo.background import BackgroundProcess, Holdings
+from sandgate.base.errors import SandboxGone
 
 _SHARED_MAPPING = re.compile(rb" rw.s [^/\n]+(/[^\n]*)")
-_WRITES = re.compile(rb"syscw: (\d+)")
 
 
 class SandboxProcesses:
     def __init__(self, sandbox: LocalSandbox) -> None:
-        self._guest = sandbox.pid
+        self.tokens: dict[int, str] = {}
+        """The record of each writer that has been admitted."""
+        self._supervisor = sandbox.supervisor
         self._fd: int | None = sandbox.open_folder("/proc")
+        self._left = False
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -29,52 +30,50 @@ class SandboxProcesses:
                 os.close(self._fd)
             self._fd = None
 
-    def sample(self) -> dict[Hashable, BackgroundProcess]:
-        found: dict[Hashable, BackgroundProcess] = {}
-        for pid in self._pids():
-            if status := self._status(pid):
-                writes = _WRITES.search(self._read(pid, "io"))
-                # The run time is the first thread's alone. What cannot be counted is taken to change.
-                times = self._read(pid, "schedstat").split() if status[17] == b"1" else []
-                unknown = time.monotonic_ns()
-                runtime = hash(tuple(times)) if times and times[0] != b"0" else unknown
-                group = id(self), status[2]
-                found[id(self), pid] = BackgroundProcess(
-                    group, int(writes[1]) if writes else unknown, runtime
-                )
-        return found
+    def command_ended(self) -> bool:
+        """Returns whether anything still runs."""
+        self._left = True
+        return self.lingering()
 
-    def group_of(self, leader: int | None) -> Hashable:
-        return leader and (id(self), b"%d" % leader)
+    def lingering(self) -> bool:
+        with self._lock:
+            try:
+                self._left = self._left and self._fd is not None and activity.busy(self._fd)
+            except OSError:
+                self._left = False
+            return self._left
+
+    def writing(self) -> Iterator[tuple[str, str]]:
+        if self._supervisor is None or not self.tokens:
+            return
+        try:
+            calls, sessions = self._supervisor.unfinished()
+        except SandboxGone:
+            return
+        yield from ((token, path) for writer, path in calls if (token := self.tokens.get(writer)))
+        # A process may hand its files to a child and end while this looks, so newcomers are read too.
+        seen: set[str] = set()
+        for _ in range(3):
+            pids = [pid for pid in self._pids() if pid not in seen]
+            seen.update(pids)
+            for pid in pids:
+                status = self._read(pid, "stat").rpartition(b")")[2].split()
+                if status and (token := self.tokens.get(sessions.get(int(status[3]), int(status[3])))):
+                    yield from ((token, path) for path in (*self._open_for_writing(pid), *self._mapped(pid)))
+            if not pids:
+                break
 
     def mapped(self) -> list[str]:
-        maps = [text for pid in self._pids() if b" rw-s " in (text := self._read(pid, "maps"))]
-        return [os.fsdecode(path) for text in maps for path in _SHARED_MAPPING.findall(text)]
+        return [path for pid in self._pids() for path in self._mapped(pid)]
 
-    def holdings(self, known: Collection[Hashable]) -> Holdings:
-        found = Holdings(set(), {})
-        sockets: dict[int, Hashable] = {}
-        for pid in self._pids():
-            status = self._status(pid)
-            for target, writable in self._descriptors(pid) if status else ():
-                group = id(self), status[2]
-                if target.startswith("/") and writable:
-                    found.files[target] = group
-                elif target == "anon_inode:inotify":
-                    found.servers.add(group)
-                elif target.startswith("socket:[") and group not in known:
-                    sockets[int(target[8:-1])] = group
-        if sockets:
-            found.servers.update(sockets[inode] for inode in sockets.keys() & tables.listening(self._guest))
-        return found
+    def _mapped(self, pid: str) -> list[str]:
+        text = self._read(pid, "maps")
+        return list(map(os.fsdecode, _SHARED_MAPPING.findall(text))) if b" rw-s " in text else []
 
     def _pids(self) -> list[str]:
-        with self._lock:
-            names = [] if self._fd is None else os.listdir(self._fd)
-        return numbered(names)
-
-    def _status(self, pid: str) -> list[bytes]:
-        return self._read(pid, "stat").rpartition(b")")[2].split()
+        with self._lock, contextlib.suppress(OSError):
+            return [] if self._fd is None else numbered(os.listdir(self._fd))
+        return []
 
     def _read(self, pid: str, name: str) -> bytes:
         with self._lock, contextlib.suppress(OSError):
@@ -83,8 +82,7 @@ class SandboxProcesses:
                     return file.readall()
         return b""
 
-    def _descriptors(self, pid: str) -> list[tuple[str, bool]]:
-        """What each leads to, and whether it can write."""
+    def _open_for_writing(self, pid: str) -> list[str]:
         found = []
         with self._lock, contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             if self._fd is not None:
@@ -92,6 +90,7 @@ class SandboxProcesses:
                 stack.callback(os.close, folder)
                 for name in os.listdir(folder):
                     with contextlib.suppress(OSError):
-                        mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
-                        found.append((os.readlink(name, dir_fd=folder), bool(mode & stat.S_IWUSR)))
+                        target = os.readlink(name, dir_fd=folder)
+                        if target[0] == "/" and os.lstat(name, dir_fd=folder).st_mode & stat.S_IWUSR:
+                            found.append(target)
         return found

@@ -1,0 +1,259 @@
+"""The history of a local sandbox, which can also write other worktrees and opened folders.
+
+Under a supervisor, a command gets a run in a folder's timeline at its first write there, and until then waits
+for nothing. `_lock` guards which command a writer is. A command's own lock orders its first writes and its
+end, and is taken before any timeline's. Without a supervisor, a command has one run, begun before it starts.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.backends.local.supervisor import Supervisor
+from sandgate.base.errors import SandboxGone, SandgateError
+from sandgate.base.folders import within
+from sandgate.execution.middleware.history import History, end_run
+from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
+from sandgate.policy import Policy, grants
+from sandgate.sessions.command import Command
+from sandgate.sessions.session import SandboxSession
+from sandgate.undo import losses, recording
+from sandgate.undo.timeline import ActiveRun, Timeline
+from sandgate.undo.uncovered_changes import UncoveredChanges
+from sandgate.workspace import journal
+
+_START_SECONDS = 2
+"""How long a first write may be ahead of the guest's word that its command has started."""
+
+
+def for_local(session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> "History | None":
+    if policy.source:
+        return None
+    if sandbox.supervisor:
+        return SupervisedHistory(session, sandbox, sandbox.supervisor, policy)
+    return UnsupervisedHistory(session, sandbox, policy)
+
+
+class LocalHistory(History):
+    """A local sandbox can also write other worktrees and opened folders, and its processes can be seen."""
+
+    _processes: SandboxProcesses
+
+    def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
+        self._sandbox = sandbox
+        self._plan: object = None
+        self._enabled = False
+        self._worktrees: list[str] = []
+        super().__init__(session, policy, SandboxProcesses(sandbox))
+
+    def _prepare(self, command: Command) -> Path:
+        policy = command.policy
+        with self._lock:
+            plan, enabled = self._sandbox.plan, policy.config.undo.enabled
+            if not self._closed and (self._plan is not plan or self._enabled != enabled):
+                self._worktrees = root, *others = grants.worktrees(policy)
+                self._follow(
+                    list(dict.fromkeys([root, *grants.opened(policy, write=True).values(), *others]))
+                )
+                self._plan, self._enabled = plan, enabled
+            holders = [tree for tree in self._worktrees if within(command.cwd, tree)]
+        return Path(max(holders, key=len, default=policy.workspace.root))
+
+    def _follow(self, folders: list[str]) -> None:
+        """The sandbox can now write these, the workspace first."""
+        raise NotImplementedError
+
+
+class UnsupervisedHistory(LocalHistory):
+    """Nothing tells where a command is about to write, so other folders are only watched."""
+
+    _uncovered: UncoveredChanges | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self._uncovered:
+            self._uncovered.close()
+
+    def _follow(self, folders: list[str]) -> None:
+        old, shared = self._uncovered, self._session.workspaces
+        wanted = len(folders) > 1 and self.policy.config.undo.enabled
+        self._uncovered = UncoveredChanges(folders, shared.watchers, shared.timelines) if wanted else None
+        if old:
+            old.close()
+
+    @contextlib.contextmanager
+    def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:
+        with super()._recording(command, timeline) as run, contextlib.ExitStack() as stack:
+            if uncovered := self._uncovered:
+                root = timeline.workspace.root
+                covered = {str(root), str(timeline.workspace.common_dir or root)}
+                stack.enter_context(uncovered.watching(covered, functools.partial(self._tell, command, run)))
+            yield run
+
+    def _tell(self, command: Command, run: ActiveRun, folder: str, deleted: list[str]) -> None:
+        run.uncovered.add(folder)
+        cause = f"{folder} changed while this ran, and is outside the command's workspace"
+        if deleted:
+            command.notes.append(losses.beyond_undo(deleted, cause))
+        else:
+            self._session.note(
+                f"{cause}, so undo does not cover that", once=f"uncovered {folder}", by=[command]
+            )
+
+
+@dataclass(eq=False)
+class _Writer:
+    """A command, for as long as any of its processes may write."""
+
+    command: Command
+    home: Timeline
+    runs: dict[Timeline, ActiveRun]
+    admitted: set[Timeline] = field(default_factory=set)
+    ended: bool = False
+    refusal: str = ""
+    refused_paths: set[str] = field(default_factory=set)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class SupervisedHistory(LocalHistory):
+    knows_writers = True
+
+    def __init__(
+        self, session: SandboxSession, sandbox: LocalSandbox, supervisor: Supervisor, policy: Policy
+    ) -> None:
+        self._supervisor = supervisor
+        self._running: list[_Writer] = []
+        self._ended: dict[int | None, _Writer] = {}
+        """Those that may have left processes, by their first one. The kernel's last call is under None."""
+        self._kernels: set[int] = set()
+        super().__init__(session, sandbox, policy)
+
+    def _follow(self, folders: list[str]) -> None:
+        git = self.policy.workspace.common_dir
+        folders = sorted({*folders, str(git or folders[0])}, key=lambda folder: (-len(folder), folder))
+        self._supervisor.cover(folders if self.policy.config.undo.enabled else [], self._on_first_write)
+
+    @contextlib.contextmanager
+    def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:
+        policy = command.policy
+        run = recording.announce(timeline, policy.session, command.text, policy.config.undo)
+        writer = _Writer(command, timeline, {timeline: run})
+        if not run.listed:
+            # `git status` would wait for the snapshot, only to note file times in the index.
+            command.env.setdefault("GIT_OPTIONAL_LOCKS", "0")
+        with self._lock:
+            self._running.append(writer)
+        try:
+            if command.start.kernel:
+                self._forget_kernel()
+            yield run
+        finally:
+            self._finish(writer)
+
+    def _finish(self, writer: _Writer) -> None:
+        command, left = writer.command, self._processes.command_ended()
+        with self._lock:
+            self._running.remove(writer)
+            if not (left or self._running):
+                self._ended = {None: self._ended[None]} if None in self._ended else {}
+            if command.start.kernel or (left and command.pid):
+                self._ended[command.pid] = writer
+        with writer.lock, contextlib.ExitStack() as runs:
+            writer.ended = True
+            for timeline, run in writer.runs.items():
+                runs.callback(end_run, timeline, run, command)
+        with self._lock:
+            wanted = {one.command.pid for one in self._running} | self._ended.keys() | self._kernels
+            for number in self._processes.tokens.keys() - wanted:
+                del self._processes.tokens[number]
+        if command.start.kernel:
+            self._forget_kernel()
+        # Git does without the lock of its index if it only meant to refresh that.
+        needed = any(not path.endswith("/index.lock") for path in writer.refused_paths)
+        if writer.refusal and (needed or command.outcome.status):
+            command.notes.append(f"its writes were refused: {writer.refusal}")
+            command.outcome.status = SandgateError.status
+
+    def _forget_kernel(self) -> None:
+        """One process runs all of the kernel's calls, so it is admitted afresh for each."""
+        with contextlib.suppress(SandboxGone):
+            for number in list(self._kernels):
+                self._supervisor.forget(number)
+
+    def _on_first_write(self, number: int, folder: str, path: str) -> None:
+        admitted = False
+        with contextlib.suppress(SandboxGone):
+            try:
+                admitted = self._admit(number, folder, path)
+            finally:
+                if not admitted:
+                    self._supervisor.refuse(number, folder)
+
+    def _admit(self, number: int, folder: str, path: str) -> bool:
+        writer = self._writer(number)
+        if writer is None or not os.path.isdir(folder):
+            if writer:
+                note = f"{folder} is a single file outside the workspace, so undo does not cover it"
+                self._session.note(note, once=f"uncovered {folder}", by=[writer.command])
+            self._supervisor.admit(number, folder)
+            return True
+        home = writer.home.workspace
+        with writer.lock:
+            try:
+                if writer.refusal and not writer.ended:
+                    raise SandgateError(writer.refusal)
+                at_home = within(folder, home.root) or Path(folder) == home.common_dir
+                timeline = writer.home if at_home else self._timeline(Path(folder))
+                for one in dict.fromkeys([writer.home, timeline]):
+                    self._begin_run(writer, one)
+                claims = timeline.claims.appender()
+            except (SandgateError, OSError) as error:
+                writer.refusal = str(error)
+                writer.refused_paths.add(path)
+                if writer.ended:
+                    self._session.note(
+                        f"a background process's writes were refused: {error}", once=str(error)
+                    )
+                logging.info("refused a write to %s: %s", folder, error)
+                return False
+            try:
+                token = self._processes.tokens[number] = writer.runs[writer.home].token
+                self._supervisor.admit(number, folder, token, claims)
+            finally:
+                os.close(claims)
+        return True
+
+    def _begin_run(self, writer: _Writer, timeline: Timeline) -> None:
+        if timeline in writer.admitted:
+            return
+        command, first = writer.command, writer.runs[writer.home]
+        run = writer.runs.get(timeline) or ActiveRun(dict(first.line), first=first)
+        recording.admit(timeline, run, self.policy.config.undo, command.passing.append)
+        writer.runs[timeline] = run
+        writer.admitted.add(timeline)
+        if run is not first:
+            first.parts.append(str(timeline.workspace.root))
+            journal.append(writer.home.folder, {"token": first.token, "parts": first.parts})
+
+    def _writer(self, number: int) -> _Writer | None:
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            with self._lock:
+                for writer in self._running:
+                    if writer.command.pid == number:
+                        return writer
+                nameless = [writer for writer in self._running if writer.command.pid is None]
+                calls = [writer for writer in nameless if writer.command.start.kernel]
+                if number in self._ended:
+                    return self._ended[number]
+                if calls == nameless or number in self._kernels or time.monotonic() > deadline:
+                    self._kernels.add(number)
+                    return calls[0] if calls else self._ended.get(None)
+            time.sleep(0.0005)

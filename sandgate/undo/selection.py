@@ -1,0 +1,90 @@
+"""What a command did in all, and which command `undo` and `diff` mean when they are given no id."""
+
+from typing import NamedTuple
+
+from sandgate.base.errors import SandgateError
+from sandgate.undo.importance import Importance, Ranking
+from sandgate.undo.store import Record, Store
+from sandgate.workspace.locate import Workspace
+from sandgate.workspace.snapshot import Change, same
+
+LONG_SECONDS = 10
+"""A command that runs for longer is likely to have had an editor working beside it."""
+
+
+class Work(NamedTuple):
+    changes: dict[str, Change]
+    conflicts: dict[str, int | None]
+    git: bytes | None
+    """How it left the git folders that it changed."""
+
+
+class Choice(NamedTuple):
+    record: Record
+    passed: dict[int, str]
+    """The later records that were passed over, each with the reason."""
+
+
+def work_of(store: Store, record: Record) -> Work:
+    """A record's changes, joined with those of the processes that it left running."""
+    changes: dict[str, Change] = {}
+    conflicts: dict[str, int | None] = {}
+    git = None
+    for one in _family(store, record):
+        conflicts |= store.conflicts(one.id)
+        git = one.git or git
+        for path, change in store.changes(one.id).items():
+            if earlier := changes.get(path):
+                if not same(earlier.after, change.before):
+                    conflicts.setdefault(path, None)
+                change = Change(earlier.before, change.after)
+            changes[path] = change
+    return Work({path: change for path, change in changes.items() if not same(*change)}, conflicts, git)
+
+
+def is_doubtful(record: Record) -> bool:
+    """Whether it holds a whole interval that was long or had no end of its own, as a server's has."""
+    if record.exact:
+        return False
+    killed = record.state != "completed" or (record.status or 0) > 128
+    return record.kind == "background" or killed or (record.ended or 0) - record.started > LONG_SECONDS
+
+
+def last(store: Store, workspace: Workspace, *, again: bool = False) -> Choice:
+    """The last command that is worth taking back. With `again`, one that was refused before counts too."""
+    ranking, passed, seen = Ranking(workspace), dict[int, str](), set[int]()
+    for record in store.not_undone():
+        parents = store.records("token = ?", record.parent) if record.parent else []
+        undone = any(parent.undone_by for parent in parents)
+        if parents and not undone and (parents[0].parts or len(_with_changes(store, parents[0])) > 1):
+            record = parents[0]
+        if record.id in seen:
+            continue
+        seen.add(record.id)
+        # A watcher builds again after each undo, also under names that say nothing.
+        least = Importance.OWN if undone else Importance.IGNORED
+        changes = work_of(store, record).changes
+        if not record.parts and all(_rank(ranking, *one) < least for one in changes.items()):
+            passed[record.id] = "it changed only caches and build output"
+        elif record.tried and not (again and record.settled and not is_doubtful(record)):
+            passed[record.id] = "an earlier undo could not finish it"
+        else:
+            return Choice(record, passed)
+    but = "".join(f", but for {number} ({reason})" for number, reason in list(passed.items())[:1])
+    raise SandgateError(
+        f"no command has changes left to undo here{but}. To name a record, see `sandgate log`"
+    )
+
+
+def _family(store: Store, record: Record) -> list[Record]:
+    where = "parent = ? AND (undone_by IS NULL OR undone_by = ?)"
+    return [record, *store.records(where, record.token, record.undone_by)]
+
+
+def _with_changes(store: Store, record: Record) -> list[Record]:
+    return [one for one in _family(store, record) if one is not record or store.changes(one.id)]
+
+
+def _rank(ranking: Ranking, path: str, change: Change) -> Importance:
+    folder = all(entry is None or entry.kind in ("folder", "left out") for entry in change)
+    return ranking.of(path, folder=folder)
