@@ -71,8 +71,8 @@ class DebugLog(logging.Handler):
         if self._rewritten and len(arguments) >= 4 and arguments[0] == "--routed":
             from sandgate.routing import rewrite
 
-            flag = arguments[2] == "--read-only"
-            written = rewrite.routed_options(arguments[1], arguments[3 + flag :: 2], read_only=flag)
+            flag = arguments[1] == "--read-only"
+            written = rewrite.routed_options(arguments[1 + flag], arguments[3 + flag :: 2], read_only=flag)
             for index, (call, command) in enumerate(self._rewritten):
                 if written in command:
                     # Crossed out, so that equal commands in parallel calls keep their own ids.

@@ -96,8 +96,8 @@ def definition(**_: object) -> None:
 def parse(arguments: list[str]) -> Options:
     if arguments[:1] == ["--routed"]:
         # Agents exempt this form from their own sandbox, so it must never take an option that loosens.
-        read_only = arguments[2:3] == ["--read-only"]
-        arguments = arguments[:2] + arguments[2 + read_only :]
+        read_only = arguments[1:2] == ["--read-only"]
+        arguments = arguments[:1] + arguments[1 + read_only :]
         if len(arguments) < 4 or len(arguments) % 2 or set(arguments[2::2]) != {"-c"}:
             raise SandgateError("--routed takes a session and -c COMMAND, and no other option")
         return Options(cmd=tuple(arguments[3::2]), routed=arguments[1], read_only=read_only)

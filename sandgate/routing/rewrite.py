@@ -14,7 +14,7 @@ _MOST_WRAPPINGS = 4
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?>(?:'[^']*'|"(?>(?:[^"\\$`]|\\.)*)"|\\.|[\w/.@+:,=-])+)"""
 _ROUTED = re.compile(
-    rf"\s*+(?:~(?=/))?{_WORD} ++--routed ++{_WORD}(?P<flag> ++--read-only)?(?>(?: ++-c ++{_WORD})+)"
+    rf"\s*+(?:~(?=/))?{_WORD} ++--routed(?P<flag> ++--read-only)? ++{_WORD}(?>(?: ++-c ++{_WORD})+)"
     rf"(?P<cd>(?>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*))(?:{ENDS_IN_TEST})?\s*+",
     re.DOTALL,
 )
@@ -36,7 +36,8 @@ def wrap(command: str, context: Context) -> str:
 
 
 def routed_options(session: str, pieces: Iterable[str], *, read_only: bool = False) -> str:
-    head = f"--routed {quote(session)}" + " --read-only" * read_only
+    # The flag comes first, so that an agent's prefix rule can allow this form alone.
+    head = f"--routed {'--read-only ' * read_only}{quote(session)}"
     return head + "".join(f" -c {_quoted(piece)}" for piece in pieces)
 
 

@@ -90,7 +90,7 @@ def test_a_read_only_call_is_wrapped_as_one_and_no_rule_lets_it_out(shared):
         "routing": {"rules": [{"prefix": "x", "verdict": "host"}]},
     }
     decision = shared.route("rm a", **options)
-    assert (decision.command, decision.approved) == (WRAP.replace("-c", "--read-only -c 'rm a'"), True)
+    assert (decision.command, decision.approved) == (WRAP.replace("s1", "--read-only s1") + " 'rm a'", True)
     assert shared.route(f"{WRAP} 'rm a'", **options).command == decision.command
     assert shared.route(decision.command, **options).command == decision.command
     for command in ("git push", "x", "x | sed p"):
