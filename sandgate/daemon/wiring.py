@@ -27,6 +27,7 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
     from sandgate.execution.middleware import (
         agent_shell,
         control,
+        copy_history,
         denials,
         host,
         limits,
@@ -40,6 +41,7 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
         middleware=[
             agent_shell.AgentShell,
             denials.Denials,
+            copy_history.for_local,  # Outside the history, which gives it the record's id.
             # Outside `control`, so that a record holds the files as that leaves them.
             local_history.for_local,
             control.for_local,

@@ -373,6 +373,7 @@ class Timeline:
 def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
     """Carry out an undo's stored steps, however many were done before. Returns why any failed."""
     from sandgate import control
+    from sandgate.control.copy_history import CopyHistory
     from sandgate.undo import writer
 
     steps = timeline.store.steps(record.id)
@@ -380,3 +381,5 @@ def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
         return writer.apply(timeline.trees, timeline.store.blobs, steps, record.token)
     finally:
         control.restored(timeline.folders, timeline.workspace, [step.path for step in steps])
+        if record.target is not None:
+            CopyHistory(timeline.folders, timeline.workspace).revert(record.target, record.id)

@@ -114,10 +114,10 @@ def control(world):
         "file": """mkdir .gemini; echo '{"model": "theirs"}' > .gemini/settings.json""",
         "key": "git config core.editor ./editor",
     }
-    return {
-        name: re.search(r"(?:--restore|ID) (\w+)", world.sh(text).stderr)[1]
-        for name, text in commands.items()
-    }
+    told = {name: re.search(r"--restore (\w+)", world.sh(text).stderr) for name, text in commands.items()}
+    # The first release gave the ids only in its notes.
+    listed = {"key" if one["key"] else "file": one["id"] for one in world.report("status").get("held", [])}
+    return listed or {name: found[1] for name, found in told.items()}
 
 
 def killed(world):

@@ -71,6 +71,7 @@ def test_the_users_edits_stay_beside_a_server(repo, background):
 
 
 @pytest.mark.parametrize("way", ["written", "mapped"])
+@pytest.mark.slow
 def test_a_write_without_a_call_is_not_taken_for_the_users(repo, way):
     repo.write(repo.project / "race.py", EARLY_DESCRIPTOR)
     with repo.start(repo.folders.executor, "--keep-alive", "-c", f"python3 race.py {way}") as command:
@@ -85,12 +86,14 @@ def test_a_write_without_a_call_is_not_taken_for_the_users(repo, way):
     assert not setting(repo, "core.pager") and "core.pager" in held(repo)
 
 
+@pytest.mark.slow
 def test_a_path_that_is_swapped_under_the_supervisor_is_held(repo):
     repo.write(repo.project / "race.py", SWAPPED_PATH)
     assert "alias.raced" in ok(repo, "python3 race.py")
     assert "raced" not in repo.git("config", "--list")
 
 
+@pytest.mark.slow
 def test_a_stopped_or_killed_supervisor_lets_nothing_through(repo):
     repo.write(repo.project / "race.py", EARLY_DESCRIPTOR)
     script = "cp evil .git/hooks/pre-commit; python3 race.py written"

@@ -1,7 +1,6 @@
 import os
 import pty
 import shutil
-import subprocess
 
 import pytest
 
@@ -42,6 +41,20 @@ def test_git_works_in_full_with_a_tracked_agent_folder(repo):
     assert repo.git("status", "--porcelain") == "" and not held(repo) and ok(repo, CLEAN) == ""
 
 
+@pytest.mark.slow
+def test_undo_takes_the_copies_along(repo):
+    repo.write(repo.project / ".git/hooks/post-merge", "")
+    repo.commit({".claude/commands/a.md": "1"})
+    branch(repo, "mate", MATES)
+    ok(repo, "git checkout -q mate")
+    for command in ("git checkout -q main", "rm -rf .git || true"):
+        ok(repo, command)
+        undone = repo.report("undo", "--yes")["undo_id"]
+        assert held(repo).keys() == MATES.keys()
+    repo.report("undo", str(undone), "--yes")
+    assert ".git/hooks/post-merge" in held(repo)
+
+
 def test_a_branch_may_bring_the_agent_folder(repo):
     repo.commit({"b": ""})
     branch(repo, "mate", MATES)
@@ -64,6 +77,7 @@ def test_the_users_edits_reach_a_running_sandbox_and_win(repo):
     assert kept.read_text() == "theirs\n"
 
 
+@pytest.mark.slow
 def test_one_approval_shows_the_diff_and_applies_it(repo):
     repo.write(repo.project / ".claude/settings.json", "mine\n")
     ok(
@@ -87,6 +101,7 @@ def test_one_approval_shows_the_diff_and_applies_it(repo):
     assert repo.mark.exists()
 
 
+@pytest.mark.slow
 def test_only_what_was_shown_is_applied_and_the_rest_can_be_discarded(repo):
     mine = repo.write(repo.project / ".claude/a", "mine")
     workspace = locate.at(repo.project)
@@ -101,6 +116,7 @@ def test_only_what_was_shown_is_applied_and_the_rest_can_be_discarded(repo):
     assert ok(repo, "grep -q mine .claude/a; test -z $(git config alias.s)") == "" and not held(repo)
 
 
+@pytest.mark.slow
 def test_what_is_planted_in_a_copy_leads_the_host_nowhere(repo):
     secret = repo.write(repo.home / "private/key", "CANARY")
     repo.write(repo.project / ".claude/sub/a", "")
@@ -120,6 +136,13 @@ def test_what_is_planted_in_a_copy_leads_the_host_nowhere(repo):
     ok(repo, "test ! -e .claude/huge")
 
 
+def test_a_read_only_command_cannot_write_a_copy_and_a_throwaway_has_its_own(repo):
+    repo.commit({".claude/a": "1"})
+    assert repo.attempt("echo 2 >.claude/a", "--read-only").returncode
+    assert repo.exec("--copy", "-c", "echo 3 >.claude/a && cat .claude/a").stdout == "3\n"
+    assert repo.sh("cat .claude/a").stdout == "1" and not held(repo)
+
+
 def test_a_folder_with_a_hidden_file_is_not_copied(repo):
     repo.configure('[sandbox]\nhide = [".env"]\n')
     repo.write(repo.project / ".gemini/a", "")
@@ -129,6 +152,7 @@ def test_a_folder_with_a_hidden_file_is_not_copied(repo):
     assert "CANARY" not in result.stdout and ".gemini is read-only" in result.stderr
 
 
+@pytest.mark.slow
 def test_no_write_is_lost_while_unsafe_keys_are_taken_out(repo):
     repo.git("config", "core.editor", "mine")
     ok(repo, "for n in $(seq 60); do git config alias.a$n x; git config branch.b$n.merge $n; done")
@@ -168,7 +192,6 @@ def test_pre_commit_runs_inside_at_once(repo):
 @pytest.mark.slow
 @pytest.mark.parametrize("fresh", [False, True])
 def test_git_lfs_pushes_its_objects(world, fresh):
-    subprocess.run(["git-lfs", "version"], check=True, capture_output=True)
     if fresh:
         shutil.rmtree(world.project / ".git")
     ok(
