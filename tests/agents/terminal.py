@@ -29,16 +29,23 @@ class Terminal:
     def press(self, *keys):
         self.tmux("send-keys", *keys)
 
-    def answer(self, prompt, *keys):
-        """Press `keys` until `prompt` has gone: an interface may ignore keys just after it has drawn one."""
+    def answer(self, prompt, *, yes):
+        """Returns the screen with `prompt` on it, once the agent has acted on the answer."""
 
-        def gone():
-            self.press(*keys)
+        def gone():  # An interface may ignore keys just after it has drawn a prompt.
+            self.press("Enter" if yes else "Escape")
             with contextlib.suppress(AssertionError):
                 return wait_for(lambda: not re.search(prompt, self.screen()), seconds=3)
 
         shown = self.expect(prompt)
         wait_for(gone, seconds=30)
+        if yes:
+            wait_for(lambda: self.model.results, seconds=90)
+        else:  # A no ends the turn. The next message reaches the model only after that.
+            self.press("zebra")
+            self.expect("zebra")
+            self.press("Enter")
+            wait_for(lambda: "zebra" in str(self.model.requests[-1]), seconds=60)
         return shown
 
 

@@ -6,9 +6,8 @@ import pytest
 
 from tests import payloads
 from tests.agents import real, terminal
-from tests.world import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 either = pytest.mark.parametrize("yes", [True, False])
 MIXED = "touch ~/escaped made && git push -q origin main"
 
@@ -25,9 +24,7 @@ def test_a_yes_runs_only_the_push_on_the_host(world, remote, agent, arguments, p
     real.install(world, agent)
     world.write(world.home / ".copilot/config.json", json.dumps({"trustedFolders": [str(world.project)]}))
     with terminal.opened(world, agent, [MIXED], *arguments) as screen:
-        shown = screen.answer(prompt, "Enter" if yes else "Escape")
-        if yes:
-            screen.expect("The script has ended")
+        shown = screen.answer(prompt, yes=yes)
     assert "git push" in shown
     assert remote() == (world.project / "made").exists() == yes
     assert not (world.home / "escaped").exists()
@@ -39,9 +36,7 @@ def test_opencodes_own_prompt_decides_and_a_yes_is_contained(world, agent, optio
     real.install(world, agent)
     world.write(world.home / ".config/opencode/opencode.json", '{"permission": {"bash": "ask"}}')
     with terminal.opened(world, agent, ["touch ~/escaped made"], *options, "--prompt", "go") as screen:
-        screen.answer("Allow once", "Enter" if yes else "Escape")
-        if yes:
-            wait_for(lambda: screen.model.results, seconds=60)
+        screen.answer("Allow once", yes=yes)
     assert (world.project / "made").exists() == yes
     assert not (world.home / "escaped").exists()
 
@@ -56,7 +51,7 @@ def test_codexs_own_prompt_follows_an_approval(world, remote, yes):
     world.send(payloads.session_event("codex", "End", world.project), "codex")
     world.report("approve", world.report("approve")[0]["id"])
     with terminal.opened(world, "codex", [call], "--dangerously-bypass-hook-trust", "go") as screen:
-        screen.answer("Yes, proceed", "Enter" if yes else "Escape")
+        screen.answer("Yes, proceed", yes=yes)
         if yes:
             screen.expect("The script has ended")
     assert remote() == (world.project / "made").exists() == yes
