@@ -5,8 +5,13 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from sandgate.base.errors import SandgateError
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
+
+
+class AtCapacity(SandgateError):
+    """No sandbox was made, as the provider runs all that it may or can. There is room once one ends."""
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from sandgate.backends.remote import lease, state, strays
+from sandgate.backends.remote import lease, state, strays, tickets
 from sandgate.backends.remote.provider import KINDS
 from sandgate.backends.remote.state import RemoteState
 from sandgate.backends.remote.strays import Found
@@ -66,7 +66,7 @@ def sweep(
     for one in found:
         name = describe(known, one)["id"]
         try:
-            one.end(known.workspaces.workers)
+            one.end(known.workspaces.workers, known.folders)
         except SandgateError as error:
             faults[one.access.name] = str(error)
             continue
@@ -83,6 +83,9 @@ def sweep(
     if owners is None:
         for name in set(strays.used(known.folders)) - faults.keys():
             strays.none_left(known.folders, name)
+    if owners is None and not faults:  # What is left is of sandboxes that expired.
+        for key in tickets.stored(known.folders).keys() - {one.record.key for one in known.running()}:
+            tickets.remove(known.folders, key)
     if faults:
         raise SandgateError(f"sandboxes may be left until their lifetime ends: {next(iter(faults.values()))}")
     return ended
@@ -91,7 +94,7 @@ def sweep(
 def end_for(session: SandboxSession, request: Request) -> None:
     """After a reset, nothing may be left for the session to find again."""
     for found in _of(session, request, remembered=False):
-        found.end(session.workspaces.workers)
+        found.end(session.workspaces.workers, session.folders)
 
 
 def _state(record: SessionRecord) -> RemoteState:

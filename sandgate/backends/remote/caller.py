@@ -96,10 +96,10 @@ class GuestCaller:
                     return
                 if line.endswith("= failed"):
                     raise SandgateError(
-                        f"the guest does not start ({said[:200]}). The template needs Python 3.9 or later"
+                        f"the guest does not start ({said[:200]}). Choose a template with Python 3.9 or later"
                     )
                 said = line.strip() or said
-            raise Unavailable("the answer was cut short")
+            raise _unanswered(said)
 
         gateway.repeat(self.lease.access(), attempt)
 
@@ -111,9 +111,16 @@ class GuestCaller:
         state = self.lease.state
         known = {"instance": state.instance, "applied": state.applied}
         request = protocol.request({"operation": operation, "done": done, **known, **fields}, data)
-        lines = self._run("exec " + _python(_CALL, self.lease.folder), request, self._seconds + extra_seconds)
+        script, said = f"exec {_python(_CALL, self.lease.folder)} 2>&1", ""
+
+        def lines() -> Iterator[str]:
+            nonlocal said
+            for line in self._run(script, request, self._seconds + extra_seconds):
+                said = "" if protocol.MARK in line else line.strip() or said
+                yield line
+
         try:
-            for kind, payload in protocol.frames(protocol.payloads(lines)):
+            for kind, payload in protocol.frames(protocol.payloads(lines())):
                 self.done.difference_update(done)
                 self._acknowledged = state.applied
                 if kind == protocol.END:
@@ -125,7 +132,7 @@ class GuestCaller:
                 yield kind, payload
         except (ValueError, ConnectionError):
             raise Unavailable("the answer was damaged") from None
-        raise Unavailable("the answer was cut short")
+        raise _unanswered(said)
 
     def ask(self, operation: str, data: bytes = b"", **fields: Any) -> tuple[dict[str, Any], bytes]:
         """The answer and its data, after as many attempts as it takes."""
@@ -176,14 +183,14 @@ class GuestCaller:
 
     def _put(self, name: str, data: bytes) -> bool:
         path = f"{self.lease.folder}/transfer/{name}"
-        return bool(self.lease.ask("put", self.lease.id, path, data, seconds=4 * self._seconds))
+        return bool(self.lease.ask("put", self.lease.handle, path, data, seconds=4 * self._seconds))
 
     def _run(self, script: str, text: str, seconds: float) -> Iterator[str]:
         if not self.lease.id:
             raise Gone("the sandbox has ended")
         pieces = (text[start : start + _VARIABLE] for start in range(0, len(text), _VARIABLE))
         env = {f"SANDGATE_{number}": piece for number, piece in enumerate(pieces)}
-        return gateway.run(self.lease.workers, self.lease.access(), self.lease.id, script, env, seconds)
+        return gateway.run(self.lease.workers, self.lease.access(), self.lease.handle, script, env, seconds)
 
 
 def parse(payload: bytes) -> dict[str, Any]:
@@ -197,6 +204,11 @@ def parse(payload: bytes) -> dict[str, Any]:
 
 def malformed() -> SandgateError:
     return SandgateError("the sandbox's answer is malformed. End it with `sandgate stop`")
+
+
+def _unanswered(said: str) -> Unavailable:
+    """`said` is the last line that came in place of a reply."""
+    return Unavailable(f"a call failed in the sandbox ({said[:200]})" if said else "the answer was cut short")
 
 
 def release() -> str:

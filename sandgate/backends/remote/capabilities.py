@@ -31,7 +31,7 @@ def egress(name: str, config: Config) -> Egress:
     if proxied(name, config):
         return Egress("off")
     networks, mode = KINDS[name].networks, config.network.mode
-    allowed = tuple(sorted({entry.host for entry in config.network.entries() if enforceable(entry)}))
+    allowed = tuple(sorted({entry.host for entry in config.network.entries() if _enforceable(name, entry)}))
     if mode == "allowlist" and mode not in networks and not config.remote.provider_network and not allowed:
         mode = "off" if "off" in networks else mode
     if mode in networks:
@@ -44,8 +44,20 @@ def egress(name: str, config: Config) -> Egress:
     raise ConfigError(f"{name} cannot enforce network.mode = {mode!r}. {fix[0].upper()}{fix[1:]}")
 
 
-def enforceable(entry: hosts.HostEntry) -> bool:
+def shortfall(name: str, config: Config, entry: hosts.HostEntry) -> str:
+    """Why an item of `network.allow` does not work in full there, if it does not."""
+    if not _enforceable(name, entry):
+        limit = "IPv4 addresses and names with a dot" if KINDS[name].domains_first else "hosts"
+        return f"a remote sandbox cannot be given {entry}, only whole outside {limit}"
+    by_name = any(not hosts.address(host) for host in egress(name, config).hosts)
+    if KINDS[name].domains_first and by_name and hosts.address(entry.host):
+        return f"while a name is allowed, {name} keeps ports 80 and 443 of {entry.host} shut. Allow its name"
+    return ""
+
+
+def _enforceable(name: str, entry: hosts.HostEntry) -> bool:
     """Providers filter by host alone, and this machine's loopback is not theirs. The rest is left out."""
     address = hosts.address(entry.host)
     here = address.is_loopback if address else entry.host.rpartition(".")[2] == "localhost"
-    return entry.port in _WEB_PORTS and not here
+    unfit = KINDS[name].domains_first and "." not in entry.host.removeprefix("*.")
+    return entry.port in _WEB_PORTS and not (here or unfit)

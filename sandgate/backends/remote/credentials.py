@@ -49,6 +49,10 @@ class Credentials:
         name, kind = self._name, KINDS[self._name]
         service: Service = getattr(settings, name)
         url = (service.url or self._given(kind.url_variables, settings, env)).rstrip("/")
+        key_variables = kind.key_variables
+        if not url and kind.passes_for:  # Only then, or the key for that service could go to this one.
+            url = self._given(KINDS[kind.passes_for].url_variables, settings, env).rstrip("/")
+            key_variables += KINDS[kind.passes_for].key_variables
         if not (url or kind.hosted):
             raise ConfigError(f"{name} needs an address. Set remote.{name}.url or {kind.url_variables[0]}")
         if url and not _is_address(url):
@@ -69,7 +73,7 @@ class Credentials:
             if not os.access(own["SSL_CERT_FILE"], os.R_OK):
                 raise ConfigError(f"cannot read {own['SSL_CERT_FILE']}. Correct remote.ca_bundle")
         sandbox_url = (service.sandbox_url or _usual_sandbox_url(name, env)).rstrip("/")
-        key, seconds = self._key(settings, env), settings.request_seconds
+        key, seconds = self._key(key_variables, settings, env), settings.request_seconds
         return Access(
             name,
             seconds,
@@ -81,9 +85,9 @@ class Credentials:
             env=tuple(sorted(own.items())),
         )
 
-    def _key(self, settings: Remote, env: Mapping[str, str]) -> str:
+    def _key(self, variables: tuple[str, ...], settings: Remote, env: Mapping[str, str]) -> str:
         kind = KINDS[self._name]
-        key = self._given(kind.key_variables, settings, env, plain_name="api_key")
+        key = self._given(variables, settings, env, plain_name="api_key")
         complaint = ""
         if not key:
             key, complaint = self._from_keyring(env)

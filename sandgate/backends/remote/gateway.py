@@ -16,12 +16,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from sandgate.backends.remote.provider import (
+    KINDS,
     Access,
     BadAddress,
     BadKey,
     Gone,
+    Handle,
     ProviderUnreachable,
     Unavailable,
+    Unsupported,
 )
 from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import bootstrap, threads
@@ -43,7 +46,7 @@ def ask(
 
 
 def run(
-    workers: WorkerTable, access: Access, sandbox: str, script: str, env: dict[str, str], seconds: float
+    workers: WorkerTable, access: Access, sandbox: Handle, script: str, env: dict[str, str], seconds: float
 ) -> Iterator[str]:
     """One attempt at running a script: the lines that it prints."""
     rest = ""
@@ -102,6 +105,8 @@ def explain(access: Access, error: SandgateError) -> str:
         return f"{where} {cause} ({error}). Run `sandgate login {name}`, or correct its variable"
     if isinstance(error, ProviderUnreachable | BadAddress):
         return f"cannot reach {where}: {error}. Check the network and remote.{name}.url"
+    if isinstance(error, Unsupported):
+        return f"{where} is too old for this request ({error}). {KINDS[name].too_old}"
     if isinstance(error, Unavailable | Gone):
         return f"{where} failed: {error}. Try again, or run `sandgate doctor`"
     return f"{where}: {error}"

@@ -3,21 +3,27 @@
 The session's file names the sandbox (see state.py), and the sandbox's labels name the session, so either is
 enough to find it. A sandbox ends by itself unless it is renewed, so one that we lose costs at most a
 lifetime. Only a sandbox with our labels is adopted. A creation that got no answer is looked for before it is
-repeated. A lease has no lock: `acquire` is called while the sandbox starts, or under the lock of `Sync`.
+repeated. `acquire` and `outlast` are called while the sandbox starts, or under the lock of `Sync`. The
+lease's own lock keeps a renewal from meeting the pause in `outlast`, and taking that for the sandbox's end.
 """
 
 import contextlib
 import hashlib
 import json
+import logging
+import math
 import os
+import threading
+import time
 from typing import Any, Unpack
 
 from sandgate.backends.base import Memory
-from sandgate.backends.remote import capabilities, gateway
+from sandgate.backends.remote import capabilities, gateway, tickets
 from sandgate.backends.remote import state as remote_state
 from sandgate.backends.remote.credentials import Credentials
-from sandgate.backends.remote.provider import Access, BadKey, Gone, Labels, Unavailable
+from sandgate.backends.remote.provider import KINDS, Access, BadKey, Gone, Handle, Labels, Order, Unavailable
 from sandgate.backends.remote.state import RemoteState, StateChanges
+from sandgate.backends.remote.tickets import Ticket
 from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
@@ -38,7 +44,8 @@ def owner_label(folders: Folders) -> Labels:
 
 def session_labels(policy: Policy) -> Labels:
     """The same for a session that is made again after its file was lost."""
-    session = {SESSION: policy.session[:_SESSION_KEY_LENGTH], WORKSPACE: policy.workspace.key}
+    ticket = tickets.read(policy.folders, _key(policy))
+    session = {SESSION: ticket.labelled if ticket else _key(policy), WORKSPACE: policy.workspace.key}
     return owner_label(policy.folders) | session
 
 
@@ -57,6 +64,10 @@ class Lease:
         """The guest's, inside."""
         self._memory = memory
         self._credentials = Credentials(self.name, policy.folders)
+        self._ticket = tickets.read(policy.folders, _key(policy))
+        self._renewing = threading.RLock()
+        self._ends = 0.0 if KINDS[self.name].capped else math.inf
+        """When the provider will end it, if a renewal may not put that off. 0 until it is known."""
         remote_state.parse(memory.data)
 
     @property
@@ -67,6 +78,11 @@ class Lease:
     @property
     def id(self) -> str:
         return self.state.sandbox
+
+    @property
+    def handle(self) -> Handle:
+        sandbox, ticket = self.id, self._ticket
+        return Handle(sandbox, ticket.token if ticket and ticket.sandbox == sandbox else "")
 
     @property
     def lifetime(self) -> int:
@@ -90,7 +106,7 @@ class Lease:
 
     def remember(self, **facts: Unpack[StateChanges]) -> None:
         if self.id and any(self._memory.data.get(name) != value for name, value in facts.items()):
-            self._memory.data.update(facts)
+            self._memory.data.update(facts, version=remote_state.VERSION)
             self._memory.save()
 
     def ask(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
@@ -121,16 +137,43 @@ class Lease:
             raise Gone("the sandbox's template or options have changed")
         egress = capabilities.egress(self.name, self.policy.config)
         if self.state.egress != _digest(egress):
+            self.remember(egress="")  # A change that seems to fail may yet take effect.
+            changed = self.ask("restrict", self.id, egress, seconds=self._patient_seconds)
             # One that cannot be changed still has the policy that it was made with.
-            if not self.ask("restrict", self.id, egress) and self.state.made_with != _digest(egress):
+            if not changed and self.state.made_with != _digest(egress):
                 raise Gone("the network settings have changed")
             self.remember(egress=_digest(egress))
 
     def renew(self) -> None:
-        self.ask("renew", self.id, self.lifetime)
+        with self._renewing:
+            self._ends = self.ask("renew", self.id, self.lifetime) or math.inf
+
+    def ending(self) -> bool:
+        """Whether it is time for `outlast`."""
+        return self._ends - time.time() < self.lifetime / 2
+
+    def ran_out(self) -> bool:
+        return 0 < self._ends <= time.time()
+
+    def outlast(self) -> bool:
+        """Start the plan's longest run again, with no command running. False if its end stays near."""
+        with self._renewing:
+            self.renew()
+            if not self.ending():
+                return True
+            capped = self._ends
+            try:
+                self.pause()
+            except Gone:
+                raise
+            except SandgateError:
+                logging.exception("cannot pause the sandbox to start its longest run again")
+            self._wake()
+            self.renew()
+            return self._ends > capped
 
     def pause(self) -> None:
-        self.ask("pause", self.id, seconds=4 * self.policy.config.remote.request_seconds)
+        self.ask("pause", self.id, seconds=self._patient_seconds)
         self.remember(paused=True)
 
     def end(self) -> None:
@@ -140,49 +183,82 @@ class Lease:
             self._memory.data.clear()
             self._memory.save()
             self.ask("destroy", sandbox)
+            tickets.remove(self.policy.folders, _key(self.policy))
+
+    @property
+    def _patient_seconds(self) -> float:
+        return 4 * self.policy.config.remote.request_seconds
 
     def _find(self, labels: Labels) -> dict[str, Labels]:
         return matching(self.ask("find", labels), labels)
 
+    def _wake(self) -> None:
+        seconds = self._patient_seconds if self.state.paused else None
+        self.folder = self.ask("resume", self.handle, self.lifetime, seconds=seconds)
+        self.remember(paused=False)
+
     def _resume(self) -> bool:
         try:
-            seconds = 4 * self.policy.config.remote.request_seconds if self.state.paused else None
-            self.folder = self.ask("resume", self.id, self.lifetime, seconds=seconds)
+            self._wake()
             self.conform()
         except Gone:
             with contextlib.suppress(SandgateError):
                 self.end()
             return False
-        self.remember(paused=False)
         return True
 
     def _create(self) -> None:
-        settings, access = self.policy.config.remote, self.access()
-        egress = capabilities.egress(self.name, self.policy.config)
-        labels = session_labels(self.policy) | {ORIGIN: self._origin(), _NETWORK: _digest(egress)}
-        arguments = (os.urandom(8).hex(), labels, self.lifetime, egress, settings.when_idle == "pause")
-        seconds = _CREATE_SECONDS.get(self.name, 4 * settings.request_seconds)
-        with safefs.PrivateFolder(self.policy.folders.state / "providers") as used:
+        policy, access = self.policy, self.access()
+        tickets.remove(policy.folders, _key(policy))
+        egress = capabilities.egress(self.name, policy.config)
+        labels = session_labels(policy) | {ORIGIN: self._origin(), _NETWORK: _digest(egress)}
+        pausable = policy.config.remote.when_idle == "pause"
+        order = Order(os.urandom(8).hex(), labels, self.lifetime, egress, pausable)
+        seconds = _CREATE_SECONDS.get(self.name, self._patient_seconds)
+        with safefs.PrivateFolder(policy.folders.state / "providers") as used:
             used.write(self.name, b"")  # So that strays are looked for there.
-        backoff, sandbox = gateway.Backoff(access), None
-        while sandbox is None:
+        backoff = gateway.Backoff(access)
+        while True:
             try:
-                sandbox = gateway.ask(self.workers, access, "create", *arguments, seconds=seconds)
+                self._take(gateway.ask(self.workers, access, "create", order, seconds=seconds), labels)
             except Unavailable as error:
                 backoff.wait(error)
-                sandbox = next(iter(self._find(labels)), None)  # Only the answer may have been lost.
-        self._adopt(sandbox, labels, egress=_digest(egress))
-        self.folder = self.ask("resume", sandbox, self.lifetime)
+            else:
+                return self._ready()
+            for sandbox in self._find(labels):  # Only the answer may have been lost.
+                self._take(Handle(sandbox), labels)
+                with contextlib.suppress(Gone):
+                    return self._ready()
 
-    def _adopt(self, sandbox: str, labels: Labels, **known: str) -> None:
+    def _take(self, made: Handle, labels: Labels) -> None:
+        self._ticket = Ticket(made.id, labels[SESSION], made.token)
+        tickets.write(self.policy.folders, _key(self.policy), self._ticket)
+        self._adopt(made.id, labels)
+        if KINDS[self.name].capped:
+            self._ends = time.time() + self.lifetime
+
+    def _ready(self) -> None:
+        try:
+            self._wake()
+            self.conform()
+        except BaseException:
+            with contextlib.suppress(SandgateError):
+                self.end()
+            raise
+
+    def _adopt(self, sandbox: str, labels: Labels) -> None:
         self._memory.data.clear()
-        self._memory.data.update(known, version=remote_state.VERSION, sandbox=sandbox)
+        self._memory.data.update(version=remote_state.VERSION, sandbox=sandbox)
         self._memory.data.update(origin=labels.get(ORIGIN, ""), made_with=labels.get(_NETWORK, ""))
         self._memory.save()
 
     def _origin(self) -> str:
         access = self.access()
         return _digest(access.template, access.run_options, self.policy.config.remote.when_idle)
+
+
+def _key(policy: Policy) -> str:
+    return policy.session[:_SESSION_KEY_LENGTH]
 
 
 def _digest(*values: object) -> str:

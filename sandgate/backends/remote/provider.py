@@ -1,8 +1,8 @@
 """What the driver needs from a provider, and what each provider can do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from sandgate.base.errors import SandgateError
 from sandgate.config.network import Mode
@@ -12,6 +12,8 @@ PRIVATE_RANGES = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/1
 EVERYWHERE = "0.0.0.0/0"
 PAUSED_SECONDS = 7 * 24 * 3600
 """How long a paused sandbox is kept, where the provider can be told."""
+SNAPSHOT_SECONDS = 600
+"""How long a provider has to save or delete a snapshot."""
 
 
 class Gone(SandgateError):
@@ -46,10 +48,44 @@ class BadAddress(SandgateError):
     """Something answers, but it is not the provider, or cannot prove that it is."""
 
 
+class Unsupported(SandgateError):
+    """The server knows the route, but not this use of it."""
+
+
+class NoSuchSnapshot(SandgateError):
+    pass
+
+
+class SnapshotInUse(SandgateError):
+    """The provider keeps it for as long as a sandbox that was made from it exists."""
+
+
 class Egress(NamedTuple):
     mode: Mode | None
     """None leaves it to the provider."""
     hosts: tuple[str, ...] = ()
+
+
+class Order(NamedTuple):
+    """A sandbox to make."""
+
+    key: str
+    """The same in a repeat of the request."""
+    labels: Labels
+    lifetime: int
+    """It ends after this many seconds."""
+    egress: Egress
+    pausable: bool
+    snapshot: str = ""
+    """The id of one to start from, in place of the template."""
+
+
+class Handle(NamedTuple):
+    """All that it takes to reach into a sandbox."""
+
+    id: str
+    token: str = ""
+    """One that the provider gives only at creation."""
 
 
 @dataclass(frozen=True)
@@ -72,33 +108,50 @@ class Access:
 class Provider(Protocol):
     """Made from an `Access`, and used from many threads. Methods raise the errors above, and never retry."""
 
-    def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
-        """Start one that ends after `lifetime` seconds, and return its id. A repeat has the same token."""
+    def create(self, order: Order) -> Handle:
+        """Raises AtCapacity. The network policy need not be in force until `restrict` has been called."""
 
     def find(self, labels: Labels) -> dict[str, Labels]:
         """Every running or paused sandbox with these labels, by id. Others may be among them."""
 
-    def resume(self, sandbox: str, lifetime: int) -> str:
+    def resume(self, sandbox: Handle, lifetime: int) -> str:
         """Wake it if it is paused, and renew it. Returns the folder for the guest."""
 
-    def renew(self, sandbox: str, lifetime: int) -> None: ...
+    def renew(self, sandbox: str, lifetime: int) -> float | None:
+        """Returns the time of its end, if the provider is `capped`."""
 
     def restrict(self, sandbox: str, egress: Egress) -> bool:
-        """Replace its network policy. False if a running sandbox's cannot be changed."""
+        """Replace its network policy, and wait until that is in force. False if it cannot be changed."""
 
-    def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+    def run(self, sandbox: Handle, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         """The output of a shell script, in pieces of any size. Lines of ASCII must come through whole.
 
         It starts in `/`, as a command may have deleted the home folder.
         """
 
-    def put(self, sandbox: str, path: str, data: bytes) -> bool:
+    def put(self, sandbox: Handle, path: str, data: bytes) -> bool:
         """Write a file. False if there is no file API."""
 
     def pause(self, sandbox: str) -> None: ...
 
     def destroy(self, sandbox: str) -> None:
         """Safe to repeat."""
+
+
+class SnapshotProvider(Provider, Protocol):
+    """One whose `Kind` has `snapshots`."""
+
+    def snapshot(self, sandbox: str, name: str) -> str:
+        """Save it under a new name, and return the snapshot's id once that is ready. The sandbox runs on."""
+
+    def snapshots(self, prefix: str) -> dict[str, str]:
+        """The id of each snapshot, by name. Those whose names lack the prefix may be left out."""
+
+    def delete_snapshot(self, snapshot: str) -> None:
+        """Safe to repeat. Raises SnapshotInUse."""
+
+    def template_revision(self) -> str:
+        """Changes when the template is built again under its name. Empty if the provider does not tell."""
 
 
 @dataclass(frozen=True)
@@ -113,21 +166,34 @@ class Kind:
     pause: bool = True
     ports: bool = True
     terminal: bool = True
+    snapshots: Literal["files", "memory"] | None = None
+    """What a snapshot holds: the files alone, or the memory too."""
+    capped: bool = False
+    """A renewal cannot take a sandbox beyond its plan's longest run, which starts again after a pause."""
+    domains_first: bool = False
+    """It takes only IPv4 addresses and names with a dot. Given a name, it filters web ports by name alone."""
     key_variables: tuple[str, ...] = ()
     url_variables: tuple[str, ...] = ()
     template_variable: str = ""
+    passes_for: str = ""
+    """A provider whose variables its own guide sets. They count if there is no other address."""
+    too_old: str = "Upgrade the server"
+    """The fix for `Unsupported`."""
     hosted: bool = False
     """It has an address of its own, and always needs a key."""
 
 
 _HERE = "sandgate.backends.remote.providers"
 KINDS = {
-    "container": Kind(f"{_HERE}.container:Container", ("off",), pause=False, proxied=True),
+    "container": Kind(f"{_HERE}.container:Container", ("off",), pause=False, proxied=True, snapshots="files"),
     "e2b": Kind(
         f"{_HERE}.e2b:E2B",
         ("off", "allowlist", "public"),
         key_variables=("E2B_API_KEY",),
         url_variables=("E2B_API_URL",),
+        snapshots="files",
+        capped=True,
+        too_old='Upgrade the server, or if it is CubeSandbox, set sandbox.backend = "cube"',
         hosted=True,
     ),
     "cube": Kind(
@@ -136,12 +202,17 @@ KINDS = {
         key_variables=("CUBE_API_KEY",),
         url_variables=("CUBE_API_URL",),
         template_variable="CUBE_TEMPLATE_ID",
+        snapshots="memory",
+        passes_for="e2b",
+        too_old="Upgrade to CubeSandbox 0.5.0 or later",
     ),
     "daytona": Kind(
         f"{_HERE}.daytona:Daytona",
         ("off", "allowlist"),
         key_variables=("DAYTONA_API_KEY",),
         url_variables=("DAYTONA_V2_API_URL",),
+        snapshots="memory",
+        domains_first=True,
         hosted=True,
     ),
     # Its sessions share one network, and it looks for new output only ten times a second.
@@ -162,6 +233,11 @@ def guest_folder(sandbox: str) -> str:
     return f"/var/tmp/.sandgate-{sandbox[:24]}"
 
 
+def bare_name(name: str) -> str:
+    """A snapshot's name as it was given, from E2B's `project/name:tag`."""
+    return name.rpartition("/")[2].partition(":")[0]
+
+
 def refusal(status: int, detail: str, retry_after: object = None) -> SandgateError:
     """The error for an HTTP status that does not mean a missing sandbox."""
     message = f"HTTP {status}: {' '.join(detail.split())[:200]}".rstrip(": ")
@@ -169,7 +245,21 @@ def refusal(status: int, detail: str, retry_after: object = None) -> SandgateErr
         return BadKey(message)
     if status in (408, 429) or status >= 500:
         return Unavailable(message, float(str(retry_after)) if str(retry_after).isdigit() else 0)
-    return (BadAddress if status in (404, 405) or status < 400 else SandgateError)(message)
+    if status == 405:
+        return Unsupported(message)
+    return (BadAddress if status == 404 or status < 400 else SandgateError)(message)
+
+
+def script_output(pieces: Iterable[tuple[str | None, str | None]]) -> Iterator[str]:
+    """From pairs of output and complaint. Only a script with no output gets the complaints: they say why."""
+    silent, complaints = True, ""
+    for output, complaint in pieces:
+        complaints = (complaints + (complaint or ""))[-1000:]
+        if output:
+            silent = False
+            yield output
+    if silent and complaints:
+        yield complaints
 
 
 def broken_connection(error: BaseException) -> SandgateError:

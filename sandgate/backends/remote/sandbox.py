@@ -174,6 +174,8 @@ class RemoteSandbox:
             for last_try in (False, True):
                 instance = self.lease.state.instance
                 try:
+                    if not last_try:
+                        self._outlast()
                     if not self.sync.is_current(self.lease.policy):
                         self.sync.greet(self.lease.policy)
                     self.sync.push(progress)
@@ -247,6 +249,14 @@ class RemoteSandbox:
             start.own = start.own and [moved(word, may_be_code=False) for word in start.own]
         return start
 
+    def _outlast(self) -> None:
+        """Between commands, keep the plan's longest run from ending the next. Raises Gone to replace it."""
+        if self.lease.ending() and not self.links and not self.lease.outlast():
+            if self.busy():
+                self.sync.pull()
+            self.lease.ask("destroy", self.lease.id)
+            raise Gone("the sandbox reached the longest run that the provider's plan allows")
+
     def _catch_up(self) -> None:
         for one in self._middleware:
             one.catch_up()
@@ -296,6 +306,11 @@ class RemoteSandbox:
                     asked = time.time()
                     self.lease.renew()
                     renewed = asked
+                    if self.lease.ending() and self.sync.lock.acquire(blocking=False):
+                        with contextlib.ExitStack() as held:
+                            held.callback(self.sync.lock.release)
+                            if not self.links:
+                                self.lease.outlast()
                 if self.busy() and not self.links and not self.caller.ask("status")[0].get("busy"):
                     self._catch_up()
             except Gone:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sandgate.backends.remote import gateway, lease
+from sandgate.backends.remote import gateway, lease, tickets
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import KINDS, Access, Labels
 from sandgate.backends.remote.worker_table import WorkerTable
@@ -18,13 +18,16 @@ class Found(NamedTuple):
     access: Access
     id: str
     session: str
-    """The key of the session that made it."""
+    """The key of the session that had it."""
 
-    def end(self, workers: WorkerTable) -> None:
+    def end(self, workers: WorkerTable, folders: Folders) -> None:
         try:
             gateway.ask_with_retries(workers, self.access, "destroy", self.id)
         except SandgateError as error:
             raise SandgateError(gateway.explain(self.access, error)) from None
+        for key, ticket in tickets.stored(folders).items():
+            if ticket.sandbox == self.id:
+                tickets.remove(folders, key)
 
 
 def used(folders: Folders) -> list[str]:
@@ -48,4 +51,7 @@ def find(
     except SandgateError as error:
         raise SandgateError(gateway.explain(access, error)) from None
     ours = lease.matching(listed, labels)
-    return [Found(access, sandbox, theirs.get(lease.SESSION, "")) for sandbox, theirs in ours.items()]
+    holders = {ticket.sandbox: key for key, ticket in tickets.stored(folders).items()}
+    return [
+        Found(access, one, holders.get(one, theirs.get(lease.SESSION, ""))) for one, theirs in ours.items()
+    ]

@@ -55,7 +55,7 @@ class Sync:
         self._caller, self._lease, self._notes = caller, caller.lease, notes
         self._inputs: object = None
         self._waiting: Any = []
-        self._told: set[str] = set()
+        self._told: set[tuple[str, str]] = set()
 
     def close(self) -> None:
         for share in self.shares.values():
@@ -126,9 +126,17 @@ class Sync:
             )
             show("unpacking the upload")
             allowance = total / (10 * _MIB) + len(pending) / 500
-            self._caller.ask("push", data, extra_seconds=allowance, name=os.urandom(8).hex(), parts=parts)
+            name = os.urandom(8).hex()
+            answer, _ = self._caller.ask("push", data, extra_seconds=allowance, name=name, parts=parts)
+        with _untrusted():
+            refused = {(name, path) for name, path in answer["refused"]}
         for share, path, state in packed:
-            share.record(path, state)
+            if (share.name, path) not in refused:  # Else it is tried again with each command.
+                share.record(path, state)
+        self._tell(
+            sorted(path for share, path, _ in packed if (share.name, path) in refused),
+            "not uploaded, as the sandbox's user may not write there: {}. Change the owner or mode there",
+        )
         if first and time.monotonic() - started > _WORTH_TELLING_SECONDS:
             self._notes.append(
                 f"uploaded {len(packed)} files, {total / _MIB:.0f} MiB. From now on only changes are sent"
@@ -145,15 +153,25 @@ class Sync:
         with _untrusted():
             batches, busy = list(changes["batches"]), bool(changes["busy"])
             large = [str(path) for name, path in changes["left_out"] if name == WORKSPACE]
+            unreadable = [str(path) for path in changes["unreadable"]]
             kept = sorted({*map(str, changes["kept"].get(WORKSPACE, ())), *large})[:_MOST_APART]
         self._apply(batches)
         self._lease.remember(kept=[path[:4096] for path in kept], busy=busy)
-        if untold := [path for path in large if path not in self._told]:
-            self._told.update(untold)
-            self._notes.append(
-                f"too large, so left in the sandbox: {listed(untold)}. What that may replace is as it was "
-                "here. Raise remote.max_download_mib"
-            )
+        self._tell(
+            large,
+            "too large, so left in the sandbox: {}. What that may replace is as it was here. "
+            "Raise remote.max_download_mib",
+        )
+        self._tell(
+            unreadable,
+            "left in the sandbox, whose user may not read it: {}. Change the owner or mode there",
+        )
+
+    def _tell(self, paths: list[str], message: str) -> None:
+        """Once for each path."""
+        if untold := [path for path in paths if (message, path) not in self._told]:
+            self._told.update((message, path) for path in untold)
+            self._notes.append(message.format(listed(untold)))
 
     def _apply(self, batches: Any) -> None:
         if not batches:

@@ -69,6 +69,8 @@ class WorkspaceSync(RemoteMiddleware):
     def _finish(self, command: Command, link: CommandLink | None) -> None:
         sandbox = self._sandbox
         if command.outcome.state == "lost":
+            if sandbox.lease.ran_out():
+                command.notes.append("the sandbox reached the longest run that the provider's plan allows")
             return
         if link is not None:
             link.finished.wait()
@@ -114,8 +116,8 @@ class WorkspaceSync(RemoteMiddleware):
         config = command.policy.config
         filtered = outcome.status and not capabilities.proxied(sandbox.lease.name, config)
         for entry in config.network.entries() if filtered else ():
-            if entry.host in seen and not capabilities.enforceable(entry):
-                note(f"a remote sandbox cannot be given {entry}, only whole outside hosts", once=str(entry))
+            if entry.host in seen and (why := capabilities.shortfall(sandbox.lease.name, config, entry)):
+                note(why, once=str(entry))
 
     def catch_up(self) -> None:
         """As a command that runs nothing, so that what comes back is checked and can be undone."""

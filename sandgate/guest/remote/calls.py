@@ -51,6 +51,8 @@ class Calls:
         self._spools: dict[str, ChannelSpool] = {}
         self._spent: set[str] = set()
         """The commands and uploads that must not be carried out again."""
+        self._refused: list[tuple[str, str]] = []
+        """Of the last upload."""
         self._bootstrapped = ""
         self._unconfined: set[str] = set()
         """The running read-only commands that the kernel does not hold to that."""
@@ -127,10 +129,10 @@ class Calls:
                     yield wire.frame(protocol.ABSENT)
                     return
                 with self._joined(parts, data) as file:
-                    self.mirror.apply(file)
+                    self._refused = self.mirror.apply(file)
                 self._spent.add(name)
                 self._remove(parts)
-        yield _answer()
+        yield _answer(refused=self._refused)
 
     def _do_pull(self, _: bytes) -> Reply:
         yield wire.frame(protocol.ANSWER, self._changes())

@@ -57,30 +57,44 @@ class Mirror:
             return os.fsdecode(file.read()).split("\0")[:-1]
         return []
 
-    def apply(self, file: IO[bytes]) -> None:
-        """Take the host's changes. Where this side has changed too, its version is sent back."""
+    def apply(self, file: IO[bytes]) -> list[tuple[str, str]]:
+        """Take the host's changes. Returns the tree and path of those that another user's files keep out."""
+        refused = []
         with self._batch() as writer:
             for change, content in batch.read(file):
-                tree, path = self.trees[change.tree], change.path
-                now, old = tree.state(path), tree.base.get(path)
-                if tree.returns and now not in (None, old, change.new) and now and now.kind != FOLDER:
-                    self._pack(writer, tree, BatchChange(change.tree, path, now, old, displaced=True))
-                if change.new is None:
-                    for kept in tree.kept:
-                        if kept == path or kept.startswith(path + "/"):
-                            tree.remove(kept, whole=True)
-                    tree.remove(path)
-                    tree.base.pop(path, None)
-                    continue
-                if now is not None and now.kind == FOLDER and change.new.kind != FOLDER:
-                    self._displace_folder(writer, change.tree, path)
-                self._clear_way(writer, change.tree, os.path.dirname(path))
-                tree.put(path, change.new, content, change.mtime_ns)
-                tree.base[path] = change.new
+                try:
+                    self._apply(writer, change, content)
+                except PermissionError:
+                    _take_over(self.trees[change.tree].root, change.path)
+                    content.seek(0)
+                    try:
+                        self._apply(writer, change, content)
+                    except PermissionError:
+                        refused.append((change.tree, change.path))
+        return refused
+
+    def _apply(self, writer: batch.BatchWriter, change: BatchChange, content: IO[bytes]) -> None:
+        """Where this side has changed too, its version is sent back."""
+        tree, path = self.trees[change.tree], change.path
+        now, old = tree.state(path), tree.base.get(path)
+        if tree.returns and now not in (None, old, change.new) and now and now.kind != FOLDER:
+            self._pack(writer, tree, BatchChange(change.tree, path, now, old, displaced=True))
+        if change.new is None:
+            for kept in tree.kept:
+                if kept == path or kept.startswith(path + "/"):
+                    tree.remove(kept, whole=True)
+            tree.remove(path)
+            tree.base.pop(path, None)
+            return
+        if now is not None and now.kind == FOLDER and change.new.kind != FOLDER:
+            self._displace_folder(writer, change.tree, path)
+        self._clear_way(writer, change.tree, os.path.dirname(path))
+        tree.put(path, change.new, content, change.mtime_ns)
+        tree.base[path] = change.new
 
     def collect(self) -> dict[str, Any]:
         """Pack what has changed here. Returns the batches that the host has yet to apply."""
-        room, left_out, kept = self.rules.limit, [], {}
+        room, left_out, kept, unreadable = self.rules.limit, [], {}, []
         with self._batch() as writer:
             for name, tree in self.trees.items():
                 if self.discarding or not (tree.returns and tree.present()):
@@ -88,7 +102,8 @@ class Mirror:
                 found = tree.scan(self.rules)
                 fitting, large, room = _choose(tree, found, room)
                 waiting = tree.held_back(found, fitting, large)
-                kept[name] = [*tree.kept, *waiting][:_MOST_LISTED]
+                kept[name] = [*tree.kept, *waiting, *tree.unreadable][:_MOST_LISTED]
+                unreadable += tree.unreadable
                 left_out += [(name, path) for path in large]
                 for path in (path for path in fitting if path not in waiting):
                     with contextlib.suppress(OSError):  # It is seen again next time.
@@ -99,7 +114,8 @@ class Mirror:
                             del tree.base[path]
                         else:
                             tree.base[path] = state
-        return {"batches": self.waiting(), "kept": kept, "left_out": left_out[:_MOST_LISTED]}
+        missing = {"left_out": left_out[:_MOST_LISTED], "unreadable": unreadable[:_MOST_LISTED]}
+        return {"batches": self.waiting(), "kept": kept, **missing}
 
     def rebase(self) -> bool:
         """Make the trees their own base, so that the host corrects them. True if they had changed."""
@@ -187,13 +203,24 @@ def _make(path: str) -> bool:
     try:
         os.makedirs(path)
     except PermissionError:
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            argv = ["sudo", "-n", "install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), "--", path]
-            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
+        _as_root("install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), "--", path)
         return os.access(path, os.W_OK)
     except OSError:
         return False
     return True
+
+
+def _take_over(root: str, path: str) -> None:
+    """Make `path` and the folders above it this user's, and nothing else: a server may need its own files."""
+    names, own = path.split("/"), [root]
+    while names and not os.path.islink(own[-1]):
+        own.append(f"{own[-1]}/{names.pop(0)}")
+    _as_root("chown", "-h", f"{os.getuid()}:{os.getgid()}", "--", *own)
+
+
+def _as_root(*argv: str) -> None:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(["sudo", "-n", *argv], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
 
 
 def _choose(tree: MirroredTree, found: dict[str, State], room: float) -> tuple[list[str], list[str], float]:

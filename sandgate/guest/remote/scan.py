@@ -28,6 +28,7 @@ class _TreeListing(NamedTuple):
     states: dict[str, State]
     folders: list[str]
     kept: list[str]
+    unreadable: tuple[str, ...] = ()
     marked: bool = False
     linked: bool = False
     """It holds a file with a second name, and a write through that raises no event here."""
@@ -40,6 +41,7 @@ class MirroredTree(Tree):
         self.base: dict[str, State] = {}
         """What the host has given, or has been sent."""
         self.kept: list[str] = []
+        self.unreadable: list[str] = []
         self._large: set[str] = set()
         self._undeleted: set[str] = set()
         self._inode = os.stat(root).st_ino
@@ -87,7 +89,7 @@ class MirroredTree(Tree):
 
     def _walk(self, rules: Rules, changed: set[str]) -> dict[str, State]:
         found: dict[str, State] = {}
-        earlier, self._listings, self.kept = self._listings, {}, []
+        earlier, self._listings, self.kept, self.unreadable = self._listings, {}, [], []
         pending = [("", False)]
         while pending:
             folder, afresh = pending.pop()
@@ -99,6 +101,7 @@ class MirroredTree(Tree):
                 del found[folder]
             found.update(listing.states)
             self.kept += listing.kept
+            self.unreadable += listing.unreadable
             pending += [(path, afresh) for path in listing.folders]
         return found
 
@@ -110,15 +113,14 @@ class MirroredTree(Tree):
         except (FileNotFoundError, NotADirectoryError):
             return _TreeListing({}, [], [])
         except OSError:  # What cannot be read is not deleted.
-            return _TreeListing(
-                {path: state for path, state in self.base.items() if path.startswith(prefix)}, [], []
-            )
+            known = {path: state for path, state in self.base.items() if path.startswith(prefix)}
+            return _TreeListing(known, [], [], (folder,))
         in_git = self._in_git(prefix)
         marked = folder and not in_git and any(name in entries for name in rules.markers)
         # A marker does not take away a folder that the host has files of.
         if marked and not any(prefix + name in self.base for name in entries):
             return _TreeListing({}, [], [folder], marked=True)
-        states, kept, linked = {}, [], False
+        states, kept, unreadable, linked = {}, [], [], False
         for name, entry in entries.items():
             path = prefix + name
             try:
@@ -132,7 +134,8 @@ class MirroredTree(Tree):
                 continue
             except OSError:
                 state = self.base.get(path)
+                unreadable.append(path)
             if state is not None:
                 states[path] = state
         folders = [path for path, state in states.items() if state.kind == FOLDER]
-        return _TreeListing(states, folders, kept, linked=linked)
+        return _TreeListing(states, folders, kept, tuple(unreadable), linked=linked)

@@ -139,9 +139,18 @@ def _keep_watch(folder: str, inode: int, calls: Calls) -> None:
                 continue
         _end_descendants()
         if expired:
+            _remove_outputs(folder)
             for path in [*calls.mirror.places(), folder]:
                 shutil.rmtree(path, ignore_errors=True)
         os._exit(0)
+
+
+def _remove_outputs(folder: str) -> None:
+    """The files in which execd has kept the replies to calls."""
+    with contextlib.suppress(OSError), open(f"{folder}/outputs", "rb") as file:
+        for path in file.read().split(b"\0"):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
 
 def _expired(lease: str) -> bool:

@@ -16,10 +16,23 @@ def _error(status, code, source="DAYTONA_API"):
     return Status(status, {"code": code, "source": source, "message": message, "statusCode": status})
 
 
+def _valid(policy):
+    """It takes only IPv4 addresses, and names of two labels or more."""
+    hosts = [*policy.get("allow_cidrs", ()), *policy.get("allow_domains", ())]
+    if any("." not in host.removeprefix("*.") for host in hosts):
+        raise _error(400, "BAD_REQUEST")
+    return policy
+
+
 class Daytona(StandIn):
     backend, runs, creates = "daytona", "/logs", "POST /sandboxes$"
+    full = _error(429, "LIMIT_EXCEEDED")
     routes = (
         ("POST /sandboxes", "create"),
+        ("POST /sandboxes/from-snapshot", "create"),
+        (r"POST /sandboxes/(\w+)/snapshots", "snapshot"),
+        ("GET /snapshots/search", "snapshots"),
+        (r"(GET|DELETE) /snapshots/(\w+)", "one_snapshot"),
         ("GET /sandboxes", "listing"),
         ("GET /sandboxes/search", "search"),
         ("GET /sandboxes/batch-wait", "wait"),
@@ -37,7 +50,10 @@ class Daytona(StandIn):
     def __init__(self, folder, tls=None):
         super().__init__(folder, tls)
         self._processes, self._made, self._born = {}, {}, {}
-        self.searches = True
+        self.searches = self.enabled = True
+        self.applying = []
+        """The statuses that a new network policy goes through, one for each answer. The last one stays."""
+        self._wanted = {}
 
     def env(self):
         return {"DAYTONA_API_KEY": self.key, "DAYTONA_V2_API_URL": self.url}
@@ -47,7 +63,13 @@ class Daytona(StandIn):
         body, repeat = request.json(), request.headers["Idempotency-Key"]
         if repeat not in self._made:
             seconds = body["lifecycle_policy"]["timeout_seconds"]
-            box = self.add(body["labels"], seconds, made_with=body, network=body["network_policy"])
+            snapshot = body.get("snapshot")
+            if not self.enabled:
+                raise _error(403, "FEATURE_NOT_ENABLED")
+            if snapshot and snapshot not in self.saved:
+                raise _error(404, "SNAPSHOT_NOT_FOUND")
+            network = self.saved[snapshot].network if snapshot else _valid(body["network_policy"])
+            box = self.add(body["labels"], seconds, made_with=body, network=network, snapshot=snapshot)
             self._made[repeat], self._born[box.id] = box, time.time()
         box = self._made[repeat]
         request.reply(
@@ -106,8 +128,31 @@ class Daytona(StandIn):
 
     def network(self, request, method, name):
         box = self._box(request, name)
-        box.network = request.json() if method == "PUT" else box.network
-        request.reply({"desired_revision": 1, "policy": box.network}, ETag='"1"')
+        revision, wanted, steps = self._wanted.get(name, (1, box.network, ["applied"]))
+        if method == "PUT":
+            revision, wanted, steps = revision + 1, _valid(request.json()), list(self.applying or ["applied"])
+            self._wanted[name] = revision, wanted, steps
+        status = steps.pop(0) if len(steps) > 1 else steps[0]
+        box.network = wanted if status == "applied" else box.network
+        fields = {"desired_revision": revision, "applied_revision": revision - (status != "applied")}
+        error = "the runner refused it" if status == "failed" else None
+        request.reply(fields | {"status": status, "error": error}, ETag=f'"{revision}"')
+
+    def snapshot(self, request, name):
+        request.reply({"id": self.save(self._box(request, name), request.json()["name"]).id}, 202)
+
+    def snapshots(self, request):
+        self._authorise(request)
+        page = [self._saved(saved) | {"cursor": saved.id} for saved in list(self.saved.values())]
+        request.reply({"snapshots": page, "next_cursor": None, "total": len(page), "total_relation": "eq"})
+
+    def one_snapshot(self, request, method, name):
+        self._authorise(request)
+        if name not in self.saved:
+            raise _error(404, "SNAPSHOT_NOT_FOUND")
+        if method == "DELETE" and self.in_use(name):
+            raise _error(409, "CONFLICT")
+        request.reply(self._saved(self.saved.pop(name) if method == "DELETE" else self.saved[name]))
 
     def start(self, request, name):
         body, process = request.json(), os.urandom(8).hex()
@@ -157,6 +202,16 @@ class Daytona(StandIn):
         if self.boxes[name].state != "running":
             raise _error(409, "SANDBOX_NOT_RUNNING", "DAYTONA_PROXY")
         return self.boxes[name]
+
+    def _saved(self, saved):
+        fixed = {
+            "class": "linux",
+            "kind": "full",
+            "status": "ready",
+            "created_at": _WHEN,
+            "updated_at": _WHEN,
+        }
+        return fixed | {"id": saved.id, "name": saved.name, "region_id": "local", "region_ids": ["local"]}
 
     def _describe(self, box):
         sizes = {

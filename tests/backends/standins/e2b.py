@@ -14,6 +14,9 @@ _COMMON = (
     (r"POST /sandboxes/(\w+)/pause", "pause"),
     (r"GET /sandboxes/(\w+)", "detail"),
     (r"DELETE /sandboxes/(\w+)", "kill"),
+    (r"POST /sandboxes/(\w+)/snapshots", "snapshot"),
+    ("GET /snapshots", "snapshots"),
+    (r"DELETE /templates/(\w+)", "delete_snapshot"),
     ("GET /health", "health"),
     ("POST /files", "upload"),
     (r"POST /process\.Process/Start", "start"),
@@ -27,6 +30,9 @@ def _envelope(message, flags=0):
 
 class E2B(StandIn):
     backend, runs, creates = "e2b", "Process/Start", "POST (/v2)?/sandboxes$"
+    full = Status(
+        429, {"code": 429, "message": "you have reached the maximum number of concurrent sandboxes"}
+    )
     routes = (
         ("POST /v2/sandboxes", "create"),
         (r"POST /v2/sandboxes/(\w+)/connect", "connect"),
@@ -40,15 +46,18 @@ class E2B(StandIn):
     def create(self, request):
         self._authorise(request)
         body = request.json()
-        if body["templateID"] not in ("base", "coding"):
+        if body["templateID"] not in ("base", "coding", *self.saved):
             raise Status(404, {"code": 404, "message": f"template '{body['templateID']}' not found"})
-        box = self.add(body.get("metadata", {}), body.get("timeout", 15), made_with=body)
+        snapshot = body["templateID"] if body["templateID"] in self.saved else None
+        box = self.add(body.get("metadata", {}), body.get("timeout", 15), made_with=body, snapshot=snapshot)
         box.network = body.get("network", {})
-        request.reply(self._describe(box), 201)
+        request.reply(self._describe(box) | {"trafficAccessToken": f"traffic-{box.token}"}, 201)
 
     def connect(self, request, name):
         box = self._box(request, name)
-        box.state, box.ends = "running", max(box.ends, time.time() + request.json().get("timeout", 300))
+        if box.state == "paused":
+            box.state, box.started = "running", time.time()
+        box.ends = max(box.ends, self._end(box, request.json().get("timeout", 300)))
         request.reply(self._describe(box))
 
     def listing(self, request):
@@ -65,7 +74,8 @@ class E2B(StandIn):
         request.reply(self._listed(self._box(request, name)))
 
     def renew(self, request, name):
-        self._box(request, name, "running").ends = time.time() + request.json()["timeout"]
+        box = self._box(request, name, "running")
+        box.ends = self._end(box, request.json()["timeout"])
         request.reply(code=204)
 
     def restrict(self, request, name):
@@ -78,6 +88,23 @@ class E2B(StandIn):
 
     def kill(self, request, name):
         self.remove(self._box(request, name).id)
+        request.reply(code=204)
+
+    def snapshot(self, request, name):
+        saved = self.save(self._box(request, name, "running"), request.json()["name"])
+        saved.memory = request.json().get("memory", True)
+        request.reply(self._named(saved), 201)
+
+    def snapshots(self, request):
+        self._authorise(request)
+        request.reply([self._named(saved) for saved in list(self.saved.values())])
+
+    def delete_snapshot(self, request, name):
+        self._authorise(request)
+        if self.in_use(name):
+            raise Status(409, {"code": 409, "message": "a sandbox is using it"})
+        if not self.saved.pop(name, None):
+            raise Status(404, {"code": 404, "message": "template not found"})
         request.reply(code=204)
 
     def health(self, request):
@@ -93,8 +120,10 @@ class E2B(StandIn):
         """A timeout ends only the shell, a disconnect ends nothing, and the stream waits for the pipe."""
         config = json.loads(request.body[5:])["process"]
         seconds = int(request.headers.get("Connect-Timeout-Ms", 0)) / 1000
+        as_root = request.headers.get("Authorization") == "Basic " + base64.b64encode(b"root:").decode()
+        argv = [config["cmd"], *config["args"]]
         process = self._inside(request).machine.start(
-            [config["cmd"], *config["args"]], config.get("envs", {}), seconds, cwd=config.get("cwd")
+            argv, config.get("envs", {}), seconds, cwd=config.get("cwd"), as_root=as_root
         )
 
         def events():
@@ -108,6 +137,13 @@ class E2B(StandIn):
             yield _envelope({}, 2)
 
         request.stream("application/connect+json", events())
+
+    def _end(self, box, seconds):
+        """The plan's limit cuts a renewal short without a word."""
+        return min(time.time() + seconds, box.started + self.longest_run)
+
+    def _named(self, saved):
+        return {"snapshotID": saved.id, "names": [f"project/{saved.name}:default"]}
 
     def _authorise(self, request):
         if request.headers.get("X-API-Key") != self.key:
@@ -146,6 +182,7 @@ class Cube(E2B):
     """No `/v2` but for the list, which is cut before it is filtered and has no next page."""
 
     backend = "cube"
+    full = Status(500, {"code": 500, "message": "CubeMaster returned error code 130597: no more resource"})
     routes = (("POST /sandboxes", "create"), (r"POST /sandboxes/(\w+)/connect", "connect"), *_COMMON)
 
     def env(self):
@@ -157,6 +194,13 @@ class Cube(E2B):
         wanted = dict(parse_qsl(request.query.get("metadata", "")))
         first = self.live()[: int(request.query.get("limit", 100))]
         request.reply([self._listed(box) for box in first if wanted.items() <= box.labels.items()])
+
+    def _inside(self, request):
+        """The proxy wants the token that only the answer to the creation has."""
+        box = super()._inside(request)
+        if request.headers.get("E2B-Traffic-Access-Token") != f"traffic-{box.token}":
+            raise Status(403, {"error": "forbidden"})
+        return box
 
     def _addressee(self, request):
         return request.headers["Host"].partition(".")[0].removeprefix("49983-")

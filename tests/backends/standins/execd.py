@@ -1,6 +1,7 @@
 """OpenSandbox's execd, after its Go source; and the sandbox-api front end, after the client in cuga-agent."""
 
 import json
+import os
 import re
 import shutil
 import time
@@ -44,8 +45,11 @@ class Execd(StandIn):
     def command(self, request):
         body = request.json()
         seconds = body.get("timeout", 0) / 1000
+        call = os.urandom(16).hex()
+        # The outer shell holds the pipe, whose end tells that the command has ended.
+        argv = ["bash", "-c", f'bash -c "$0" >/tmp/{call}.stdout 2>/tmp/{call}.stderr; exit', body["command"]]
         process = self.machine.start(
-            ["bash", "-c", body["command"]], body.get("envs", {}), seconds, cwd="/", kills="group"
+            argv, body.get("envs", {}), seconds, cwd="/", kills="group", output=f"/tmp/{call}.stdout"
         )
 
         def event(kind, **fields):
@@ -54,7 +58,7 @@ class Execd(StandIn):
             )
 
         def events():
-            yield event("init", text="0" * 32)
+            yield event("init", text=call)
             rest = b""
             for data in process:
                 *lines, rest = re.split(rb"\r\n|\r|\n", rest + data)

@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import socket
+import stat
 import sys
 import threading
 import time
@@ -29,7 +31,19 @@ class Box:
     state: str = "running"
     network: dict = field(default_factory=dict)
     made_with: dict = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+    snapshot: str | None = None
     token: str = field(default_factory=lambda: os.urandom(8).hex())
+
+
+@dataclass
+class Saved:
+    """A snapshot. Unlike some real ones, it holds no processes."""
+
+    id: str
+    name: str
+    network: dict
+    memory: bool = True
 
 
 class Request(BaseHTTPRequestHandler):
@@ -107,16 +121,28 @@ class _Http(ThreadingHTTPServer):
             super().handle_error(*arguments)
 
 
+def _copy(tree, target):
+    def sockets(folder, names):
+        return [name for name in names if stat.S_ISSOCK(os.lstat(f"{folder}/{name}").st_mode)]
+
+    shutil.copytree(tree, target, symlinks=True, ignore=sockets)
+
+
 class StandIn:
     backend = ""
     routes = ()
     """Each is a pattern for `METHOD /path`, and the method that gets the request and the pattern's groups."""
     runs = ""
     """The pattern of the request that streams a command's output."""
+    full = None
+    """The answer to a creation beyond `capacity`."""
 
     def __init__(self, folder, tls=None):
         self.folder, self.key, self.closed = folder, "dummy-" + os.urandom(8).hex(), False
-        self.boxes = {}
+        self.boxes, self.saved = {}, {}
+        self.capacity = self.longest_run = float("inf")
+        self.most_at_once = 0
+        self.two_users = False
         self.log = []
         """`METHOD /path` and the body's size, for each request."""
         self._faults, self._lock = [], threading.RLock()
@@ -150,9 +176,24 @@ class StandIn:
 
     def add(self, labels, seconds, *, running=True, **details):
         box = Box("i" + os.urandom(10).hex(), labels, time.time() + seconds, **details)
-        box.machine = Machine(self.folder / box.id) if running else None
-        self.boxes[box.id] = box
+        with self._lock:
+            if len(self.boxes) >= self.capacity:
+                raise self.full
+            self.boxes[box.id] = box
+            self.most_at_once = max(self.most_at_once, len(self.boxes))
+        if box.snapshot:
+            _copy(self.folder / box.snapshot, self.folder / box.id)
+        box.machine = Machine(self.folder / box.id, two_users=self.two_users) if running else None
         return box
+
+    def save(self, box, name):
+        saved = Saved("snap_" + os.urandom(8).hex(), name, box.network)
+        _copy(box.machine.tree, self.folder / saved.id)
+        self.saved[saved.id] = saved
+        return saved
+
+    def in_use(self, snapshot):
+        return any(box.snapshot == snapshot for box in self.live())
 
     def remove(self, name):
         box = self.boxes.pop(name, None)

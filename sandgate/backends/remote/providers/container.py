@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterator
 
 from sandgate.backends.remote import provider
-from sandgate.backends.remote.provider import Access, Egress, Gone, Labels, Unavailable
-from sandgate.base import threads
+from sandgate.backends.remote.provider import Access, Egress, Gone, Handle, Labels, Order, Unavailable
+from sandgate.base import secrets, threads
 from sandgate.base.errors import SandgateError
 from sandgate.protocol import wire
 
@@ -29,7 +29,9 @@ while time.time() < until:
 """It reaps orphans, and ends the container when the lease runs out."""
 _LEASE = "/dev/shm/.sandgate-lease"
 _MISSING = ("no such container", "no such object", "is not running", "state improper", "no container with")
+_IN_USE = ("in use by", "used by", "is using")
 _PULL_SECONDS = 600
+_IMAGES = "localhost/sandgate-snapshot"
 _PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all") for case in (str, str.upper)]
 """Unless these are given, the engine copies the user's inside, with any login in them."""
 
@@ -38,26 +40,28 @@ class Container:
     def __init__(self, access: Access) -> None:
         self._access = access
 
-    def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
-        name = f"sandgate-{token}"
+    def create(self, order: Order) -> Handle:
+        name = f"sandgate-{order.key}"
+        if order.snapshot and not self._image(order.snapshot):  # The engine would ask a registry for it.
+            raise provider.NoSuchSnapshot("the engine no longer has its image")
         self._engine(
             "run",
             "--detach",
             "--rm",
             f"--name={name}",
             "--security-opt=no-new-privileges",
-            *(f"--label={label}={value}" for label, value in labels.items()),
+            *(f"--label={label}={value}" for label, value in order.labels.items()),
             *(f"--env={variable}=" for variable in _PROXIES),
             *self._access.run_options,
-            *(["--network=none"] if egress.mode == "off" else []),
+            *(["--network=none"] if order.egress.mode == "off" else []),
             "--workdir=/",
             "--entrypoint=python3",
             "--",
-            self._access.template,
-            *("-I", "-S", "-c", _FIRST_PROCESS, str(lifetime), _LEASE),
+            order.snapshot or self._access.template,
+            *("-I", "-S", "-c", _FIRST_PROCESS, str(order.lifetime), _LEASE),
             seconds=_PULL_SECONDS,
         )
-        return name
+        return Handle(name)
 
     def find(self, labels: Labels) -> dict[str, Labels]:
         filters = [f"--filter=label={label}={value}" for label, value in labels.items()]
@@ -69,23 +73,23 @@ class Container:
                 continue
         return found
 
-    def resume(self, sandbox: str, lifetime: int) -> str:
-        self.renew(sandbox, lifetime)
-        return provider.guest_folder(sandbox)
+    def resume(self, sandbox: Handle, lifetime: int) -> str:
+        self.renew(sandbox.id, lifetime)
+        return provider.guest_folder(sandbox.id)
 
     def renew(self, sandbox: str, lifetime: int) -> None:
-        self.put(sandbox, _LEASE, b"%d" % lifetime)
+        self.put(Handle(sandbox), _LEASE, b"%d" % lifetime)
 
     def restrict(self, sandbox: str, egress: Egress) -> bool:
         return False
 
-    def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+    def run(self, sandbox: Handle, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         # The variables hold the user's command, which other users must not find in an argument list.
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
-        return self._stream(["exec", "-i", sandbox, "/bin/sh"], f"{exports}{script}\n".encode(), seconds)
+        return self._stream(["exec", "-i", sandbox.id, "/bin/sh"], f"{exports}{script}\n".encode(), seconds)
 
-    def put(self, sandbox: str, path: str, data: bytes) -> bool:
-        self._engine("exec", "-i", sandbox, "/bin/sh", "-c", 'cat >"$0"', path, data=data)
+    def put(self, sandbox: Handle, path: str, data: bytes) -> bool:
+        self._engine("exec", "-i", sandbox.id, "/bin/sh", "-c", 'cat >"$0"', path, data=data)
         return True
 
     def pause(self, sandbox: str) -> None:
@@ -98,6 +102,37 @@ class Container:
             except SandgateError:
                 if step != "kill" and sandbox in self._engine("ps", "--format={{.Names}}").split():
                     raise
+
+    def snapshot(self, sandbox: str, name: str) -> str:
+        """An image takes over its container's labels and variables, among them any from `run_options`."""
+        config = json.loads(self._engine("inspect", "--format={{json .Config}}", sandbox))
+        changes = [f"LABEL {label}=-" for label in config["Labels"] if label.startswith("sandgate")]
+        for variable, _, value in (text.partition("=") for text in config["Env"]):
+            if value and (secrets.secret_name(variable) or secrets.secret_value(value)):
+                changes.append(f'ENV {variable}=""')
+        image = f"{_IMAGES}:{name}"
+        self._engine("commit", *(f"--change={one}" for one in changes), sandbox, image, seconds=_PULL_SECONDS)
+        return image
+
+    def snapshots(self, prefix: str) -> dict[str, str]:
+        images = self._engine("images", "--format={{.Repository}}:{{.Tag}}").split()
+        return {image.rpartition(":")[2]: image for image in images if image.startswith(f"{_IMAGES}:")}
+
+    def delete_snapshot(self, snapshot: str) -> None:
+        try:
+            self._engine("rmi", snapshot, seconds=_PULL_SECONDS)
+        except SandgateError as error:
+            if any(sign in str(error) for sign in _IN_USE):
+                raise provider.SnapshotInUse(str(error)) from None
+            if self._image(snapshot):
+                raise
+
+    def template_revision(self) -> str:
+        return self._image(self._access.template)
+
+    def _image(self, name: str) -> str:
+        """Its id, if the engine has it."""
+        return self._engine("images", "--quiet", "--", name).strip()
 
     def _engine(self, *arguments: str, data: bytes = b"", seconds: float | None = None) -> str:
         return "".join(self._stream(list(arguments), data, seconds or self._access.request_seconds))

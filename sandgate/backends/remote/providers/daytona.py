@@ -2,17 +2,20 @@
 
 import contextlib
 import ipaddress
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import daytona
 from daytona import v2
 
+from sandgate.backends.base import AtCapacity
 from sandgate.backends.remote import provider
-from sandgate.backends.remote.provider import Access, Egress, Gone, Labels
+from sandgate.backends.remote.provider import Access, Egress, Gone, Handle, Labels, Order
 from sandgate.base.errors import SandgateError
 
 _ENDED = ("destroyed", "destroying", "error")
+_POLL_SECONDS = 0.2
 
 
 class Daytona:
@@ -26,20 +29,35 @@ class Daytona:
         self._root = daytona.Daytona(config)
         self._connected: dict[str, v2.Sandbox] = {}
 
-    def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
+    def create(self, order: Order) -> Handle:
+        common: dict[str, Any] = {
+            "labels": order.labels,
+            "lifecycle_policy": {
+                "timeout_seconds": order.lifetime,
+                "on_timeout": "delete",
+                "idle_expiry_seconds": v2.DISABLED,  # Otherwise the project's default applies.
+            },
+            "idempotency_key": order.key,
+        }
         with _translated(missing=None):
-            made = self._root.v2.create(
-                self._access.template or None,
-                labels=labels,
-                persistent=pausable,
-                lifecycle_policy={"timeout_seconds": lifetime, "on_timeout": "delete"},
-                network_policy=_network(egress),
-                idempotency_key=token,
-            )
+            try:
+                if order.snapshot:  # It has the snapshot's network policy until `restrict`.
+                    made = self._root.v2.create_from_snapshot(order.snapshot, **common)
+                else:
+                    made = self._root.v2.create(
+                        self._access.template or None,
+                        persistent=order.pausable,
+                        network_policy=_network(order.egress),
+                        **common,
+                    )
+            except v2.LimitExceededError as error:
+                raise AtCapacity(str(error)) from None
+            except v2.SnapshotNotFoundError as error:
+                raise provider.NoSuchSnapshot(str(error)) from None
             if made.state != "started":
                 made.wait()
         self._connected[made.id] = made
-        return made.id
+        return Handle(made.id)
 
     def find(self, labels: Labels) -> dict[str, Labels]:
         found: dict[str, Labels] = {}
@@ -54,15 +72,15 @@ class Daytona:
                 if not (cursor := page.next_cursor):
                     return found
 
-    def resume(self, sandbox: str, lifetime: int) -> str:
+    def resume(self, sandbox: Handle, lifetime: int) -> str:
         with _translated():
-            handle = self._living(sandbox)  # A search can still list one that has ended.
+            handle = self._living(sandbox.id)  # A search can still list one that has ended.
             if handle.state in ("paused", "pausing"):
                 handle.wait(until="paused").resume()
             elif handle.state == "stopped":
                 handle.start()
-        self.renew(sandbox, lifetime)
-        return provider.guest_folder(sandbox)
+        self.renew(sandbox.id, lifetime)
+        return provider.guest_folder(sandbox.id)
 
     def renew(self, sandbox: str, lifetime: int) -> None:
         with _translated():
@@ -73,37 +91,71 @@ class Daytona:
                 raise
 
     def restrict(self, sandbox: str, egress: Egress) -> bool:
+        deadline = time.monotonic() + self._access.request_seconds
         with _translated():
             handle = self._handle(sandbox)
-            handle.update_network_policy(
+            policy = handle.update_network_policy(
                 network_policy=_network(egress), if_match=handle.get_network_policy().etag
             )
+            revision = policy.desired_revision
+            while egress.mode and not _in_force(policy, revision):
+                if policy.status == "failed" or time.monotonic() > deadline:
+                    raise SandgateError(
+                        f"the network policy is not in force ({policy.error or policy.status}), "
+                        "so the command was not run. Try again, or reset the session"
+                    )
+                time.sleep(_POLL_SECONDS)
+                policy = handle.get_network_policy()
         return True
 
-    def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+    def run(self, sandbox: Handle, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         with _translated():
             # `timeout` would only stop the waiting.
-            process = self._handle(sandbox).process.start(
+            process = self._handle(sandbox.id).process.start(
                 argv=["/bin/sh", "-c", script], env=env, cwd="/", execution_timeout=seconds
             )
-            for event in process.stream_logs():
-                if isinstance(event, v2.StreamLogFrameEvent) and event.frame.channel == "stdout":
-                    yield event.frame.data
+            frames = (one.frame for one in process.stream_logs() if isinstance(one, v2.StreamLogFrameEvent))
+            yield from provider.script_output(
+                (frame.data, "") if frame.channel == "stdout" else ("", frame.data) for frame in frames
+            )
 
-    def put(self, sandbox: str, path: str, data: bytes) -> bool:
+    def put(self, sandbox: Handle, path: str, data: bytes) -> bool:
         with _translated():
-            self._handle(sandbox).fs.write_bytes(path, data)
+            self._handle(sandbox.id).fs.write_bytes(path, data)
         return True
 
     def pause(self, sandbox: str) -> None:
-        self.renew(sandbox, provider.PAUSED_SECONDS)
         with _translated():
-            self._handle(sandbox).pause()
+            handle = self._handle(sandbox)
+            if not handle.persistent:  # As one from a snapshot may be. It must not get the week to run.
+                return self.destroy(sandbox)
+            self.renew(sandbox, provider.PAUSED_SECONDS)
+            handle.pause()
 
     def destroy(self, sandbox: str) -> None:
         with contextlib.suppress(Gone), _translated():
             self._handle(sandbox).delete()
         self._connected.pop(sandbox, None)
+
+    def snapshot(self, sandbox: str, name: str) -> str:
+        with _translated():
+            made = self._handle(sandbox).create_snapshot(name)
+        with _translated(missing=None):
+            return self._root.v2.snapshots.get(made.id, wait="ready", timeout=provider.SNAPSHOT_SECONDS).id
+
+    def snapshots(self, prefix: str) -> dict[str, str]:
+        with _translated(missing=None):
+            return {one.name: one.id for one in self._root.v2.snapshots.iter()}
+
+    def delete_snapshot(self, snapshot: str) -> None:
+        with contextlib.suppress(Gone), _translated():
+            try:
+                self._root.v2.snapshots.delete(snapshot)
+            except v2.ConflictError as error:
+                raise provider.SnapshotInUse(str(error)) from None
+
+    def template_revision(self) -> str:
+        return ""
 
     def _living(self, sandbox: str) -> v2.Sandbox:
         handle = self._handle(sandbox)
@@ -116,6 +168,12 @@ class Daytona:
         if sandbox not in self._connected:
             self._connected[sandbox] = self._root.v2.get(sandbox)
         return self._connected[sandbox]
+
+
+def _in_force(policy: v2.NetworkPolicyInfo, revision: int) -> bool:
+    """The answer to an update says only that it was accepted."""
+    applied = policy.applied_revision == revision
+    return applied and policy.desired_revision == revision and policy.status not in ("pending", "failed")
 
 
 def _network(egress: Egress) -> Any:
@@ -144,6 +202,8 @@ def _translated(missing: str | None = "the sandbox has expired") -> Iterator[Non
             raise Gone(missing) from None
         if isinstance(error, v2.ImageNotFoundError):
             raise SandgateError(f"{error}. Check remote.daytona.template") from None
+        if isinstance(error, v2.FeatureNotEnabledError):
+            raise SandgateError(f"{error}. Have Daytona enable that for your organization") from None
         if error.status_code is None or isinstance(error, v2.ConnectionError | v2.ClientTimeoutError):
             raise provider.broken_connection(error) from None
         raise provider.refusal(error.status_code, str(error)) from None

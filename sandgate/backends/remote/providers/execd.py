@@ -2,8 +2,14 @@
 
 The server is already running, and has no sandboxes to give out. A sandbox here is a folder on it, with the
 labels and a lease: the guest ends its processes and removes its files when the lease runs out.
+
+The server keeps each call's output in a file that all its users can read, and follows that file by name. So
+a call makes its own private, and removes those of calls that have ended. It also lists its own in the folder,
+for the sandbox's end to remove what a dead daemon left.
 """
 
+import collections
+import contextlib
 import functools
 import hashlib
 import json
@@ -11,17 +17,22 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from sandgate.backends.remote.provider import Access, Egress, Gone, Labels, Unavailable
+from sandgate.backends.remote import provider
+from sandgate.backends.remote.provider import Access, Egress, Gone, Handle, Labels, Order, Unavailable
 from sandgate.backends.remote.providers.http import Http, Refusal
 from sandgate.base.errors import SandgateError
 
 _PREFIX = "sandgate-"
 _NAMING = ("sandgate", "sandgate-session", "sandgate-workspace")
+_FIND_OUTPUT = """own=$(readlink /proc/$$/fd/1); case $own in /*.stdout) ;; *) own=;; esac
+"""
 
 
 class Execd:
     def __init__(self, access: Access) -> None:
         self._seconds = access.request_seconds
+        self._ended: collections.deque[str] = collections.deque()
+        """The ids of calls whose output is still on the server."""
         names = ("X-EXECD-ACCESS-TOKEN", "X-API-Key") if access.key else ()
         self._http = Http(access, dict.fromkeys(names, access.key))
 
@@ -37,14 +48,15 @@ class Execd:
         self._request("GET", "/ping")
         return False
 
-    def create(self, token: str, labels: Labels, lifetime: int, egress: Egress, pausable: bool) -> str:
-        sandbox = _name(labels)
+    def create(self, order: Order) -> Handle:
+        sandbox = _name(order.labels)
         folder = self._folder(sandbox)
         self._open_thread(sandbox)
         script = f'umask 077 && mkdir -p {folder} && cd {folder} && printf "%s\\n" "$LABELS" >labels'
-        if not self._succeeds(sandbox, f"{script} && echo {lifetime} >lease", {"LABELS": json.dumps(labels)}):
+        env = {"LABELS": json.dumps(order.labels)}
+        if not self._succeeds(sandbox, f"{script} && echo {order.lifetime} >lease", env):
             raise SandgateError(f"cannot write to {folder} there. Check the server's permissions")
-        return sandbox
+        return Handle(sandbox)
 
     def find(self, labels: Labels) -> dict[str, Labels]:
         if not self._threaded:
@@ -56,15 +68,15 @@ class Execd:
         else:
             return {}  # The front end cannot list its threads.
         found: list[Labels] = []
-        for line in self.run(sandbox, script, {}, self._seconds):
+        for line in self._run(sandbox, script, {}, self._seconds):
             if line == "end\n":
                 return {_name(theirs): theirs for theirs in found}
             found += [json.loads(line)] if line.startswith("{") else []
         raise Unavailable("the answer was cut short")
 
-    def resume(self, sandbox: str, lifetime: int) -> str:
-        self.renew(sandbox, lifetime)
-        return self._folder(sandbox)
+    def resume(self, sandbox: Handle, lifetime: int) -> str:
+        self.renew(sandbox.id, lifetime)
+        return self._folder(sandbox.id)
 
     def renew(self, sandbox: str, lifetime: int) -> None:
         lease = f"{self._folder(sandbox)}/lease"
@@ -74,17 +86,23 @@ class Execd:
     def restrict(self, sandbox: str, egress: Egress) -> bool:
         return False
 
-    def run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+    def run(self, sandbox: Handle, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
+        listing = (
+            f"""[ -z "$own" ] || printf '%s\\0' "$own" 2>/dev/null >>{self._folder(sandbox.id)}/outputs"""
+        )
+        return self._run(sandbox.id, f"{listing}\n{script}", env, seconds)
+
+    def _run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
         try:
             try:
-                yield from self._command(sandbox, script, env, seconds)
+                yield from provider.script_output(self._command(sandbox, script, env, seconds))
             except _ThreadDropped:  # Refused before it ran.
                 self._open_thread(sandbox)
-                yield from self._command(sandbox, script, env, seconds)
+                yield from provider.script_output(self._command(sandbox, script, env, seconds))
         except _ThreadDropped:
             raise Unavailable("the server keeps dropping the thread") from None
 
-    def put(self, sandbox: str, path: str, data: bytes) -> bool:
+    def put(self, sandbox: Handle, path: str, data: bytes) -> bool:
         if not self._threaded:
             metadata = ("metadata", json.dumps({"path": path, "mode": 600}), "application/json")
             self._request("POST", "/files/upload", files={"metadata": metadata, "file": ("file", data)})
@@ -96,7 +114,10 @@ class Execd:
     def destroy(self, sandbox: str) -> None:
         folder = self._folder(sandbox)
         waiting = f"for _ in $(seq 100); do test -S {folder}/socket || break; sleep 0.05; done"
-        self._succeeds(sandbox, f"rm -f {folder}/lease {folder}/labels; {waiting}; rm -rf {folder}")
+        outputs = f"xargs -0 rm -f <{folder}/outputs"
+        self._succeeds(
+            sandbox, f"rm -f {folder}/lease {folder}/labels; {waiting}; {outputs}; rm -rf {folder}"
+        )
         if self._threaded:
             try:
                 self._http.request("DELETE", f"/threads/{sandbox}")
@@ -114,13 +135,21 @@ class Execd:
             self._request("POST", "/code/context", json={"thread_id": sandbox, "language": "python"})
 
     def _succeeds(self, sandbox: str, script: str, env: dict[str, str] | None = None) -> bool:
-        for line in self.run(sandbox, f"{script} && echo yes || echo no", env or {}, self._seconds):
+        for line in self._run(sandbox, f"{script} && echo yes || echo no", env or {}, self._seconds):
             if line in ("yes\n", "no\n"):
                 return line == "yes\n"  # The stream stays open for another second.
         raise Unavailable("the answer was cut short")
 
-    def _command(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
-        body = {"command": script, "envs": env, "timeout": int(seconds * 1000)}
+    def _command(
+        self, sandbox: str, script: str, env: dict[str, str], seconds: float
+    ) -> Iterator[tuple[str, str]]:
+        ended, call = [], ""
+        with contextlib.suppress(IndexError):
+            while True:
+                ended.append(self._ended.popleft())
+        files = "".join(f' "${{own%/*}}/{one}".std???' for one in ended)
+        tidying = f'[ -z "$own" ] || {{ chmod 600 "${{own%.*}}".std???; rm -f {files}; }}\n'
+        body = {"command": _FIND_OUTPUT + tidying + script, "envs": env, "timeout": int(seconds * 1000)}
         body |= {"thread_id": sandbox} if self._threaded else {}
         try:
             with self._http.stream("POST", "/command", json=body, timeout=seconds) as response:
@@ -129,12 +158,22 @@ class Execd:
                         event = json.loads(line.removeprefix("data:"))
                     except ValueError:
                         raise Unavailable("the answer was cut short") from None
-                    if event.get("type") == "stdout":
-                        yield event.get("text", "") + "\n"  # Each event is a line, less its end.
+                    kind, text = event.get("type"), event.get("text", "")
+                    if kind == "init":
+                        call = text
+                    elif kind == "stdout":
+                        yield text + "\n", ""  # Each event is a line, less its end.
+                    elif kind == "stderr":
+                        yield "", text + "\n"
+                    elif kind == "error" and not (cause := event["error"]["evalue"]).lstrip("-").isdecimal():
+                        yield "", cause  # It could not be started. Otherwise this is its status.
                     elif "type" not in event:
                         raise Unavailable(str(event.get("message"))[:200])
         except Refusal as refusal:
             raise (_ThreadDropped() if "kernel_not_found" in refusal.text else refusal.error) from None
+        finally:
+            if call.replace("-", "").isalnum():
+                self._ended.append(call)
 
     def _request(self, method: str, route: str, **options: Any) -> None:
         try:
