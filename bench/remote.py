@@ -1,16 +1,24 @@
-"""What a remote command costs, through the real E2B SDK against the stand-in server on loopback."""
+"""What a remote command costs, through the real E2B SDK against the stand-in server on loopback; and what a
+new session costs on podman.
+"""
 
 import contextlib
 import importlib
 import os
+import statistics
 import sys
+import tempfile
+import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from bench import harness
 from bench.harness import Figure, Machine
 
 _FILES = 50_000
+_BOOTSTRAP = "sleep 10; mkdir node_modules; touch node_modules/installed"
+_STARTS = 3
 _SDK_CALL = "import sys, e2b; e2b.Sandbox.connect(sys.argv[1]).commands.run('true')"
 
 
@@ -31,6 +39,40 @@ def measure() -> Iterator[Figure]:
         machine.sandboxed("true")
         yield from _warm(machine, server, f", {_FILES:,} files")
         yield from _one_edit(machine, server)
+    yield from starts()
+
+
+def starts() -> Iterator[Figure]:
+    places, world = map(importlib.import_module, ("tests.backends.places", "tests.world"))
+    with (
+        tempfile.TemporaryDirectory(prefix="sandgate-bench-") as root,
+        places.opened(Path(root), "container") as place,
+    ):
+
+        def first_command(*options: str) -> float:
+            """The median seconds to the end of a new session's first command."""
+            taken = []
+            for _ in range(_STARTS):
+                if place.settings["remote"].get("warm"):
+                    world.wait_for(lambda: "warm" in (one["state"] for one in place.report("sessions")), 300)
+                started = time.perf_counter()
+                place.out("test -e node_modules/installed", f"--session={os.urandom(4).hex()}", *options)
+                taken.append(time.perf_counter() - started)
+            return statistics.median(taken)
+
+        place.commit({f"folder{number // 20}/file{number}": f"{number}\n" for number in range(200)})
+        place.set(remote={"bootstrap": _BOOTSTRAP})
+        cold = first_command()
+        place.report("snapshot", "save", "ready")
+        restored = first_command("--from=ready")
+        place.set(remote={"warm": 1})
+        place.out("true")
+        warm = first_command()
+    for name, seconds, target in (("a snapshot", restored, 1 / 3), ("a warm sandbox", warm, 0.1)):
+        detail = f"{seconds:.2f} s against {cold:.2f} s"
+        yield Figure(
+            f"new session on podman, from {name}", seconds / cold, "x cold", round(target, 3), detail
+        )
 
 
 def _warm(machine: Machine, server: Any, size: str) -> Iterator[Figure]:

@@ -149,6 +149,7 @@ def _settings(folders: Folders) -> dict[str, Any]:
     for section in ("routing", "undo"):
         document.pop(section, None)
     document.get("remote", {}).pop("bootstrap", None)  # It expects a real project.
+    document.get("remote", {}).pop("warm", None)
     for kind, paths in document.get("sandbox", {}).items():
         if kind in ("read", "write"):  # Whoever shares their cache folder has not meant to share the canary.
             paths[:] = [

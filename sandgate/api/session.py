@@ -47,6 +47,7 @@ class Session:
 
     Without `workspace` it is the git top level of the current folder, else that folder. `backend`, `network`
     and `only` are as the options of `sandbox_exec`. `environ` stands in for this process's environment.
+    `from_snapshot` is as `--from`.
     With `output_limit`, a longer stream keeps only its head and tail, and names the file that has it all.
 
     Methods may be called from several threads. They raise `Refused` if policy forbids the request, and
@@ -61,6 +62,7 @@ class Session:
         backend: str | None = None,
         network: Mode | None = None,
         only: Sequence[str] | None = None,
+        from_snapshot: str | None = None,
         environ: Mapping[str, str] | None = None,
         output_limit: int | None = None,
     ) -> None:
@@ -70,13 +72,14 @@ class Session:
         """Where commands start, and what relative paths are taken from."""
         self._environ = dict(os.environ if environ is None else environ)
         self._named_workspace = workspace is not None
-        self._limit = output_limit
+        self._name, self._limit = name, output_limit
         self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
         given = {
             "session": name,
             "workspace": None if workspace is None else self.folder,
             "backend": backend,
             "network": network,
+            "from": from_snapshot,
             "only": only if only is None or isinstance(only, str) else ",".join(only),
         }
         self._options = [f"--{option}={value}" for option, value in given.items() if value is not None]
@@ -170,12 +173,22 @@ class Session:
         """End the sandbox with its processes, kernel and /tmp. The workspace stays as it is."""
         self._start(["--reset"], b"", None, None, keep_budget=not refill_budget).wait()
 
+    def save_snapshot(self, name: str) -> None:
+        """Save this session's running remote sandbox, for `from_snapshot` or `sandbox_exec --from`."""
+        client.call(
+            "snapshot-save", self._environ, name=name, session=self._name, workspace=str(self._root())
+        )
+
+    def delete_snapshot(self, name: str) -> None:
+        """Delete a snapshot of this workspace: at once, or when the last sandbox that uses it is stopped."""
+        client.call("snapshot-delete", self._environ, name=name, workspace=str(self._root()))
+
     def _root(self) -> Path:
         if self._named_workspace:
             return self.folder
         found = locate.find(self.folder, folders.current())
         if found is None:
-            raise SandgateError(f"{self.folder} cannot be a workspace, so there is nothing to undo")
+            raise SandgateError(f"{self.folder} cannot be a workspace, so it has no history or snapshots")
         return found.root
 
     def _file(self, program: str, path: StrPath, *numbers: int, stdin: bytes = b"") -> Result:

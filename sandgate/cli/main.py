@@ -34,6 +34,7 @@ _TOPICS = {
     "Sandboxes and tools": {
         "sessions": "List the sandboxes.",
         "stop": "End a sandbox.",
+        "snapshot": "Save a remote sandbox to start others from.",
         "login": "Keep a provider's key in the keyring.",
         "logout": "Remove a provider's key.",
         "mcp": "Serve sandbox tools to an MCP client.",
@@ -118,6 +119,10 @@ def _load(name: str) -> click.Command | None:
             from sandgate.cli.sessions import stop
 
             return stop
+        case "snapshot":
+            from sandgate.cli.snapshot import snapshot
+
+            return snapshot
         case "login":
             from sandgate.cli.login import login
 

@@ -19,7 +19,7 @@ def running() -> list[dict[str, Any]]:
 @click.command()
 @output.json_option
 def sessions(as_json: bool) -> None:
-    """List the running sandboxes, with any that are paused or left over at a provider."""
+    """List the running sandboxes, and what else is kept at a provider: paused, left over or saved."""
     found = running() + _elsewhere()
     if as_json:
         output.print_json(found)

@@ -65,6 +65,14 @@ class Remote:
     """Folders outside the workspace, such as skills, to keep uploaded. Changes to them never come back."""
     bootstrap: str = ""
     """A shell command that runs once in each new sandbox, after the first upload."""
+    reuse_bootstrap: bool = False
+    """Save a snapshot after the bootstrap, to start from until that, the template or a lock file changes."""
+    lock_files: tuple[str, ...] = ()
+    """Workspace files that the bootstrap's result depends on. `*` stands for a part of one name."""
+    warm: int = field(default=0, metadata=setting(at_least=0, at_most=100))
+    """How many sandboxes to keep ready for a workspace's next sessions."""
+    queue_minutes: float = field(default=30, metadata=setting(at_least=0))
+    """How long to wait at the provider's limit on sandboxes, while none of those waiting gets one."""
     dependencies: tuple[str, ...] = (
         "node_modules", ".venv", "__pycache__", ".tox", ".nox", ".gradle", ".terraform", "bower_components",
     )  # fmt: skip
@@ -89,6 +97,9 @@ class Remote:
         for path in filter(None, (*self.folders, self.secrets_folder, self.ca_bundle)):
             if not os.path.isabs(path) and not path.startswith("~/"):
                 raise ValueError(f"[remote] takes paths from / or ~/, not {path!r}")
+        for pattern in self.lock_files:
+            if {"", ".", ".."} & set(pattern.split("/")):
+                raise ValueError(f"remote.lock_files takes plain paths within the workspace, not {pattern!r}")
         for port in self.ports:
             if not 0 < port < 65536:
                 raise ValueError(f"remote.ports takes numbers from 1 to 65535, not {port}")

@@ -1,4 +1,4 @@
-"""The daemon's side of `sandgate status`, `sessions` and `stop`."""
+"""The daemon's side of `sandgate status`, `sessions`, `stop` and `snapshot`."""
 
 import os
 from typing import Any
@@ -20,11 +20,23 @@ def sessions(known: Sessions, request: Request) -> list[dict[str, Any]]:
 
 
 def elsewhere(known: Sessions, request: Request) -> dict[str, Any]:
-    """The remote sandboxes that `sessions` leaves out. This asks the providers."""
-    from sandgate.sessions import leftovers
+    """The remote sandboxes that `sessions` leaves out, and the snapshots. This asks the providers."""
+    from sandgate.sessions import leftovers, saved
 
     found, faults = leftovers.search(known, request)
-    return {"found": [leftovers.describe(known, one) for one in found], "faults": list(faults.values())}
+    snapshots = saved.listing(known, request, thorough=False)
+    return {
+        "found": [leftovers.describe(known, one) for one in found] + snapshots["found"],
+        "faults": list(dict.fromkeys([*faults.values(), *snapshots["faults"]])),
+    }
+
+
+def snapshot(known: Sessions, request: Request, **arguments: Any) -> object:
+    from sandgate.sessions import saved
+
+    if request.verb == "snapshot-list":
+        return saved.listing(known, request)
+    return (saved.save if request.verb == "snapshot-save" else saved.delete)(known, request, **arguments)
 
 
 def stop(
@@ -44,7 +56,12 @@ def stop(
     elif not everything:
         chosen = here
     remote = [s for s in chosen if s.backend.capabilities.outlives_daemon and (s.sandbox or s.record.memory)]
+    spares = known.workspaces.spares.dismiss({s.id for s in chosen})
+    # Spares go first, as a session may be waiting for one.
+    chosen = sorted(chosen, key=lambda s: s.id not in known.workspaces.spares.spares)
     stopped = [s.id for s in chosen if s.end()]
+    for spare in spares:
+        spare.done.wait()
     stray = session if session is not None and not chosen and len(session) >= 4 else None
     if everything or remote or stray:
         from sandgate.sessions import leftovers
@@ -65,7 +82,7 @@ def _describe(session: SandboxSession) -> dict[str, Any]:
         "backend": record.backend,
         "created": record.created,
         "last_used": session.last_used,
-        "state": "running",
+        "state": session.workspaces.spares.state(record.id) or "running",
         "commands": session.commands,
         "busy": session.busy(),
         "sandbox": sandbox.identity() if sandbox else {},

@@ -215,6 +215,8 @@ class _Server:
                 return reports.elsewhere(sessions, request)
             case "stop":
                 return reports.stop(sessions, request, **body)
+            case "snapshot-save" | "snapshot-list" | "snapshot-delete":
+                return reports.snapshot(sessions, request, **body)
             case "conversation":
                 return self._known_conversations().latest(request)
             case "explain":

@@ -94,13 +94,27 @@ def _remote_reset(session: SandboxSession, request: Request) -> None:
     leftovers.end_for(session, request)
 
 
+def _take_warm(session: SandboxSession, policy: Policy) -> None:
+    from sandgate.sessions import warm
+
+    warm.take(session, policy)
+
+
+def _refill_warm(sessions: Sessions, session: SandboxSession, policy: Policy) -> None:
+    from sandgate.sessions import warm
+
+    warm.refill(sessions, session, policy)
+
+
 _LOCAL = Backend(
     Capabilities(shares_files=True, shares_kernel=True, starts_at_once=True),
     _local_stack,
     _local_view,
     _local_reset,
 )
-_REMOTE = Backend(Capabilities(outlives_daemon=True), _remote_stack, _remote_view, _remote_reset)
+_REMOTE = Backend(
+    Capabilities(outlives_daemon=True), _remote_stack, _remote_view, _remote_reset, _take_warm, _refill_warm
+)
 """One driver for all the providers in `backends.remote.provider.KINDS`."""
 
 BACKENDS = {

@@ -116,6 +116,8 @@ def _serve(
             command.policy = replace(command.policy, source=source)
             stack.callback(session.end)  # Nothing may still use the copy when it goes.
         status = run(session, command, options, request, client, recorder)
+        if command.outcome.state == "completed":
+            session.backend.after_command(sessions, session, command.policy)
         if status == 0 and session.deferred_cd:
             session.deferred_cd.succeeded(text)
         if asked.report:
@@ -132,13 +134,20 @@ def run(
     recorder: "Recorder | None" = None,
 ) -> int:
     """Returns the exit status: the command's own, unless it succeeded and `--get` did not."""
-    # A receipt must be there when its client exits, and a command that is resumed has started already.
     can = command.capabilities
-    patient = can.starts_at_once or recorder or command.start.resume
     with contextlib.ExitStack() as outer:
-        if waiting := None if patient else Waiting(client):
-            outer.callback(waiting.end)
-        sandbox, chain, guest = outer.enter_context(session.channel(command.policy))
+        waiting = None
+        if can.starts_at_once or command.start.resume:  # One that is resumed has started already.
+            sandbox, chain, guest = outer.enter_context(session.channel(command.policy))
+        else:
+            kept = options.kept or (options.shell and not options.copy)
+            waiting = Waiting(client, session, kept=kept, answers=not recorder)
+            outer.enter_context(waiting.around(command))
+            sandbox, chain, guest = waiting.in_turn(
+                command,
+                lambda: outer.enter_context(session.channel(command.policy)),
+                tell=not extras.of(request).report,
+            )
         command.env = sandbox.environment(command.policy)
         known_as, real = command.env.get("PWD"), str(command.cwd)
         if not (known_as and can.shares_files and (known_as == real or os.path.realpath(known_as) == real)):

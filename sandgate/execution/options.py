@@ -26,6 +26,7 @@ class Options:
     reset: bool = False
     workspace: str | None = None
     backend: str | None = None
+    snapshot: str | None = None
     timeout: float | None = None
     network: Mode | None = None
     env: tuple[str, ...] = ()
@@ -72,6 +73,7 @@ class Answered(Exception):
 @click.option("--reset", is_flag=True, help="End the kept sandbox: alone, or before the command.")
 @click.option("--workspace", metavar="DIR", help="The folder to share. Default: the git top level, or here.")
 @click.option("--backend", type=click.Choice(BACKEND_NAMES), help="Where to run it.")
+@click.option("--from", "snapshot", metavar="SNAPSHOT", help="Start a remote sandbox from this snapshot.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="End the command after this long.")
 @click.option("--network", type=click.Choice(typing.get_args(Mode)), help="What it can reach.")
 @click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass a secret one.")

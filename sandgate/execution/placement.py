@@ -32,9 +32,22 @@ def _workspace(sessions: Sessions, request: Request, options: Options) -> Worksp
     return locate.at(root)
 
 
+def _backend(sessions: Sessions, workspace: Workspace | None, options: Options) -> str | None:
+    if options.snapshot is None:
+        return options.backend
+    from sandgate.backends.remote import snapshots
+
+    saved = snapshots.named(sessions.folders, str(workspace.root if workspace else ""), options.snapshot)
+    if options.backend not in (None, saved.backend):
+        raise SandgateError(f"the snapshot {saved.name} is on {saved.backend}. Leave out --backend")
+    return saved.backend
+
+
 def _kept(sessions: Sessions, request: Request, options: Options) -> SandboxSession:
     workspace = _workspace(sessions, request, options)
-    return sessions.named(options.session or "default", workspace, request.env, options.backend)
+    return sessions.named(
+        options.session or "default", workspace, request.env, _backend(sessions, workspace, options)
+    )
 
 
 @contextlib.contextmanager
@@ -46,9 +59,9 @@ def session(
     elif options.kept or (options.shell and not options.copy):
         yield _kept(sessions, request, options)
     else:
-        with sessions.passing(
-            _workspace(sessions, request, options), request.env, options.backend, known_as
-        ) as passing:
+        workspace = _workspace(sessions, request, options)
+        backend = _backend(sessions, workspace, options)
+        with sessions.passing(workspace, request.env, backend, known_as) as passing:
             yield passing
 
 
@@ -64,6 +77,8 @@ def reset(sessions: Sessions, request: Request, options: Options, *, keep_budget
 
 def policy(session: SandboxSession, request: Request, options: Options) -> Policy:
     usual = session.policy(request.env)
+    if options.snapshot:
+        usual = replace(usual, snapshot=options.snapshot)
     if options.network is None:
         return usual
     network = replace(usual.config.network, mode=options.network)

@@ -25,6 +25,8 @@ class Policy:
     """The agent's additional directories, opened read-write."""
     source: Path | None = None
     """A throwaway copy that stands at the workspace's path in place of the real folder."""
+    snapshot: str = ""
+    """The name of a snapshot for a remote sandbox to start from."""
     agent_files: AgentFiles = field(default_factory=AgentFiles)
     restrictions: Restrictions = NONE
     """`config` and `env` already keep to them."""

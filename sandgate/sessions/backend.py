@@ -38,3 +38,7 @@ class Backend:
     """What routing needs to know, without starting a sandbox."""
     reset: Callable[["SandboxSession", Request], None]
     """Discards what outlasts the sandbox of a session that was just forgotten."""
+    before_start: Callable[["SandboxSession", Policy], None] = lambda *_: None
+    """May put a sandbox that is ready into the session's memory."""
+    after_command: Callable[["Sessions", "SandboxSession", Policy], None] = lambda *_: None
+    """May start such sandboxes, in the background."""

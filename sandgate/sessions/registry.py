@@ -165,6 +165,10 @@ class Sessions:
         for session in self.running():
             session.release()
 
+    def has_file(self, session: SandboxSession) -> bool:
+        """False for one from `passing`."""
+        return session.record.key in self._records.stored()
+
     def is_scratch(self, session: SandboxSession) -> bool:
         return session.record.workspace.rpartition("/")[0] == self._scratch
 

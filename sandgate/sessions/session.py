@@ -204,6 +204,7 @@ class SandboxSession:
         return sandbox, chain, guest
 
     def _start(self, policy: Policy) -> Sandbox:
+        self.backend.before_start(self, policy)
         stack = self.backend.stack()
         memory = Memory(self.record.memory, self.save)
         sandbox: Sandbox = stack.start(

@@ -85,6 +85,9 @@ class Place(World):
     def close(self):
         if self.server is None and self.name != "local":
             self.sandgate("stop", "--all")
+            if (self.folders.state / "snapshots").exists():
+                for saved in self.report("snapshot", "list"):
+                    self.sandgate("snapshot", "delete", saved["id"])
         super().close()
         if self.server:
             self.server.close()

@@ -8,8 +8,9 @@ from sandgate.backends.remote import state
 from sandgate.base.errors import SandgateError
 
 STORED = {
-    "version": 1, "sandbox": "box", "origin": "o", "made_with": "m", "egress": "e", "paused": True,
+    "version": 2, "sandbox": "box", "origin": "o", "made_with": "m", "egress": "e", "paused": True,
     "instance": "i", "applied": 3, "busy": True, "kept": ["a"], "left_out": [], "modes": [None, "off"],
+    "snapshot": "s", "guest": "g", "secret": "TOKEN",
 }  # fmt: skip
 
 
@@ -29,7 +30,7 @@ def test_a_damaged_field_is_named(name, value):
 
 def test_a_later_version_is_not_called_damaged():
     with pytest.raises(SandgateError, match="newer Sandgate"):
-        state.parse({"version": 2, "machine": "box"})
+        state.parse({"version": 3, "machine": "box"})
 
 
 @pytest.mark.slow

@@ -58,12 +58,12 @@ while d:=s.recv(1<<18):sys.stdout.buffer.write(d);sys.stdout.flush()
 _INSTALL = f"""
 import base64,io,os,posix,sys,zipfile
 if sys.version_info<(3,9):sys.exit("its Python is older than 3.9")
-folder,release=sys.argv[1:]
+folder,release,origin=sys.argv[1:]
 os.makedirs(folder,0o700,True)
 zipfile.ZipFile(io.BytesIO(base64.b64decode({_REQUEST}))).extractall(folder+"/"+release)
 sys.path.insert(0,folder+"/"+release)
 from sandgate.guest.remote import server
-server.main(folder,release)
+server.main(folder,release,origin=="snapshot")
 """
 
 
@@ -84,9 +84,10 @@ class GuestCaller:
             with contextlib.suppress(SandgateError):
                 dict(self.call("status"))
 
-    def install(self) -> None:
+    def install(self, *, restored: bool) -> None:
+        """`restored`: the sandbox has just been made from a snapshot."""
         release, bundle = _bundle()
-        start = _python(_INSTALL, self.lease.folder, release)
+        start = _python(_INSTALL, self.lease.folder, release, "snapshot" if restored else "template")
         script = f'{{ {start}; }} 2>&1 && echo "= ready" || echo "= failed"'
 
         def attempt() -> None:

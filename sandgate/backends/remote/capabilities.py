@@ -13,7 +13,14 @@ def check(name: str, config: Config) -> None:
         raise ConfigError(f'{name} cannot pause a sandbox. Set remote.when_idle = "end"')
     if settings.ports and not kind.ports:
         raise ConfigError(f"{name} cannot give a sandbox ports of its own. Empty remote.ports")
+    if settings.reuse_bootstrap and not kind.snapshots:
+        raise ConfigError(f"{name} has no snapshots. Set remote.reuse_bootstrap = false")
     egress(name, config)
+
+
+def check_snapshots(name: str) -> None:
+    if not KINDS[name].snapshots:
+        raise ConfigError(f"{name} has no snapshots. Use another backend")
 
 
 def check_terminal(name: str) -> None:

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from sandgate.backends.base import AtCapacity
 from sandgate.backends.remote.provider import (
     KINDS,
     Access,
@@ -105,6 +106,8 @@ def explain(access: Access, error: SandgateError) -> str:
         return f"{where} {cause} ({error}). Run `sandgate login {name}`, or correct its variable"
     if isinstance(error, ProviderUnreachable | BadAddress):
         return f"cannot reach {where}: {error}. Check the network and remote.{name}.url"
+    if isinstance(error, AtCapacity):
+        return f"{where} has no room for another sandbox ({error})"
     if isinstance(error, Unsupported):
         return f"{where} is too old for this request ({error}). {KINDS[name].too_old}"
     if isinstance(error, Unavailable | Gone):

@@ -18,20 +18,21 @@ import time
 from typing import Any, Unpack
 
 from sandgate.backends.base import Memory
-from sandgate.backends.remote import capabilities, gateway, tickets
+from sandgate.backends.remote import capabilities, gateway, provider, snapshots, tickets
 from sandgate.backends.remote import state as remote_state
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import KINDS, Access, BadKey, Gone, Handle, Labels, Order, Unavailable
+from sandgate.backends.remote.snapshots import SavedSandbox
 from sandgate.backends.remote.state import RemoteState, StateChanges
 from sandgate.backends.remote.tickets import Ticket
 from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import safefs
-from sandgate.base.errors import SandgateError
+from sandgate.base.errors import ConfigError, SandgateError
 from sandgate.base.folders import Folders
 from sandgate.policy import Policy
 
 OWNER, SESSION, WORKSPACE, ORIGIN = "sandgate", "sandgate-session", "sandgate-workspace", "sandgate-origin"
-_NETWORK = "sandgate-network"
+_NETWORK, _SNAPSHOT, _GUEST = "sandgate-network", "sandgate-snapshot", "sandgate-guest"
 _SESSION_KEY_LENGTH = 12
 _CREATE_SECONDS = {"container": 600}
 """An engine may have to pull the image."""
@@ -68,7 +69,8 @@ class Lease:
         self._renewing = threading.RLock()
         self._ends = 0.0 if KINDS[self.name].capped else math.inf
         """When the provider will end it, if a renewal may not put that off. 0 until it is known."""
-        remote_state.parse(memory.data)
+        self._snapshot = remote_state.parse(memory.data).snapshot
+        """As in the state, and kept to make the sandbox again."""
 
     @property
     def state(self) -> RemoteState:
@@ -120,6 +122,17 @@ class Lease:
                 raise
         return gateway.ask_with_retries(self.workers, self.access(), method, *arguments, seconds=seconds)
 
+    def ask_once(self, method: str, *arguments: object, seconds: float) -> Any:
+        return gateway.ask(self.workers, self.access(), method, *arguments, seconds=seconds)
+
+    def recipe(self) -> str:
+        """A digest of all that the bootstrap's result depends on. Empty if that is not to be reused."""
+        settings, access = self.policy.config.remote, self.access()
+        if not (settings.reuse_bootstrap and settings.bootstrap):
+            return ""
+        template = (self._origin(), access.url, access.engine, self.ask("template_revision"))
+        return _digest(settings.bootstrap, template, snapshots.lock_files_digest(self.policy))
+
     def acquire(self) -> bool:
         """Have a running sandbox: the remembered one, else one with our labels. True if it is a new one."""
         if self.id and self._resume():
@@ -133,6 +146,8 @@ class Lease:
 
     def conform(self) -> None:
         """Apply changed settings. Raises Gone where that takes a new sandbox."""
+        if (name := self.policy.snapshot) and self.state.snapshot != _digest(name):
+            raise ConfigError(f"this session's sandbox was not made from the snapshot {name}. Add --reset")
         if self.state.origin != self._origin():
             raise Gone("the sandbox's template or options have changed")
         egress = capabilities.egress(self.name, self.policy.config)
@@ -178,12 +193,14 @@ class Lease:
 
     def end(self) -> None:
         """If this fails, the sandbox is a stray until its lifetime ends."""
-        sandbox = self.id
+        sandbox, restored = self.id, self._memory.data.get("guest")
         if sandbox:
             self._memory.data.clear()
             self._memory.save()
             self.ask("destroy", sandbox)
             tickets.remove(self.policy.folders, _key(self.policy))
+            if restored:
+                snapshots.delete_retired(self.policy, self.ask)
 
     @property
     def _patient_seconds(self) -> float:
@@ -194,7 +211,8 @@ class Lease:
 
     def _wake(self) -> None:
         seconds = self._patient_seconds if self.state.paused else None
-        self.folder = self.ask("resume", self.handle, self.lifetime, seconds=seconds)
+        folder = self.ask("resume", self.handle, self.lifetime, seconds=seconds)
+        self.folder = provider.guest_folder(self.state.guest) if self.state.guest else folder
         self.remember(paused=False)
 
     def _resume(self) -> bool:
@@ -208,19 +226,42 @@ class Lease:
         return True
 
     def _create(self) -> None:
+        saved = self._starting_point()
+        try:
+            self._create_from(saved)
+        except provider.NoSuchSnapshot as error:
+            if saved is None or saved.name:
+                fix = "Save it again, or run `sandgate snapshot delete`"
+                raise SandgateError(f"the snapshot is not there ({error}). {fix}") from None
+            snapshots.forget(self.policy.folders, saved)
+            self._create_from(None)
+
+    def _starting_point(self) -> SavedSandbox | None:
+        folders, workspace = self.policy.folders, str(self.policy.workspace.root)
+        if self.policy.snapshot:
+            return snapshots.named(folders, workspace, self.policy.snapshot)
+        usable = [one for one in snapshots.usable(folders, workspace) if one.backend == self.name]
+        if earlier := [one for one in usable if one.name and _digest(one.name) == self._snapshot]:
+            return earlier[0]
+        recipe = self.recipe() if any(one.recipe for one in usable) else ""
+        return next((one for one in usable if recipe and one.recipe == recipe), None)
+
+    def _create_from(self, saved: SavedSandbox | None) -> None:
         policy, access = self.policy, self.access()
         tickets.remove(policy.folders, _key(policy))
         egress = capabilities.egress(self.name, policy.config)
         labels = session_labels(policy) | {ORIGIN: self._origin(), _NETWORK: _digest(egress)}
+        if saved:
+            labels |= {_SNAPSHOT: _digest(saved.name), _GUEST: saved.guest}
         pausable = policy.config.remote.when_idle == "pause"
-        order = Order(os.urandom(8).hex(), labels, self.lifetime, egress, pausable)
+        order = Order(os.urandom(8).hex(), labels, self.lifetime, egress, pausable, saved.id if saved else "")
         seconds = _CREATE_SECONDS.get(self.name, self._patient_seconds)
         with safefs.PrivateFolder(policy.folders.state / "providers") as used:
             used.write(self.name, b"")  # So that strays are looked for there.
         backoff = gateway.Backoff(access)
         while True:
             try:
-                self._take(gateway.ask(self.workers, access, "create", order, seconds=seconds), labels)
+                self._take(self.ask_once("create", order, seconds=seconds), labels)
             except Unavailable as error:
                 backoff.wait(error)
             else:
@@ -250,6 +291,8 @@ class Lease:
         self._memory.data.clear()
         self._memory.data.update(version=remote_state.VERSION, sandbox=sandbox)
         self._memory.data.update(origin=labels.get(ORIGIN, ""), made_with=labels.get(_NETWORK, ""))
+        self._snapshot = labels.get(_SNAPSHOT, "")
+        self._memory.data.update(snapshot=self._snapshot, guest=labels.get(_GUEST, ""))
         self._memory.save()
 
     def _origin(self) -> str:

@@ -144,8 +144,8 @@ class SnapshotProvider(Provider, Protocol):
     def snapshot(self, sandbox: str, name: str) -> str:
         """Save it under a new name, and return the snapshot's id once that is ready. The sandbox runs on."""
 
-    def snapshots(self, prefix: str) -> dict[str, str]:
-        """The id of each snapshot, by name. Those whose names lack the prefix may be left out."""
+    def snapshots(self) -> dict[str, str]:
+        """The id of each snapshot, by name. Others' may be among them."""
 
     def delete_snapshot(self, snapshot: str) -> None:
         """Safe to repeat. Raises SnapshotInUse."""

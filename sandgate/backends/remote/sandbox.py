@@ -13,18 +13,19 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from sandgate.backends import guest_command
-from sandgate.backends.base import Memory, RemoteEvents
-from sandgate.backends.remote import capabilities, gateway
+from sandgate.backends.base import AtCapacity, Memory, RemoteEvents
+from sandgate.backends.remote import capabilities, gateway, saving, snapshots
 from sandgate.backends.remote.caller import Absent, GuestCaller
 from sandgate.backends.remote.credentials import KEY_VARIABLES
 from sandgate.backends.remote.lease import Lease
 from sandgate.backends.remote.link import CommandLink
 from sandgate.backends.remote.ports import ForwardedPorts
-from sandgate.backends.remote.provider import Gone
+from sandgate.backends.remote.provider import KINDS, Gone
 from sandgate.backends.remote.share import WORKSPACE
+from sandgate.backends.remote.snapshots import SavedSandbox
 from sandgate.backends.remote.sync import Progress, Sync
 from sandgate.backends.remote.worker_table import WorkerTable
 from sandgate.base import secrets, threads
@@ -76,6 +77,11 @@ class RemoteSandbox:
         self._ports = ForwardedPorts(self.lease, self.connect)
         self._left = threading.Event()
         self._expired = False
+        self._saves = 0
+        self._recipe = ""
+        """Set while it is as the template made it, so that it can be saved after the bootstrap."""
+        self.disposable = policy.source is not None
+        """Nobody will come back for it, so it is never paused or left running."""
         self.taken_ports: list[int] = []
         capabilities.check(self.lease.name, policy.config)
         known = self.lease.id
@@ -98,6 +104,8 @@ class RemoteSandbox:
 
     def identity(self) -> dict[str, str]:
         found = {"runtime": self.lease.name, "id": self.lease.id, "kernel": self.sync.kernel}
+        if self.lease.policy.snapshot:
+            found["snapshot"] = self.lease.policy.snapshot
         return found | {"workspace": self.sync.roots[WORKSPACE]}
 
     def alive(self) -> bool:
@@ -142,7 +150,7 @@ class RemoteSandbox:
             link.cut()
 
     def rest(self) -> None:
-        if self.lease.policy.config.remote.when_idle == "end":
+        if self.lease.policy.config.remote.when_idle == "end" or self.disposable:
             return self.stop()
         self._leave(self.lease.pause, last_look=True)
         for link in list(self._open):
@@ -150,7 +158,7 @@ class RemoteSandbox:
 
     def release(self) -> None:
         """It runs on until its lifetime ends, for the next daemon to find."""
-        self._leave(self.caller.acknowledge, last_look=False)
+        self._leave(self.lease.end if self.disposable else self.caller.acknowledge, last_look=False)
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -160,7 +168,8 @@ class RemoteSandbox:
         except ConfigError:
             raise
         except SandgateError as error:
-            raise (Gone if isinstance(error, Gone) else SandgateError)(self.explain(error)) from error
+            kind = next((kind for kind in (Gone, AtCapacity) if isinstance(error, kind)), SandgateError)
+            raise kind(self.explain(error)) from error
 
     def explain(self, error: SandgateError) -> str:
         try:
@@ -206,7 +215,8 @@ class RemoteSandbox:
         with self.sync.lock:
             if text == self.sync.bootstrapped:
                 return
-            start = start.copy()
+            recipe, self._recipe, start = self._recipe, "", start.copy()
+            unchanged = recipe and recipe == self.lease.recipe()  # Then it is true of what was uploaded.
             start.argv, start.merged, start.aside = ["bash", "-c", text], True, True
             status, said = self._run_bootstrap(start)
             if status:
@@ -216,8 +226,26 @@ class RemoteSandbox:
                     f"remote.bootstrap failed with status {status}, so the command was not run. "
                     f"Correct it, or take it out. It ended with: {secrets.mask(last)[-_QUOTED:]}"
                 )
-            self.caller.ask("bootstrapped", text=text)
+            seconds = self.lease.policy.config.remote.request_seconds
+            busy = self.caller.ask("bootstrapped", extra_seconds=seconds, text=text)[0].get("busy")
             self.sync.bootstrapped = text
+            if unchanged:
+                self._save_bootstrap(recipe, busy=bool(busy))
+
+    def save(self, name: str = "", recipe: str = "") -> SavedSandbox:
+        """Make a snapshot. No command may be running."""
+        with self.sync.lock, self.explained():
+            try:
+                return saving.save(self.caller, self.sync, name=name, recipe=recipe)
+            finally:
+                self._saves += 1
+
+    def note_secrets(self, text: str, env: Mapping[str, str]) -> None:
+        """A command is about to get these."""
+        if KINDS[self.lease.name].snapshots == "memory" and not self.lease.state.secret:
+            found = [name for name in env if secrets.secret_name(name) or secrets.secret_value(env[name])]
+            if found or secrets.secret_value(text):
+                self.lease.remember(secret=found[0] if found else "in a command's text")
 
     def revive(self, cause: Gone, instance: str) -> None:
         with self.sync.lock:
@@ -234,6 +262,8 @@ class RemoteSandbox:
     def translate(self, start: StartMessage) -> StartMessage:
         """START for the sandbox: with its paths where those differ, and without the provider's key."""
         key = self.lease.access().key
+        if not start.aside:
+            self._recipe = ""
         start = start.copy()
         start.env = {name: value for name, value in start.env.items() if not key or key not in value}
         here, there = str(self.lease.policy.workspace.root), self.sync.roots[WORKSPACE]
@@ -248,6 +278,27 @@ class RemoteSandbox:
             start.argv = [moved(word, may_be_code=True) for word in start.argv]
             start.own = start.own and [moved(word, may_be_code=False) for word in start.own]
         return start
+
+    def _save_bootstrap(self, recipe: str, *, busy: bool) -> None:
+        """Of several sandboxes that were made side by side, one is saved."""
+        policy, lock = self.lease.policy, self.lease.workers.locks["bootstrap", self.lease.policy.workspace]
+        if not lock.acquire(blocking=False):
+            return
+        try:
+            if all(
+                one.recipe != recipe for one in snapshots.usable(policy.folders, str(policy.workspace.root))
+            ):
+                if busy:
+                    raise SandgateError(
+                        "it left processes running, which a snapshot would lack. End them in it"
+                    )
+                self.save(recipe=recipe)
+                for pattern in snapshots.unmatched_lock_files(policy):
+                    self.notes.append(f"no file matches {pattern} in remote.lock_files. Check its spelling")
+        except SandgateError as error:
+            self.notes.append(f"the result of remote.bootstrap was not saved: {error}")
+        finally:
+            lock.release()
 
     def _outlast(self) -> None:
         """Between commands, keep the plan's longest run from ending the next. Raises Gone to replace it."""
@@ -265,7 +316,9 @@ class RemoteSandbox:
         if not install:
             with contextlib.suppress(Absent):
                 return self.sync.greet(self.lease.policy)
-        self.caller.install()
+        restored = install and bool(self.lease.state.guest)
+        self._recipe = self.lease.recipe() if install and not restored else ""
+        self.caller.install(restored=restored)
         self.sync.greet(self.lease.policy)
 
     def _run_bootstrap(self, start: StartMessage) -> tuple[int, str]:
@@ -300,7 +353,7 @@ class RemoteSandbox:
     def _keep_alive(self) -> None:
         renewed = time.time()  # The monotonic clock stands still while this machine sleeps.
         while not self._left.wait(min(self.lease.lifetime / 6, _BACKGROUND_SECONDS)):
-            instance = self.lease.state.instance
+            before = self.lease.state.instance, self._saves  # While it is being saved, it may seem gone.
             try:
                 if time.time() - renewed >= self.lease.lifetime / 3:
                     asked = time.time()
@@ -315,6 +368,6 @@ class RemoteSandbox:
                     self._catch_up()
             except Gone:
                 with self.sync.lock:
-                    self._expired |= instance == self.lease.state.instance and not self.links
+                    self._expired |= before == (self.lease.state.instance, self._saves) and not self.links
             except (SandgateError, OSError) as error:
                 logging.warning("cannot renew the sandbox: %s", error)

@@ -158,6 +158,22 @@ class Share:
         self._secrets.save()
         return [*reversed(gone), *changed]
 
+    def secrets_sent(self) -> list[str]:
+        """The files that the sandbox has only because a setting lets secrets go up."""
+        found = []
+        for path, entry in list(self._tracker.entries.items()):
+            if entry.kind != "file" or path not in self.base:
+                continue
+            if snapshot.in_git(inner := self.in_repository(path)):
+                secret = self.settings.upload_git_credentials and (
+                    self.is_git_config(path) or self._secrets.holds_in_git(path, inner, entry.size)
+                )
+            else:
+                secret = self._wanted(path) and self._secrets.holds(path, entry.size)
+            if secret:
+                found.append(path)
+        return found
+
     def pack(self, writer: BatchWriter, path: str, state: State | None) -> State | None:
         """Raises OSError, having written nothing, if the file is gone by now."""
         if state is None or state.kind != FILE:

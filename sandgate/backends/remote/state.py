@@ -7,7 +7,8 @@ from typing import Any, TypedDict
 from sandgate.base.errors import SandgateError
 from sandgate.config.network import MODES, Mode
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks `snapshot`, `guest` and `secret`."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class RemoteState:
     """A digest of the network policy that it was made with."""
     egress: str = ""
     """A digest of the network policy that it has now."""
+    snapshot: str = ""
+    """A digest of the name of the user's snapshot that it was made from."""
+    guest: str = ""
+    """If it was made from any snapshot, the id of the sandbox after which the guest's folder is named."""
+    secret: str = ""
+    """The name of a secret that it was given, if a snapshot would hold its memory."""
     paused: bool = False
     instance: str = ""
     """Names the guest process. Another name means that the sandbox has lost what it held."""
@@ -40,6 +47,7 @@ class StateChanges(TypedDict, total=False):
     """The fields that change during a sandbox's life."""
 
     egress: str
+    secret: str
     paused: bool
     instance: str
     applied: int
@@ -59,6 +67,7 @@ def _list_of(fits: Callable[[object], bool]) -> Callable[[object], bool]:
 
 _FITS = {
     **dict.fromkeys(("sandbox", "origin", "made_with", "egress", "instance"), _of_type(str)),
+    **dict.fromkeys(("snapshot", "guest", "secret"), _of_type(str)),
     **dict.fromkeys(("paused", "busy"), _of_type(bool)),
     **dict.fromkeys(("applied", "version"), _of_type(int)),
     **dict.fromkeys(("kept", "left_out"), _list_of(_of_type(str))),

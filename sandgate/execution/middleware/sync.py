@@ -42,6 +42,7 @@ class WorkspaceSync(RemoteMiddleware):
                 with sandbox.explained():
                     sandbox.bring_in_step(command.progress)
                     self.set_up(command.progress)
+                sandbox.note_secrets(command.text, command.env)
             yield
             self._finish(command, sandbox.links.get(job))
         finally:
@@ -57,6 +58,7 @@ class WorkspaceSync(RemoteMiddleware):
             return
         policy = sandbox.lease.policy
         text, env = policy.config.remote.bootstrap, sandbox.environment(policy)
+        sandbox.note_secrets(text, env)
         if capabilities.proxied(sandbox.lease.name, policy.config):
             variables.point_at_proxy(env)
         command = Command(text, [], policy.workspace.root, 0o022, policy, env)

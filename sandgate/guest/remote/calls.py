@@ -43,8 +43,10 @@ def _data(data: bytes) -> Reply:
 
 
 class Calls:
-    def __init__(self, folder: str, release: str, open_channel: Callable[[], socket.socket]) -> None:
-        self.mirror = Mirror(folder)
+    def __init__(
+        self, folder: str, release: str, restored: bool, open_channel: Callable[[], socket.socket]
+    ) -> None:
+        self.mirror = Mirror(folder, restored)
         self._folder, self._release, self._open_channel = folder, release, open_channel
         self._instance = os.urandom(8).hex()
         self._lock = threading.Lock()
@@ -53,7 +55,7 @@ class Calls:
         """The commands and uploads that must not be carried out again."""
         self._refused: list[tuple[str, str]] = []
         """Of the last upload."""
-        self._bootstrapped = ""
+        self._bootstrapped = self.mirror.inherited.bootstrapped
         self._unconfined: set[str] = set()
         """The running read-only commands that the kernel does not hold to that."""
 
@@ -82,6 +84,7 @@ class Calls:
     ) -> Reply:
         """Say where the trees are and what they hold."""
         with self.mirror.lock:
+            self.mirror.handover.put_back()
             if release != self._release or not self._intact():
                 yield wire.frame(protocol.ABSENT)
                 return
@@ -107,6 +110,19 @@ class Calls:
 
     def _do_bootstrapped(self, _: bytes, text: str) -> Reply:
         self._bootstrapped = text
+        with self.mirror.lock:
+            self.mirror.mark_bootstrapped()
+        yield _answer(busy=_busy())
+
+    def _do_preserve(self, _: bytes, private: list[list[str]], unsynced: bool) -> Reply:
+        """A snapshot is about to be made."""
+        with self.mirror.lock:
+            self.mirror.handover.write(self.mirror.trees, self._bootstrapped, private, unsynced)
+        yield _answer()
+
+    def _do_preserved(self, _: bytes) -> Reply:
+        with self.mirror.lock:
+            self.mirror.handover.put_back()
         yield _answer()
 
     def _do_status(self, _: bytes) -> Reply:

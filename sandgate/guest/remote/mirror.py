@@ -19,6 +19,7 @@ from typing import IO, Any
 
 from sandgate.guest.remote import batch
 from sandgate.guest.remote.batch import BatchChange
+from sandgate.guest.remote.handover import Handover, Inheritance
 from sandgate.guest.remote.scan import MirroredTree, Rules
 from sandgate.guest.remote.tree import FILE, FOLDER, State, Tree
 
@@ -27,7 +28,9 @@ _MOST_LISTED = 2000
 
 
 class Mirror:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, restored: bool) -> None:
+        self.handover = Handover(folder)
+        self.inherited = self.handover.read() if restored else Inheritance()
         self.lock = threading.RLock()
         self.trees: dict[str, MirroredTree] = {}
         self.rules = Rules([], [], 0)
@@ -41,9 +44,17 @@ class Mirror:
         """Give the tree a place, at `wanted` if that can be ours alone. Returns the place."""
         if name not in self.trees:
             tree = self.trees[name] = MirroredTree(self._place(os.path.expanduser(wanted)), returns)
-            # What an earlier guest left is only ever corrected from the host's side.
-            tree.base = tree.scan(self.rules)
+            tree.base = self.inherited.bases.pop(name, {})  # It tells which dependency folders are shared.
+            if tree.base and returns and self.inherited.unsynced:
+                tree.bootstrapped = set(self.inherited.unsynced[name])
+            else:  # What an earlier guest left is only ever corrected from the host's side.
+                tree.base = tree.scan(self.rules)
         return self.trees[name].root
+
+    def mark_bootstrapped(self) -> None:
+        for tree in self.trees.values():
+            if tree.returns:
+                tree.bootstrapped = {path for path, _ in tree.scan(self.rules).items() - tree.base.items()}
 
     def intact(self) -> bool:
         """False if a tree has vanished, or has been emptied while no command ran."""
@@ -60,6 +71,7 @@ class Mirror:
     def apply(self, file: IO[bytes]) -> list[tuple[str, str]]:
         """Take the host's changes. Returns the tree and path of those that another user's files keep out."""
         refused = []
+        self.handover.put_back()
         with self._batch() as writer:
             for change, content in batch.read(file):
                 try:
@@ -77,7 +89,8 @@ class Mirror:
         """Where this side has changed too, its version is sent back."""
         tree, path = self.trees[change.tree], change.path
         now, old = tree.state(path), tree.base.get(path)
-        if tree.returns and now not in (None, old, change.new) and now and now.kind != FOLDER:
+        differs = now is not None and now.kind != FOLDER and now not in (old, change.new)
+        if tree.returns and differs and path not in tree.bootstrapped:
             self._pack(writer, tree, BatchChange(change.tree, path, now, old, displaced=True))
         if change.new is None:
             for kept in tree.kept:
@@ -95,11 +108,12 @@ class Mirror:
     def collect(self) -> dict[str, Any]:
         """Pack what has changed here. Returns the batches that the host has yet to apply."""
         room, left_out, kept, unreadable = self.rules.limit, [], {}, []
+        self.handover.put_back()
         with self._batch() as writer:
             for name, tree in self.trees.items():
                 if self.discarding or not (tree.returns and tree.present()):
                     continue
-                found = tree.scan(self.rules)
+                found, tree.bootstrapped = tree.scan(self.rules), set()
                 fitting, large, room = _choose(tree, found, room)
                 waiting = tree.held_back(found, fitting, large)
                 kept[name] = [*tree.kept, *waiting, *tree.unreadable][:_MOST_LISTED]

@@ -42,6 +42,8 @@ class MirroredTree(Tree):
         """What the host has given, or has been sent."""
         self.kept: list[str] = []
         self.unreadable: list[str] = []
+        self.bootstrapped: set[str] = set()
+        """What the bootstrap wrote, until that is sent. The host's version replaces it without a conflict."""
         self._large: set[str] = set()
         self._undeleted: set[str] = set()
         self._inode = os.stat(root).st_ino

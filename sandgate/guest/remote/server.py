@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import shutil
 import signal
@@ -20,16 +21,18 @@ from sandgate.protocol import wire
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_SUCCESSION_SECONDS = 5
 _KEYS = ("EXECD_ACCESS_TOKEN", "SANDBOX_API_KEY", "E2B_API_KEY", "CUBE_API_KEY", "DAYTONA_API_KEY")
 
 
-def main(folder: str, release: str) -> None:
+def main(folder: str, release: str, restored: bool) -> None:
     """Returns, in the process that called it, once the guest is listening."""
     os.chdir(folder)
     shutil.rmtree("transfer", ignore_errors=True)
     os.mkdir("transfer", 0o700)
     listener, direct = _listen("socket"), _listen(protocol.DIRECT)
     inode = os.stat("socket").st_ino
+    _succeed()
     if os.fork():
         return
     _detach(folder)
@@ -49,7 +52,7 @@ def main(folder: str, release: str) -> None:
         wakeup.recv(1)
         return pending.pop(0)
 
-    calls = Calls(folder, release, open_channel)
+    calls = Calls(folder, release, restored, open_channel)
     threads.start(calls, _accept, listener, lambda one: _attend(one, calls))
     threads.start(calls, _accept, direct, submit)
     threads.start(calls, _keep_watch, folder, inode, calls)
@@ -57,6 +60,15 @@ def main(folder: str, release: str) -> None:
         loop.serve(wakeup, admit)
     finally:
         os._exit(1)
+
+
+def _succeed() -> None:
+    """Wait for an earlier guest to end its processes, which a snapshot of memory brings back with it."""
+    lock = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600)  # Held for life.
+    for _ in range(_SUCCESSION_SECONDS * 20):
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
 
 
 def _detach(folder: str) -> None:
@@ -131,7 +143,7 @@ def _keep_watch(folder: str, inode: int, calls: Calls) -> None:
     """Leave once replaced. Where sandboxes share a machine, a lease file stands in for their lifetime."""
     leased = os.path.exists(f"{folder}/lease")
     while True:
-        time.sleep(0.1 if leased else 1)
+        time.sleep(0.1 if leased else 0.25)
         calls.end_unclaimed()
         expired = leased and _expired(f"{folder}/lease")
         with contextlib.suppress(OSError):

@@ -4,9 +4,8 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import socket
-import stat
+import subprocess
 import sys
 import threading
 import time
@@ -122,10 +121,7 @@ class _Http(ThreadingHTTPServer):
 
 
 def _copy(tree, target):
-    def sockets(folder, names):
-        return [name for name in names if stat.S_ISSOCK(os.lstat(f"{folder}/{name}").st_mode)]
-
-    shutil.copytree(tree, target, symlinks=True, ignore=sockets)
+    subprocess.run(["cp", "--archive", tree, target], check=True)
 
 
 class StandIn:

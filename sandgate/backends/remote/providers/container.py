@@ -106,7 +106,7 @@ class Container:
     def snapshot(self, sandbox: str, name: str) -> str:
         """An image takes over its container's labels and variables, among them any from `run_options`."""
         config = json.loads(self._engine("inspect", "--format={{json .Config}}", sandbox))
-        changes = [f"LABEL {label}=-" for label in config["Labels"] if label.startswith("sandgate")]
+        changes = [f'LABEL {label}=""' for label in config["Labels"] if label.startswith("sandgate")]
         for variable, _, value in (text.partition("=") for text in config["Env"]):
             if value and (secrets.secret_name(variable) or secrets.secret_value(value)):
                 changes.append(f'ENV {variable}=""')
@@ -114,7 +114,7 @@ class Container:
         self._engine("commit", *(f"--change={one}" for one in changes), sandbox, image, seconds=_PULL_SECONDS)
         return image
 
-    def snapshots(self, prefix: str) -> dict[str, str]:
+    def snapshots(self) -> dict[str, str]:
         images = self._engine("images", "--format={{.Repository}}:{{.Tag}}").split()
         return {image.rpartition(":")[2]: image for image in images if image.startswith(f"{_IMAGES}:")}
 

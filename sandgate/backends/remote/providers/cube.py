@@ -140,7 +140,7 @@ class Cube:
         made = self._control("POST", sandbox, "/snapshots", {"name": name}, timeout=_SNAPSHOT_SECONDS)
         return str(made.json()["snapshotID"])
 
-    def snapshots(self, prefix: str) -> dict[str, str]:
+    def snapshots(self) -> dict[str, str]:
         found: dict[str, str] = {}
         query: dict[str, str] = {}
         while True:

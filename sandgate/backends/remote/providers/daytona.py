@@ -143,7 +143,7 @@ class Daytona:
         with _translated(missing=None):
             return self._root.v2.snapshots.get(made.id, wait="ready", timeout=provider.SNAPSHOT_SECONDS).id
 
-    def snapshots(self, prefix: str) -> dict[str, str]:
+    def snapshots(self) -> dict[str, str]:
         with _translated(missing=None):
             return {one.name: one.id for one in self._root.v2.snapshots.iter()}
 

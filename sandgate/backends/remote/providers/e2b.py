@@ -111,7 +111,7 @@ class E2B:
         with _translated():
             return e2b.Sandbox.create_snapshot(sandbox, name, mode="filesystem", **self._patient).snapshot_id
 
-    def snapshots(self, prefix: str) -> dict[str, str]:
+    def snapshots(self) -> dict[str, str]:
         found: dict[str, str] = {}
         with _translated():
             pages = e2b.Sandbox.list_snapshots(**self._options)
