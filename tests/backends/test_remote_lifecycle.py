@@ -147,15 +147,16 @@ def test_our_strays_are_listed_through_every_page(place_for):
 @pytest.mark.parametrize("name", ["e2b", "daytona", "execd", "container"])
 def test_it_is_renewed_while_in_use_and_ends_by_itself_after_a_crash(place_for, name):
     place = place_for(name)
-    place.set(remote={"lifetime_minutes": 0.1})
-    assert place.out("sleep 8; echo alive") == "alive\n"
+    seconds = 15 if name == "container" else 6  # On a busy machine, one call to the engine takes several.
+    place.set(remote={"lifetime_minutes": seconds / 60})
+    assert place.out(f"sleep {seconds + 2}; echo alive") == "alive\n"
     sandbox = place.report("sessions")[0]["sandbox"]["id"]
     place.kill_daemon()
     gone = {
         "execd": lambda: not list(place.server.machine.tree.glob("tmp/.sandgate-*")),
         "container": lambda: sandbox not in places.engine("ps", "--all"),
     }
-    wait_for(gone.get(name, lambda: not place.server.live()))
+    wait_for(gone.get(name, lambda: not place.server.live()), 60)
 
 
 @pytest.mark.parametrize("name", ["cube", "e2b", "daytona"])

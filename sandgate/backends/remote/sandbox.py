@@ -87,20 +87,22 @@ class RemoteSandbox:
         known = self.lease.id
         with self.explained():
             made = self.lease.acquire()
-            try:
+        try:
+            threads.start(self, self._keep_alive)  # Meeting the guest may take longer than a short lifetime.
+            with self.explained(), self.sync.lock:
                 self._meet_guest(install=made)
-            except BaseException:
-                self.sync.close()
-                if made:
-                    with contextlib.suppress(SandgateError):
-                        self.lease.end()
-                raise
+            self.prepare(policy)
+        except BaseException:
+            self._left.set()
+            self.sync.close()
+            if made:
+                with contextlib.suppress(SandgateError):
+                    self.lease.end()
+            raise
         if known and made:
             self.notes.append(
                 "the sandbox had expired, so this is a new one: only the workspace is as it was"
             )
-        self.prepare(policy)
-        threads.start(self, self._keep_alive)
 
     def identity(self) -> dict[str, str]:
         found = {"runtime": self.lease.name, "id": self.lease.id, "kernel": self.sync.kernel}

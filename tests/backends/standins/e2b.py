@@ -198,7 +198,8 @@ class Cube(E2B):
     def _inside(self, request):
         """The proxy wants the token that only the answer to the creation has."""
         box = super()._inside(request)
-        if request.headers.get("E2B-Traffic-Access-Token") != f"traffic-{box.token}":
+        private = box.made_with.get("network", {}).get("allowPublicTraffic") is False
+        if private and request.headers.get("E2B-Traffic-Access-Token") != f"traffic-{box.token}":
             raise Status(403, {"error": "forbidden"})
         return box
 
