@@ -1,6 +1,7 @@
 """The daemon's side of `sandgate log`, `diff`, `undo` and `restore`. It alone writes to a history."""
 
 import contextlib
+import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -100,7 +101,7 @@ def revert(
             text = "undo" if path is None else f"restore {path or '.'} --at"
             made, failures = _carry_out(parts, f"sandgate {text} {chosen.id}", undoing=path is None)
         if path is None and (plan.refused or failures) and (apply or (record is None and not steps)):
-            _mark_tried(timelines[root], chosen)
+            _mark_tried(timelines[root], chosen, "failed" if failures else "refused")
     if made is not None:
         _mount_again(sessions)
     return {
@@ -130,7 +131,7 @@ def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: b
         _check_undoable(store.records("id = ?", number))
     _look_closely(timeline)
     if number is None:
-        choice = selection.last(store, timeline.workspace, again=force)
+        choice = selection.last(store, timeline.workspace, functools.partial(_freed, timeline, force))
     else:
         choice = selection.Choice(store.choose(number), {})
     chosen, problem = choice.record, ""
@@ -142,11 +143,18 @@ def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: b
             f"Check `sandgate diff {chosen.id}`, then run `sandgate undo {chosen.id}`"
         )
     if problem and number is None:
-        _mark_tried(timeline, chosen)
-        problem += ". Without an id, the next undo passes over it"
+        _mark_tried(timeline, chosen, "refused" if chosen.settled else "running")
+        problem += ". Until then, an undo without an id passes over it"
     if problem:
         raise SandgateError(problem)
     return choice
+
+
+def _freed(timeline: Timeline, force: bool, record: Record) -> bool:
+    """Whether what stopped an earlier undo is gone, as when the server that held a file has been stopped."""
+    if record.tried == "refused":
+        return bool(planning.undo(timeline, record, force=force).steps) or (force and bool(record.parts))
+    return force or record.tried == "running"
 
 
 def _existing(record: Record) -> list[str]:
@@ -189,10 +197,10 @@ def _carry_out(parts: list[_Part], text: str, *, undoing: bool) -> tuple[int, di
     return made, failures
 
 
-def _mark_tried(timeline: Timeline, record: Record) -> None:
+def _mark_tried(timeline: Timeline, record: Record, outcome: str) -> None:
     with timeline.store.transaction():
         timeline.store.database.execute(
-            "UPDATE records SET tried = 1 WHERE token = ?1 OR parent = ?1", (record.token,)
+            "UPDATE records SET tried = ?2 WHERE token = ?1 OR parent = ?1", (record.token, outcome)
         )
 
 

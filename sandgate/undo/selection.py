@@ -1,5 +1,6 @@
 """What a command did in all, and which command `undo` and `diff` mean when they are given no id."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sandgate.base.errors import SandgateError
@@ -50,8 +51,8 @@ def is_doubtful(record: Record) -> bool:
     return record.kind == "background" or killed or (record.ended or 0) - record.started > LONG_SECONDS
 
 
-def last(store: Store, workspace: Workspace, *, again: bool = False) -> Choice:
-    """The last command that is worth taking back. With `again`, one that was refused before counts too."""
+def last(store: Store, workspace: Workspace, freed: Callable[[Record], bool] = lambda _: False) -> Choice:
+    """The last command that is worth taking back. `freed` says if more can be undone of one that stuck."""
     ranking, passed, seen = Ranking(workspace), dict[int, str](), set[int]()
     for record in store.not_undone():
         parents = store.records("token = ?", record.parent) if record.parent else []
@@ -66,7 +67,7 @@ def last(store: Store, workspace: Workspace, *, again: bool = False) -> Choice:
         changes = work_of(store, record).changes
         if not record.parts and all(_rank(ranking, *one) < least for one in changes.items()):
             passed[record.id] = "it changed only caches and build output"
-        elif record.tried and not (again and record.settled and not is_doubtful(record)):
+        elif record.tried and not (record.settled and not is_doubtful(record) and freed(record)):
             passed[record.id] = "an earlier undo could not finish it"
         else:
             return Choice(record, passed)

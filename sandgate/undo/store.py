@@ -63,8 +63,8 @@ class Record:
     """The token of the command whose processes made a background record."""
     parts: list[str]
     """The other worktrees and folders in whose histories it has a record, under the same token."""
-    tried: bool
-    """An undo could not finish it, so one without an id passes over it."""
+    tried: Literal["running", "refused", "failed"] | None
+    """What stopped an undo of it. While that lasts, an undo without an id passes over it."""
 
 
 class Step(NamedTuple):

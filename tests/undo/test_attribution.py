@@ -173,6 +173,14 @@ def test_a_watcher_that_builds_after_each_undo_does_not_hold_undo_up(world, proj
     assert (project / "notes.md").exists() and (project / "src/a.py").read_text() == "one\n"
 
 
+def test_plain_undo_comes_back_to_a_command_once_it_has_ended(world, project):
+    sh(world, "rm notes.md")
+    with paused(world, "exec 3>log; echo x >&3"):
+        assert "still running" in world.sandgate("undo", "--yes").stderr
+    undo(world)
+    assert not (project / "log").exists() and not (project / "notes.md").exists()
+
+
 @pytest.mark.parametrize("worktree", [True, False])
 def test_what_a_script_does_in_another_folder_is_undone_with_it(world, project, worktree):
     other = world.home / "other"
@@ -195,7 +203,7 @@ def test_a_limit_stops_the_first_write_and_no_read(world, project):
     world.configure("[undo]\nmax_files = 2\n")
     for _ in range(2):
         os.utime(project / "src/b.py", (1, 1))
-        result = sh(world, "cat notes.md; git status --short; echo x >/tmp/x")
+        result = sh(world, "cat notes.md; git status --short; echo x >/dev/shm/x")
         assert (result.stdout, result.stderr) == ("untracked\n?? notes.md\n", "")
         result = world.sh("cat notes.md; rm notes.md; true")
         assert (result.returncode, result.stdout) == (

@@ -167,6 +167,11 @@ class SupervisedHistory(LocalHistory):
                 self._ended[command.pid] = writer
         with writer.lock, contextlib.ExitStack() as runs:
             writer.ended = True
+            # Git does without the lock of its index if it only meant to refresh that.
+            needed = any(not path.endswith("/index.lock") for path in writer.refused_paths)
+            if writer.refusal and (needed or command.outcome.status):
+                command.notes.append(f"its writes were refused: {writer.refusal}")
+                command.outcome.status = SandgateError.status
             for timeline, run in writer.runs.items():
                 runs.callback(end_run, timeline, run, command)
         with self._lock:
@@ -175,11 +180,6 @@ class SupervisedHistory(LocalHistory):
                 del self._processes.tokens[number]
         if command.start.kernel:
             self._forget_kernel()
-        # Git does without the lock of its index if it only meant to refresh that.
-        needed = any(not path.endswith("/index.lock") for path in writer.refused_paths)
-        if writer.refusal and (needed or command.outcome.status):
-            command.notes.append(f"its writes were refused: {writer.refusal}")
-            command.outcome.status = SandgateError.status
 
     def _forget_kernel(self) -> None:
         """One process runs all of the kernel's calls, so it is admitted afresh for each."""
