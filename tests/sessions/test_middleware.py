@@ -53,7 +53,13 @@ def test_a_failed_check_of_control_files_is_a_failure(world, monkeypatch):
 
 
 def test_a_failure_before_the_command_stops_it(world, monkeypatch):
-    monkeypatch.setattr(recording, "begin", fail)
+    monkeypatch.setattr(recording, "announce", fail)
     with pytest.raises(OSError, match="the disk has gone"):
         run(world, "touch ran")
     assert not (world.project / "ran").exists()
+
+
+def test_a_failure_at_the_first_write_stops_the_write(world, monkeypatch):
+    monkeypatch.setattr(recording, "admit", fail)
+    status, errors = run(world, "touch ran; true")
+    assert status == 125 and "the disk has gone" in errors and not (world.project / "ran").exists()
