@@ -32,7 +32,9 @@ def test_claudes_own_sandbox_settings_hold(world, installed):
     world.write(world.project / ".claude/settings.local.json", json.dumps(settings))
     script = 'cat .env private/plan; echo changed > locked/file; echo "plain=$PLAIN other=$OTHER"'
     world.write(world.project / "try.sh", script)
-    model = real.run(world, "claude", ["sh try.sh"], env={"PLAIN": "1", "OTHER": "2"})
+    model = real.run(
+        world, "claude", ["sh try.sh"], "--allowedTools", "Bash", env={"PLAIN": "1", "OTHER": "2"}
+    )
     assert "plain= other=2" in model.results[0]
     assert "guarded-text" not in model.results[0]
     assert (world.project / "locked/file").read_text() == "guarded-text"
