@@ -4,15 +4,16 @@ import contextlib
 import os
 from pathlib import Path
 
-from sandgate.backends.local.plan import MountPlan
+from sandgate.backends.local.plan import MountPlan, Role
 from sandgate.backends.local.storage import Storage
-from sandgate.policy import Policy, secret_files, tool_settings
+from sandgate.policy import Policy, restrictions, secret_files, tool_settings
 from sandgate.workspace import locate, writable
 
 
 def inputs(policy: Policy) -> object:
     """What `plan` depends on. Outputs are not watched, since every command changes their folder."""
-    return policy.agent_files.extensions, [(path, _inode(path)) for path in policy.agent_files.outputs]
+    outputs = [(path, _inode(path)) for path in policy.agent_files.outputs]
+    return policy.agent_files.extensions, outputs, policy.restrictions.unreadable
 
 
 def plan(policy: Policy, storage: Storage) -> MountPlan:
@@ -28,6 +29,14 @@ def plan(policy: Policy, storage: Storage) -> MountPlan:
                 skill = _show(mounts, entry.path, policy) if entry.is_symlink() else entry.path
                 if skill and os.path.isdir(skill):
                     _mask_secrets(mounts, skill, policy, storage)
+    shown = [path for path, mount in mounts.mounts.items() if mount.role == "opened"]
+    denied, watched = restrictions.expand(
+        policy.restrictions.unreadable, [path for path in shown if os.path.isdir(path)]
+    )
+    mounts.watched += watched
+    for path in denied:
+        if writable.covers(shown, path) and not os.path.islink(path):
+            _mask(mounts, "restricted", path, storage)
     return mounts
 
 
@@ -38,7 +47,9 @@ def _show(mounts: MountPlan, path: str, policy: Policy) -> str | None:
         ours = all(os.lstat(step).st_uid in (0, os.geteuid()) for step in (real, *dict(links)))
         plain = os.path.isdir(real) or os.path.isfile(real)
         if ours and plain and writable.trusted(path, policy.folders):
-            if locate.unfit(Path(real), policy.folders):
+            if locate.unfit(Path(real), policy.folders) or restrictions.covers(
+                policy.restrictions.unreadable, real
+            ):
                 return None
             mounts.add("read", "opened", real, real)
             mounts.link(links)
@@ -50,12 +61,16 @@ def _mask_secrets(mounts: MountPlan, skill: str, policy: Policy, storage: Storag
     """A skill may keep its key in `.env`, and a clone the login that it was made with."""
     for entry in _entries(skill):
         if secret_files.is_secret(entry.name) and not entry.is_symlink():
-            blank = storage.unreadable_folder if entry.is_dir() else storage.unreadable_file
-            mounts.add("mask", "secret", entry.path, blank, on_host=entry.path)
+            _mask(mounts, "secret", entry.path, storage)
     config = f"{skill}/.git/config"
     data = tool_settings.read(config, policy.folders) if os.path.realpath(config) == config else None
     if data and (scrubbed := tool_settings.scrub(data)) != data:
         mounts.add("mask", "secret", config, storage.file(scrubbed), on_host=config)
+
+
+def _mask(mounts: MountPlan, role: Role, path: str, storage: Storage) -> None:
+    blank = storage.unreadable_folder if os.path.isdir(path) else storage.unreadable_file
+    mounts.add("mask", role, path, blank, on_host=path)
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -1,5 +1,6 @@
 """The agent's shell snapshot and own files, with its shell started as Claude Code starts it."""
 
+import json
 import os
 import shlex
 
@@ -77,3 +78,11 @@ def test_a_link_that_a_sandbox_planted_brings_no_folder_in(world):
     (world.home / ".claude/skills").symlink_to(world.project / "skills")
     assert call(world, "ln -s ~/private skills/planted").returncode == 0
     assert call(world, "cat ~/private/file; echo ran; touch made").stdout == "ran\n"
+
+
+@pytest.mark.parametrize("denied", ["~/.claude/skills", "~/.claude/skills/a/key.txt", "~/.claude/**/*.txt"])
+def test_what_the_agents_own_sandbox_denies_stays_unreadable(world, denied):
+    world.write(world.home / ".claude/skills/a/key.txt", "secret")
+    settings = {"sandbox": {"enabled": True, "filesystem": {"denyRead": [denied]}}}
+    world.write(world.home / ".claude/settings.json", json.dumps(settings))
+    assert call(world, "cat ~/.claude/skills/a/*; echo ran").stdout == "ran\n"
