@@ -57,7 +57,7 @@ def _request(python: str, body: bytes = b"") -> wire.Channel:
     flags += b"t" if posix.isatty(0) and posix.isatty(1) else b""
     flags += b"p" if posix.isatty(2) else b""
     if stdin[1:3] == null[1:3] or (stdin.st_mode >> 12 == _PIPE and _stdin_events() == select.POLLHUP):
-        flags += b"e"
+        flags += b"en" if stdin[1:3] == null[1:3] else b"e"
     elif stdin.st_mode >> 12 in (_FILE, _PIPE):
         flags += b"u"
     arguments = [thin.encode(argument) for argument in sys.argv[1:]]

@@ -274,3 +274,10 @@ def test_output_that_cannot_be_written_is_named(world):
         result = world.exec("-c", "echo text", stdout=full)
     assert result.returncode == 125
     assert "standard output: No space left" in result.stderr and "doctor" not in result.stderr
+
+
+@pytest.mark.sandbox
+def test_no_input_is_not_taken_for_an_empty_pipe(world):
+    world.write(world.project / "file", "needle\n")
+    assert world.run("sh", "-c", "sandbox_exec -c 'rg needle' </dev/null").stdout == "file:needle\n"
+    assert world.run("sh", "-c", ": | sandbox_exec -c 'rg needle; echo $?'").stdout == "1\n"

@@ -213,7 +213,13 @@ class Session:
         def request(**further: object) -> wire.Channel:
             body = json.dumps({"report": True, **extras, **further}).encode()
             return client.request(
-                "exec", arguments, body, cwd=self.folder, env=self._environ, umask=_umask(), flags=b"r"
+                "exec",
+                arguments,
+                body,
+                cwd=self.folder,
+                env=self._environ,
+                umask=_umask(),
+                flags=b"r" if data else b"rn",
             )
 
         job = self._jobs[job_id] = Job(job_id, request, data, limit, self._while_waiting)

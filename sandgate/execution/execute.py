@@ -89,6 +89,7 @@ def _serve(
         command.timeout, command.capabilities = options.timeout, session.backend.capabilities
         command.start.merged = request.flags.merged_output
         command.start.read_only = options.read_only
+        command.start.null_input = request.flags.null_input
         command.start.sweep = not (options.kept or options.shell)
         if command.capabilities.shares_kernel:
             command.start.trial = request.flags.keeps_unread_input

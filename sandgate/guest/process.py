@@ -59,6 +59,10 @@ def streams(spec: StartMessage) -> tuple[int, dict[int, bytes], list[int]]:
                 reader, writer = os.pipe()
                 ours.append(reader if stream else writer)
                 theirs.append(writer if stream else reader)
+            if spec.null_input:
+                theirs.append(os.open(os.devnull, os.O_RDONLY))
+                os.close(theirs[0])
+                theirs[0] = theirs.pop()
         while len(theirs) < 3:
             theirs.append(os.dup(theirs[-1]))
     except OSError as error:

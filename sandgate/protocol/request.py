@@ -22,6 +22,7 @@ class RequestFlags:
     """Standard input is a file or pipe, in which the client can leave what the command does not read."""
     no_input: bool = False
     """Standard input is at its end, so there is no need to ask for it."""
+    null_input: bool = False
 
     @classmethod
     def parse(cls, letters: str) -> "RequestFlags":
@@ -33,6 +34,7 @@ class RequestFlags:
             can_resume="r" in letters,
             keeps_unread_input="u" in letters,
             no_input="e" in letters,
+            null_input="n" in letters,
         )
 
 

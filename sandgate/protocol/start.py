@@ -56,6 +56,8 @@ class StartMessage:
     """Ask for more input only once the first piece is read, or else report how much of it was."""
     no_input: bool = False
     """Standard input is at its end from the start."""
+    null_input: bool = False
+    """It is /dev/null. Given an empty pipe, `rg` and others would search that in place of the folder."""
     read_only: bool = False
     """The kernel lets it change nothing: see guest/read_only.py."""
     scratch: "str | None" = None

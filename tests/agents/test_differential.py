@@ -33,7 +33,10 @@ ALWAYS = {
     "gemini": r"\n\n\[System\] Tool input parameters were modified by a hook before execution\.",
 }
 # The steps whose results differ, with a part of what the model is told under Sandgate.
-DIFFERENT = {"gemini": {"function": "bash: line 1: greet: command not found", "long output": "omitted"}}
+DIFFERENT = {
+    "claude": {"edit what the shell read": "You may not have seen this part"},
+    "gemini": {"function": "bash: line 1: greet: command not found", "long output": "omitted"},
+}
 
 
 class Day(NamedTuple):

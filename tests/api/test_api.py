@@ -17,6 +17,11 @@ def session(world):
 
 
 @sandbox
+def test_a_command_without_input_gets_no_pipe(session):
+    assert session.run("readlink /proc/self/fd/0").stdout == b"/dev/null\n"
+
+
+@sandbox
 def test_a_command_gets_its_input_folder_and_variables(world, session):
     result = session.run("cat; echo $A >&2; exit 124", stdin=b"\xff" * 3_000_000, env={"A": "a=b"})
     assert (result.state, result.status, result.stderr) == ("completed", 124, b"a=b\n")
