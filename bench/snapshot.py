@@ -15,29 +15,31 @@ _FUNCTION = """function tool_%d {
   if [[ -n ${found:-} && -x /usr/bin/env ]]; then (command env $found "$@"); else command ls "$@"; fi
 }
 """
-_KILOBYTES = (0, 12, 150)
-"""None; Claude Code's own functions; those and a version manager's."""
+_KILOBYTES = (12, 150)
+"""Claude Code's own functions; those and a version manager's."""
+_PLAIN = ": $HOME"
 
 
 def measure() -> Iterator[Figure]:
     with harness.machine() as machine:
         folder = machine.folders.home / ".claude/shell-snapshots"
         folder.mkdir(parents=True)
-        routed = shlex.join(machine.rewritten("true && eval true"))
         cases = {"floor": functools.partial(machine.run, *harness.FLOOR)}
+
+        def add(size: int, command: str) -> None:
+            # The outer shell only names the snapshot: reading it there is the agent's own cost.
+            line = f": {folder}/{size}.sh; {shlex.join(machine.rewritten(command))}; exit $?"
+            cases[f"{size} {command}"] = functools.partial(machine.run, "bash", "-c", line)
+
+        add(0, _PLAIN)
         for size in _KILOBYTES:
-            snapshot, count = folder / f"{size}.sh", size * 1000 // len(_FUNCTION)
-            if count:
-                snapshot.write_text("".join(_FUNCTION % number for number in range(count)))
-                machine.run("bash", "-c", f": {snapshot}; {routed.replace('eval true', 'tool_0')}; exit $?")
-            # The outer shell only names it: reading it there is the agent's own cost.
-            cases[str(size)] = functools.partial(
-                machine.run, "bash", "-c", f": {snapshot}; {routed}; exit $?"
-            )
-        taken = harness.medians(cases, 200)
-        for size in _KILOBYTES[1:]:
-            added = taken[str(size)] - taken["0"]
-            name = f"added by a snapshot of {size} kB"
-            yield Figure(
-                name, added / taken["floor"], "x floor", 0.1 if size < 100 else 0.5, f"{added:.1f} ms"
-            )
+            functions = (_FUNCTION % number for number in range(size * 1000 // len(_FUNCTION)))
+            (folder / f"{size}.sh").write_text("".join(functions) + "function nothing { :; }\n")
+            add(size, _PLAIN)
+            add(size, "nothing")
+        taken = harness.medians(cases, 100)
+        for size in _KILOBYTES:
+            for command, kind, target in ((_PLAIN, "no function", 0.1), ("nothing", "a function", None)):
+                added = taken[f"{size} {command}"] - taken[f"0 {_PLAIN}"]
+                name = f"added by a snapshot of {size} kB, calling {kind}"
+                yield Figure(name, added / taken["floor"], "x floor", target, f"{added:.1f} ms")

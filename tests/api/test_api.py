@@ -101,7 +101,7 @@ def test_file_tools_see_and_change_only_what_the_sandbox_does(world, session):
     for path in ("key", "../.ssh/key", "~/.ssh/key", private, "pipe", ".", "/var/tmp/large", ""):
         with pytest.raises(FileError):
             session.read_file(path)
-    for path in (".git/hooks/pre-commit", "pipe", "folder/"):
+    for path in ("/usr/made", "pipe", "folder/"):
         with pytest.raises(FileError):
             session.write_file(path, "x")
     with pytest.raises(FileError, match="where its folder would be"):

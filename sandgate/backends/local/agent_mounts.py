@@ -34,9 +34,9 @@ def plan(policy: Policy, storage: Storage) -> MountPlan:
         policy.restrictions.unreadable, [path for path in shown if os.path.isdir(path)]
     )
     mounts.watched += watched
-    for path in denied:
-        if writable.covers(shown, path) and not os.path.islink(path):
-            _mask(mounts, "restricted", path, storage)
+    for one in denied:
+        if writable.covers(shown, one) and not os.path.islink(one):
+            _mask(mounts, "restricted", one, storage)
     return mounts
 
 

@@ -4,7 +4,8 @@ The agent's shell has just read a snapshot of the user's, and perhaps more scrip
 variables reach `sandbox_exec`. Those files may export secrets, so they never go inside. Instead a shell on
 the host reads them once more and lists what they defined, and the sandbox gets that list, less each
 definition that holds a secret. The list is made again only when one of the files changes. One lock keeps
-parallel commands from making it twice.
+parallel commands from making it twice. Parsing it takes time, so a command that cannot call any of it gets
+only the options.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ import subprocess
 import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from sandgate.backends.local.plan import SHELL_FOLDER
 from sandgate.backends.local.sandbox import LocalSandbox
@@ -25,6 +27,7 @@ from sandgate.policy.agent_files import ShellStart
 from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
+from sandgate.shell.scan import Call, TooIntricate, scan
 from sandgate.workspace import writable
 
 _SECONDS = 10
@@ -56,6 +59,42 @@ _LIST = {
 _SHORT_VALUE = re.compile(r"""=(?:["']*\$\S*|\S{0,5})(?=[\s;]|$)""")
 """In shell code, `key=1` and `token='$x'` are no secrets."""
 _SHORTEST_SECRET = 8
+_INDIRECT = frozenset(
+    {
+        "source",
+        "eval",
+        "trap",
+        "alias",
+        "declare",
+        "typeset",
+        "compgen",
+        "functions",
+        "set",
+        "builtin",
+        "command",
+    }
+)
+"""These can reach a definition without naming it."""
+_CALLED_BY_THE_SHELL = re.compile(r"command_not_found_handler?|chpwd|zshexit|TRAP\w+")
+_MOST_SCANNED = 8192
+
+
+class _Scripts(NamedTuple):
+    """Paths inside the sandbox."""
+
+    everything: str
+    options: str
+    names: frozenset[str]
+
+    def for_command(self, text: str) -> str:
+        with contextlib.suppress(TooIntricate):
+            if len(text) <= _MOST_SCANNED and not any(map(self._may_use, scan(text))):
+                return self.options
+        return self.everything
+
+    def _may_use(self, call: Call) -> bool:
+        computed = call.program == "." or any(char in "".join(call.words[:1]) for char in "$*?{")
+        return computed or not self.names.isdisjoint(call.words)
 
 
 class AgentShell(Middleware):
@@ -64,7 +103,7 @@ class AgentShell(Middleware):
     def __init__(self, session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> None:
         self._session, self._storage = session, sandbox.storage
         self._lock = threading.Lock()
-        self._scripts: dict[object, str | None] = {}
+        self._scripts: dict[object, _Scripts | None] = {}
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
@@ -80,9 +119,10 @@ class AgentShell(Middleware):
         with self._lock:
             if files and key not in self._scripts:
                 self._scripts[key] = self._store(command, start, files)
-            return self._scripts.get(key)
+            scripts = self._scripts.get(key)
+        return scripts.for_command(command.text) if scripts else None
 
-    def _store(self, command: Command, start: ShellStart, files: Collection[str]) -> str | None:
+    def _store(self, command: Command, start: ShellStart, files: Collection[str]) -> _Scripts | None:
         policy = command.policy
         try:
             listed = _definitions(programs.shell(command), start, files, policy)
@@ -100,7 +140,15 @@ class AgentShell(Middleware):
             if secrets.secret_name(name) or secrets.secret_value(value)
         ]
         lines = [_refusal(name) if name and _holds_secret(text, withheld) else text for name, text in listed]
-        return f"{SHELL_FOLDER}/{self._storage.shell_script(os.fsencode(chr(10).join(lines)))}"
+        everything, names = self._write(lines), {name for name, _ in listed if name}
+        hooks = sorted(filter(_CALLED_BY_THE_SHELL.fullmatch, names))
+        options = [f'function {name} {{ . {everything} 2>/dev/null; {name} "$@"; }}' for name in hooks]
+        options += [text for name, text in listed if not name]
+        return _Scripts(everything, self._write(options), _INDIRECT | names)
+
+    def _write(self, lines: list[str]) -> str:
+        data = os.fsencode("\n".join(lines))
+        return f"{SHELL_FOLDER}/{self._storage.shell_script(data)}"
 
 
 def _files(start: ShellStart, caller: int) -> dict[str, tuple[int, int]]:

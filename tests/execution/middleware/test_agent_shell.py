@@ -86,3 +86,11 @@ def test_what_the_agents_own_sandbox_denies_stays_unreadable(world, denied):
     settings = {"sandbox": {"enabled": True, "filesystem": {"denyRead": [denied]}}}
     world.write(world.home / ".claude/settings.json", json.dumps(settings))
     assert call(world, "cat ~/.claude/skills/a/*; echo ran").stdout == "ran\n"
+
+
+def test_a_function_that_the_command_does_not_name_is_still_found(world):
+    snapshot = "greet() { echo hello; }; command_not_found_handle() { greet; }; shopt -s nullglob"
+    world.write(world.home / ".claude/shell-snapshots/snapshot-1.sh", snapshot)
+    world.write(world.project / "script", "greet")
+    for command in (". ./script", "x=gre; ${x}et", "echo $(greet)", "nosuchprogram", "echo hello *.none"):
+        assert call(world, command).stdout == "hello\n", command
