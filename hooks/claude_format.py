@@ -78,6 +78,7 @@ def read_common(
         command=take(tool_input, "command", str),
         tool_input=tool_input,
         call=take(payload, "tool_use_id", str, str(payload.get("timestamp", ""))),
+        subagent=take(payload, "agent_id", str, ""),
         plan_mode=take(payload, "permission_mode", str, "") == "plan",
         leave_sandbox=tool_input.get("dangerouslyDisableSandbox") not in (None, False, "false"),
     )

@@ -59,6 +59,8 @@ class HookEvent:
     tool_input: Json = field(default_factory=dict)
     call: str = ""
     """The agent's id for this tool call, if it gives one."""
+    subagent: str = ""
+    """Which of the conversation's subagents makes it, if the agent says."""
     can_ask: bool = False
     """An `ask` either reaches the user or stops the command."""
     can_ask_with_rewrite: bool = True

@@ -27,7 +27,7 @@ class Ticket:
     cwd: str
     reason: str
     outside: list[list[str]]
-    """The words of each command that would run on the host. Empty if they are not all known."""
+    """The words of each command that asks. Empty if they are not all known."""
     id: str = field(default_factory=lambda: os.urandom(4).hex())
     created: float = field(default_factory=time.time)
     approved: bool = False

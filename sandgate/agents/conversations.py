@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sandgate.agents import approvals
 from sandgate.base import threads
+from sandgate.grants import calls, store
 from sandgate.hooks.protocol import Answer, HookEvent
 from sandgate.protocol.request import Request
 from sandgate.routing import rewrite
@@ -129,6 +130,8 @@ class Conversations:
                     stored_commands.clear(self._sessions.folders, session.record.key)
                 with approvals.held(self._sessions.folders) as known:
                     known.end(session.id)
+                calls.withdraw(self._sessions.folders, session.id)
+                store.end_session(self._sessions.folders, session.id)
 
     def _end_with_agent(self, agent: str, name: str, pid: int) -> None:
         """Agents that crash, and some that leave in good order, send no last event."""

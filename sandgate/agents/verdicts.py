@@ -1,10 +1,12 @@
 """Routes an agent's shell call, and makes of the verdict an answer that this agent can act on."""
 
 import functools
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 
 from sandgate.agents import approvals
 from sandgate.base.errors import Refused
+from sandgate.grants import calls
 from sandgate.hooks import settings
 from sandgate.hooks.interface import Agent
 from sandgate.hooks.protocol import Answer, Caller, HookEvent
@@ -19,6 +21,9 @@ from sandgate.sessions.deferred_cd import DeferredCd
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
 
+_BATCH_SECONDS = 5
+"""Calls that an agent makes together reach the hook within this time, before any prompt is answered."""
+
 
 @dataclass
 class Judge:
@@ -32,6 +37,9 @@ class Judge:
     event: HookEvent
     entered: str | None = None
     """Where a deferred `cd` takes the command."""
+    offer: str = field(default_factory=calls.new_id)
+    routed: list[str] = field(default_factory=list)
+    """The texts that were wrapped."""
 
     @functools.cached_property
     def own(self) -> Settings:
@@ -74,6 +82,9 @@ class Judge:
             leave_sandbox=self.event.leave_sandbox,
             read_only=self.event.read_only or self.event.plan_mode or self._is_unlisted(command),
             background=self.event.background,
+            grants=self.policy.grants,
+            offer=self.offer,
+            attended=self.event.can_ask and self.event.can_ask_with_rewrite and not self.event.unattended,
         )
 
     def decide(self) -> Decision:
@@ -83,13 +94,14 @@ class Judge:
         deferred = self._deferred_cd()
         self.entered = deferred.target if deferred else None
         command = deferred.before(rewrite.unwrap(typed)) if deferred else typed
-        carry = functools.partial(
-            stored_commands.carry,
-            self.sessions.folders,
-            self.session.record.key,
-            always=stored_commands.too_long(command),
-            unless_plain=bool(self.own.sandboxed),
-        )
+        calls.withdraw(self.sessions.folders, self.session.id, self._was_refused)
+        always, unless_plain = stored_commands.too_long(command), bool(self.own.sandboxed)
+
+        def carry(text: str) -> str:
+            self.routed.append(text)
+            folders, key = self.sessions.folders, self.session.record.key
+            return stored_commands.carry(folders, key, text, always=always, unless_plain=unless_plain)
+
         decision = route(command, replace(self.context(command), carry=carry))
         if decision.command is None and command != self.event.command:
             decision = replace(decision, command=command)
@@ -101,6 +113,20 @@ class Judge:
         return decision
 
     def settle(self, decision: Decision) -> Answer:
+        answer = self._answer(decision)
+        if decision.needs and answer.permission != "deny":
+            grants = tuple(dict.fromkeys(grant for need in decision.needs for grant in need.grants))
+            asker = None if answer.permission == "allow" else self.event.subagent
+            texts = list(map(calls.digest, self.routed))
+            calls.offer(self.sessions.folders, calls.Offer(self.offer, self.session.id, texts, grants, asker))
+        return answer
+
+    def _was_refused(self, offer: calls.Offer) -> bool:
+        """No agent reports a no. But one that types an offer's id, or goes on to other work, has had one."""
+        went_on = offer.asker == self.event.subagent and time.time() - offer.created > _BATCH_SECONDS
+        return went_on or offer.id in self.event.command
+
+    def _answer(self, decision: Decision) -> Answer:
         event, command, reason = self.event, decision.command, f"Sandgate: {decision.reason}"
         if decision.verdict == "deny":
             return Answer("deny", reason)

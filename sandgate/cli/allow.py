@@ -5,65 +5,136 @@ from pathlib import Path
 
 import click
 
+from sandgate import client
 from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.text import printable
 from sandgate.cli import output
-from sandgate.config import files, hosts
+from sandgate.config import files
+from sandgate.grants import Grant, naming, store
+from sandgate.grants.store import Scope, StoredGrant
 from sandgate.policy import grants
 from sandgate.workspace import locate, writable
 
-_SCHEMES = ("http", "https")
+_LASTS = {"session": " until this session ends", "project": " in this project", "always": ""}
 
 
 @click.command()
-@click.argument("target", metavar="HOST[:PORT] | PATH")
+@click.argument("target", metavar="[HOST[:PORT] | PATH]", required=False)
 @click.option("--write", is_flag=True, help="Let sandboxes change PATH too. Undo does not cover it.")
+@click.option("--env", metavar="NAME", help="Pass this variable in, although it looks secret.")
+@click.option("--secret", metavar="NAME", help="Let sandboxes use this key without seeing it.")
+@click.option("--to", multiple=True, metavar="HOST[:PORT]", help="Where that key is used.")
+@click.option("--push", metavar="BRANCH-GLOB", help="Let new commits go to these branches unasked.")
+@click.option("--project", is_flag=True, help="Only in this project.")
+@click.option("--session", is_flag=True, help="Only until the agent that works here ends its session.")
+@click.option("--remove", is_flag=True, help="Take the grant back.")
+@click.option("--list", "listing", is_flag=True, help="Show every grant.")
 @output.json_option
-def allow(target: str, write: bool, as_json: bool) -> None:
-    """Open a host or a path to sandboxes, running ones included.
+def allow(
+    target: str | None,
+    write: bool,
+    env: str | None,
+    secret: str | None,
+    to: tuple[str, ...],
+    push: str | None,
+    project: bool,
+    session: bool,
+    remove: bool,
+    listing: bool,
+    as_json: bool,
+) -> None:
+    """Grant something to sandboxes, running ones included.
 
     A host is a name, *.DOMAIN or an address; a port of this machine is localhost:PORT. A path holds a
     slash, or starts with a dot or ~.
     """
-    where = folders.current()
-    if "://" not in target and (write or "/" in target or target.startswith((".", "~"))):
-        section, key, value = "sandbox", "write" if write else "read", _path(target, where, write)
-        said = f"Sandboxes can now {'read and change' if write else 'read'} {value}"
-        said += ", which undo does not cover" if write else ""
-    elif write:
+    if sum(one is not None for one in (target, env, secret, push)) + listing != 1:
+        raise click.UsageError("give one of HOST, PATH, --env, --secret, --push and --list")
+    if write and (target is None or "://" in target):
         raise click.UsageError("--write goes with a path, not a host")
+    if to and secret is None:
+        raise click.UsageError("--to goes with --secret")
+    if (project and session) or (listing and remove):
+        raise click.UsageError(f"choose {'--list or --remove' if listing and remove else 'one scope'}")
+    where = folders.current()
+    scope: Scope = "session" if session else "project" if project else "always"
+    holder = _holder(scope, where)
+    if listing:
+        return _list([one for one in store.listed(where) if holder in ("", one.holder)], as_json)
+    if env is not None:
+        grant = Grant("env", naming.variable(env))
+    elif secret is not None:
+        grant = Grant("secret", naming.variable(secret)) if remove else naming.secret(secret, to)
+    elif push is not None:
+        grant = naming.push(push)
+    elif target and (write or naming.is_path(target)):
+        grant = _path(target, where, write=write, checked=not remove)
     else:
-        section, key, value = "network", "allow", _host(target)
-        said = f"Sandboxes can now reach {value}"
-    files.add(where, section, key, value)
-    if section == "network" and files.load(where).network.mode == "off":
-        said = f'{value} is listed, but nothing is reached while network.mode is "off"'
-    if as_json:
-        output.print_json({"setting": f"{section}.{key}", "value": value, "file": str(where.config_file)})
-    else:
-        click.echo(printable(f"{said}. See {section}.{key} in {where.config_file}"))
+        grant = naming.host(target or "")
+    entry = StoredGrant(grant, scope, holder)
+    said = _remove(where, entry) if remove else _add(where, entry)
+    output.print_json(_report(where, entry)) if as_json else click.echo(printable(said))
 
 
-def _host(target: str) -> str:
-    scheme, is_url, rest = target.partition("://")
-    try:
-        entry = hosts.entry(rest.partition("/")[0].rpartition("@")[2] if is_url else target)
-    except ValueError as error:
-        every = '. For every public host, set network.mode to "public"' if target == "*" else ""
-        raise SandgateError(f"{error}{every or '. Write it like example.org or localhost:5432'}") from None
-    if is_url and scheme not in _SCHEMES:
-        raise SandgateError(f"name the host alone, not a URL: sandgate allow {entry}")
-    if target.partition(":")[0].isdigit():
-        raise SandgateError(f"{target} is a number. For a port of this machine, write localhost:PORT")
-    if "." not in target and os.path.lexists(target) and entry.host != "localhost":
-        raise SandgateError(f"{target} could be a path or a host. Write ./{target} or {target}:PORT")
-    return str(entry)
+def _holder(scope: Scope, where: Folders) -> str:
+    if scope == "always":
+        return ""
+    if scope == "session":
+        if (session := client.call("conversation")) is None:
+            raise SandgateError("no agent is working in this project. Change to its folder, or use --project")
+        return str(session)
+    if (workspace := locate.find(Path.cwd(), where)) is None:
+        raise SandgateError("this folder is in no project. Change to one, or leave out --project")
+    return store.project_of(workspace)
 
 
-def _path(target: str, where: Folders, write: bool) -> str:
+def _path(target: str, where: Folders, *, write: bool, checked: bool) -> Grant:
     path = os.path.join(os.getcwd(), os.path.expanduser(target))
-    if refusal := grants.refusal(path, where, locate.find(Path.cwd(), where), write=write):
+    if checked and (refusal := grants.refusal(path, where, locate.find(Path.cwd(), where), write=write)):
         raise SandgateError(refusal)
-    return writable.resolve(path)[0]
+    return Grant("write" if write else "read", writable.resolve(path)[0])
+
+
+def _add(where: Folders, entry: StoredGrant) -> str:
+    store.add(where, entry)
+    said = f"Sandboxes can now {entry.grant.effect}{_LASTS[entry.scope]}"
+    if entry.grant.kind == "host" and files.load(where).network.mode == "off":
+        said = f'{entry.grant.name} is listed, but nothing is reached while network.mode is "off"'
+    return said + (f". See {'.'.join(entry.setting)} in {where.config_file}" if entry.setting else "")
+
+
+def _remove(where: Folders, entry: StoredGrant) -> str:
+    kind, name = entry.grant.kind, entry.grant.name
+    removed = store.remove(where, entry)
+    if kind == "read":  # Whoever takes back a path means all access to it.
+        removed |= store.remove(where, StoredGrant(Grant("write", name), entry.scope, entry.holder))
+    others = sorted({one.scope for one in store.listed(where) if one.grant.name == name})
+    rest = f"It is still granted with the scope {' and '.join(others)}: see `sandgate allow --list`"
+    if not removed:
+        hint = rest.replace("still ", "") if others else "`sandgate allow --list` shows what is"
+        raise SandgateError(f"{name} is not granted with the scope {entry.scope}. {hint}")
+    return f"Removed the grant for {name}" + (f". {rest}" if others else "")
+
+
+def _report(where: Folders, entry: StoredGrant) -> dict[str, object]:
+    return {
+        "kind": entry.grant.kind,
+        "value": entry.grant.name,
+        "to": entry.grant.to,
+        "scope": entry.scope,
+        "holder": entry.holder or None,
+        "setting": ".".join(entry.setting) if entry.setting else None,
+        "file": str(where.config_file) if entry.setting else store.location(where),
+    }
+
+
+def _list(entries: list[StoredGrant], as_json: bool) -> None:
+    if as_json:
+        output.print_json([_report(folders.current(), entry) for entry in entries])
+    elif not entries:
+        click.echo("Nothing is granted.")
+    else:
+        rows = ([e.grant.kind, e.grant.name, " ".join(e.grant.to), f"{e.scope} {e.holder}"] for e in entries)
+        output.print_table(("Kind", "Grant", "To", "Scope"), rows)

@@ -70,11 +70,7 @@ def _prefix(text: str, ticket: Ticket | None) -> Prefix:
             f"the session that asked has ended. `sandgate approve {ticket.id}` allows one use"
         )
     if not any(approvals.covers([words], [command]) for command in ticket.outside):
-        cause = (
-            "does not start a command that it runs on the host"
-            if ticket.outside
-            else "cannot cover all of it"
-        )
+        cause = "does not start a part of it that asks" if ticket.outside else "cannot cover all of it"
         raise SandgateError(f"{text!r} {cause}. `sandgate approve {ticket.id}` allows one use")
     return Prefix(ticket.session, words)
 

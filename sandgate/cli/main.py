@@ -20,7 +20,8 @@ _TOPICS = {
     "Decide what runs where": {
         "explain": "Show a command's verdict, and why.",
         "approve": "Let a refused command run once.",
-        "allow": "Open a host or a path to sandboxes.",
+        "allow": "Grant a host, a path, a key or pushes to sandboxes.",
+        "with": "Run a script inside, with some of your logins.",
         "trust": "Accept a project's config, or what is held from the host.",
         "host": "Run one command outside the sandbox.",
     },
@@ -83,6 +84,10 @@ def _load(name: str) -> click.Command | None:
             from sandgate.cli.allow import allow
 
             return allow
+        case "with":
+            from sandgate.cli.with_grants import with_grants
+
+            return with_grants
         case "trust":
             from sandgate.cli.trust import trust
 

@@ -72,7 +72,11 @@ class DebugLog(logging.Handler):
             from sandgate.routing import rewrite
 
             flag = arguments[1] == "--read-only"
-            written = rewrite.routed_options(arguments[1 + flag], arguments[3 + flag :: 2], read_only=flag)
+            session, *rest = arguments[1 + flag :]
+            grant = rest[1] if rest[0] == "--grant" else ""
+            written = rewrite.routed_options(
+                session, rest[3 if grant else 1 :: 2], read_only=flag, grant=grant
+            )
             for index, (call, command) in enumerate(self._rewritten):
                 if written in command:
                     # Crossed out, so that equal commands in parallel calls keep their own ids.

@@ -26,6 +26,7 @@ from sandgate.execution import admission, extras, inherited, placement, programs
 from sandgate.execution import options as option_parser
 from sandgate.execution.options import Options
 from sandgate.execution.waiting import Waiting
+from sandgate.grants import Grant, calls, store
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions import middleware, stored_commands
@@ -85,8 +86,10 @@ def _serve(
             placement.session(sessions, request, options, ticket.session if ticket else "")
         )
         debug.log.debug("session %s, backend %s: %s", session.id, session.record.backend, text)
+        granted = () if ticket else _claim(session, options, text)
         command = Command(text, [], request.cwd, request.umask, placement.policy(session, request, options))
         command.timeout, command.capabilities = options.timeout, session.backend.capabilities
+        command.grants = granted
         command.start.merged = request.flags.merged_output
         command.start.read_only = options.read_only
         command.start.null_input = request.flags.null_input
@@ -191,6 +194,17 @@ def run(
             if not artifacts.bring_back(options.get, cwd, command, sandbox, session.workspaces.timelines):
                 return command.outcome.status or SandgateError.status
     return command.outcome.status
+
+
+def _claim(session: SandboxSession, options: Options, text: str) -> tuple[Grant, ...]:
+    """The command's own grants. A yes to a host or a path holds for the session, so that it is asked once."""
+    if options.grant is None:
+        return ()
+    granted = calls.claim(session.folders, options.grant, options.routed or "", text)
+    for grant in granted:
+        if grant.kind in store.SETTINGS:
+            store.add(session.folders, store.StoredGrant(grant, "session", session.id))
+    return granted
 
 
 def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> None:

@@ -21,6 +21,7 @@ class Options:
     shell: bool = False
     argv: tuple[str, ...] = ()
     routed: str | None = None
+    grant: str | None = None
     keep_alive: bool = False
     session: str | None = None
     reset: bool = False
@@ -84,6 +85,7 @@ class Answered(Exception):
 @click.option("--keep-sandbox", is_flag=True, help="Keep that copy, and say where it is.")
 @click.option("--get", multiple=True, metavar="PATH", help="Bring a file back from a copy or a remote.")
 @click.option("--result-file", metavar="PATH", help="Write a receipt, with PATH.stdout and PATH.stderr.")
+@click.option("--grant", hidden=True)
 @click.option("--version", is_flag=True, help="Show the version.")
 @click.option("-h", "--help", is_flag=True, help="Show this help.")
 @click.argument("argv", nargs=-1, metavar="-- ARGV...)")
@@ -100,9 +102,11 @@ def parse(arguments: list[str]) -> Options:
         # Agents exempt this form from their own sandbox, so it must never take an option that loosens.
         read_only = arguments[1:2] == ["--read-only"]
         arguments = arguments[:1] + arguments[1 + read_only :]
+        if grant := "".join(arguments[3:4]) if arguments[2:3] == ["--grant"] else None:
+            arguments = arguments[:2] + arguments[4:]  # It names an offer, which only the hook can file.
         if len(arguments) < 4 or len(arguments) % 2 or set(arguments[2::2]) != {"-c"}:
             raise SandgateError("--routed takes a session and -c COMMAND, and no other option")
-        return Options(cmd=tuple(arguments[3::2]), routed=arguments[1], read_only=read_only)
+        return Options(cmd=tuple(arguments[3::2]), routed=arguments[1], grant=grant, read_only=read_only)
     # click takes a tenth of a warm call, so the commonest forms go without it.
     if len(arguments) == 3 and arguments[:2] == ["--keep-alive", "-c"]:
         return Options(cmd=(arguments[2],), keep_alive=True)

@@ -1,5 +1,7 @@
 """What `sandgate` and `sandbox_exec` do when they are called inside a sandbox."""
 
+import os
+import shutil
 import signal
 import sys
 
@@ -19,6 +21,10 @@ def main() -> None:
 
         if arguments[:1] == ["call"]:
             sys.exit(calls.main(arguments[1:]))
+        if len(arguments) == 4 and arguments[0] == "with" and arguments[2] in ("-c", "--cmd"):
+            # The grants came with the call that the hook routed. A script cannot give itself any.
+            shell = shutil.which("bash") or "/bin/sh"
+            os.execv(shell, [shell, "-c", "--", arguments[3]])
         if signer.called_by_git(arguments):
             sys.exit(signer.main(arguments))
         advice = "the sandgate command works outside the sandbox only. Run it as a command of its own"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sandgate.base.folders import Folders
 from sandgate.config import Config
+from sandgate.grants import Grant
 from sandgate.policy.agent_files import AgentFiles
 from sandgate.policy.restrictions import NONE, Restrictions
 from sandgate.workspace.locate import Workspace
@@ -30,3 +31,5 @@ class Policy:
     agent_files: AgentFiles = field(default_factory=AgentFiles)
     restrictions: Restrictions = NONE
     """`config` and `env` already keep to them."""
+    grants: tuple[Grant, ...] = ()
+    """Those that outlast a command. `config` already lists the hosts, paths and variables among them."""

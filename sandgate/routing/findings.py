@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sandgate.base.folders import within
 from sandgate.routing import git, host, logins, rules
 from sandgate.routing.cd import UNKNOWN_FOLDER, entered_folder, places_after
-from sandgate.routing.model import Context, Unproven
+from sandgate.routing.model import Context, Need, Unproven
 from sandgate.routing.reach import SandboxReach
 from sandgate.routing.variables import ANY_TEXT, HARMLESS_SETTING
 from sandgate.shell.nodes import Member, Piece, Redirect, Script, Word, pipelines
@@ -25,6 +25,8 @@ _WORDS_FOLLOWED = 64
 class MemberFinding:
     member: Member
     text: str
+    folders: frozenset[str]
+    """Where it may start."""
     doubt: str | None = None
     """Why it is not one of the commands that run on the host unasked."""
     service: bool = False
@@ -41,6 +43,8 @@ class MemberFinding:
     """It would run unasked, but for this redirection of its output to a file, which the sandbox can do."""
     words: tuple[str, ...] = ()
     """Its words, when it has to run on the host. One that is not known starts with ANY_TEXT."""
+    needs: Sequence[Need] = ()
+    """What it needs to do its work inside."""
 
 
 def need_among(calls: Sequence[Call], context: Context, folders: Sequence[str]) -> tuple[Call, str] | None:
@@ -91,7 +95,8 @@ class Examiner:
         return findings
 
     def _judge(self, member: Member, folders: Collection[str], piped: bool) -> MemberFinding:
-        finding, routing = MemberFinding(member, member.source(self.command)), self.context.config.routing
+        finding = MemberFinding(member, member.source(self.command), frozenset(folders))
+        routing = self.context.config.routing
         calls = layers(finding.text, into_sandboxes=False) if self.may_split or routing.rules else []
         try:
             finding.service = self._is_service(member, folders, piped)

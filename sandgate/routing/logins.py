@@ -11,13 +11,19 @@ from sandgate.routing.tables import Login
 from sandgate.shell.scan import Call
 from sandgate.shell.wrappers import subcommand_starts
 
-_SANDGATE_NEEDS: dict[str | None, str | None] = {"call": None, "host": "runs all of its command unsandboxed"}
+_SANDGATE_NEEDS: dict[str | None, str | None] = {
+    "call": None,
+    "with": None,
+    "host": "runs all of its command unsandboxed",
+}
 _HELP = ("--help", "--version")
 
 
 def need(call: Call, context: Context, folders: Sequence[str]) -> str | None:
     """Why `call` must run on the host, completing "it ...". It may start in any of `folders`."""
     if call.program == "sandgate":
+        if call.words[1:] in (["with", "-h"], ["with", "--help"]):
+            return "uses Sandgate's own controls"
         return _SANDGATE_NEEDS.get(sandgate_verb(call), "uses Sandgate's own controls")
     if login := applying(call):
         return login.why

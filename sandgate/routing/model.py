@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from sandgate.config import Config
+from sandgate.grants import Grant
+from sandgate.shell.scan import Call
 
 Verdict = Literal["host", "sandbox", "ask", "deny"]
 STEERED = ". Project files may steer it, so project code may run outside the sandbox"
@@ -75,6 +77,27 @@ class Context:
     """The agent goes on to other calls while this one runs."""
     carry: Callable[[str], str] = str
     """Gives the text that stands for a command in the routed form: as a rule, the command itself."""
+    grants: tuple[Grant, ...] = ()
+    """Those that the session has already."""
+    offer: str = "ID"
+    """The id that follows `--grant`, if the call needs any."""
+    attended: bool = False
+    """A user is there to answer a prompt, which shows the rewritten command."""
+    needs: tuple["Need", ...] = ()
+    """Routing sets it, once it knows what the parts that go inside will need."""
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one call needs to do its work inside."""
+
+    call: Call
+    grants: tuple[Grant, ...]
+    effect: str
+    """Completes "it would ..." in the prompt, and names all that the grants allow."""
+    asks: bool = True
+    by_rule: bool = True
+    """An allow rule of the agent's, or an approved prefix, that matches the call's words settles it."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +119,10 @@ class Decision:
     """No prompt is needed: for `ask`, an allow rule of the agent's has settled it. Otherwise the agent's own
     rules decide a `host` or `sandbox` verdict."""
     outside: tuple[tuple[str, ...], ...] = ()
-    """For `ask`: the words of each command that would run on the host. Empty if they are not all known."""
+    """For `ask`: the words of each command that asks. Empty if they are not all known."""
     parts: tuple[ExplainedPart, ...] = ()
+    needs: tuple[Need, ...] = ()
+    """Their grants go to the routed parts of `command`."""
 
 
 class Unproven(Exception):

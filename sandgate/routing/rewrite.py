@@ -14,7 +14,8 @@ _MOST_WRAPPINGS = 4
 _BARE = re.compile(r"[\w/][\w/.@+:-]*", re.ASCII)
 _WORD = r"""(?>(?:'[^']*'|"(?>(?:[^"\\$`]|\\.)*)"|\\.|[\w/.@+:,=-])+)"""
 _ROUTED = re.compile(
-    rf"\s*+(?:~(?=/))?{_WORD} ++--routed(?P<flag> ++--read-only)? ++{_WORD}(?>(?: ++-c ++{_WORD})+)"
+    rf"\s*+(?:~(?=/))?{_WORD} ++--routed(?P<flag> ++--read-only)? ++{_WORD}"
+    rf"(?P<grant> ++--grant ++{_WORD})?(?>(?: ++-c ++{_WORD})+)"
     rf"(?P<cd>(?>(?: && \{{ cd(?: ~?(?:{_WORD})?)? >/dev/null 2>&1 \|\| true; \}})*))(?:{ENDS_IN_TEST})?\s*+",
     re.DOTALL,
 )
@@ -30,15 +31,31 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("'", "'\"'\"'") + "'"
 
 
+def _readable(text: str) -> str:
+    """For a prompt. Some agents' shells put a backslash before a `!` within double quotes."""
+    if "'" not in text or "!" in text:
+        return _quoted(text)
+    return '"' + re.sub(r'["\\$`]', r"\\\g<0>", text) + '"'
+
+
 def wrap(command: str, context: Context) -> str:
-    options = routed_options(context.session, _pieces(context.carry(command)), read_only=context.read_only)
+    asks = any(need.asks for need in context.needs)
+    options = routed_options(
+        context.session,
+        _pieces(context.carry(command)),
+        read_only=context.read_only and not asks,
+        grant=context.offer if context.needs else "",
+        shown=asks and context.attended,
+    )
     return f"{quote(str(context.executor))} {options}"
 
 
-def routed_options(session: str, pieces: Iterable[str], *, read_only: bool = False) -> str:
+def routed_options(
+    session: str, pieces: Iterable[str], *, read_only: bool = False, grant: str = "", shown: bool = False
+) -> str:
     # The flag comes first, so that an agent's prefix rule can allow this form alone.
-    head = f"--routed {'--read-only ' * read_only}{quote(session)}"
-    return head + "".join(f" -c {_quoted(piece)}" for piece in pieces)
+    head = f"--routed {'--read-only ' * read_only}{quote(session)}" + f" --grant {grant}" * bool(grant)
+    return head + "".join(f" -c {_readable(piece) if shown else _quoted(piece)}" for piece in pieces)
 
 
 def then_enter(wrapped: str, folders: Sequence[str]) -> str:
@@ -78,7 +95,7 @@ def _original(command: str) -> str | None:
     if not (match := _ROUTED.fullmatch(command)):
         return None
     call = scan(command[: match.start("cd")])[0]
-    pieces = call.words[5 if match["flag"] else 4 :: 2]
+    pieces = call.words[4 + bool(match["flag"]) + 2 * bool(match["grant"]) :: 2]
     return "".join(pieces) if call.program == "sandbox_exec" and not call.assignments else None
 
 

@@ -6,7 +6,20 @@ from dataclasses import replace
 from sandgate.base.errors import Refused
 from sandgate.base.text import printable
 from sandgate.config import Config
-from sandgate.routing import allow_rules, allowlist, cd, file_rules, git, host, logins, rewrite, rules, split
+from sandgate.routing import (
+    allow_rules,
+    allowlist,
+    cd,
+    file_rules,
+    git,
+    host,
+    logins,
+    needs,
+    rewrite,
+    rules,
+    split,
+)
+from sandgate.routing.cd import UNKNOWN_FOLDER
 from sandgate.routing.findings import Examiner, MemberFinding, need_among
 from sandgate.routing.model import STANDALONE, STEERED, Context, Decision, ExplainedPart, Unproven, Verdict
 from sandgate.routing.rules import shorten
@@ -88,6 +101,7 @@ def _decide(command: str, context: Context) -> Decision:
         if any(call.program == "git" for call in calls):
             decision = _naming_hooks(decision, context)
         decision = replace(decision, reason=decision.reason + _steering(decision))
+    decision = needs.prompt(decision, context)
     pattern = rules.restricting_pattern(agent_rules.ask, command, calls)
     pattern = pattern or file_rules.restricting(agent_rules.ask_files, calls, context)
     if pattern is None or (decision.verdict == "ask" and not decision.approved):
@@ -132,6 +146,7 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     if parsed is None or not 0 < len(parsed.script) <= _MOST_MEMBERS:
         if need:
             return _whole(command, f"`{shorten(' '.join(need[0].words))}` {need[1]}, and it cannot be split")
+        context = replace(context, needs=tuple(needs.among(calls, context, [UNKNOWN_FOLDER])))
         return _sandbox(command, context, _UNREADABLE, (ExplainedPart(command, "sandbox", _UNREADABLE),), ())
     scripts = [call.feeder.prints for call in calls if need and call.feeder and call.program in SHELLS]
     if piped := need_among(layers("\n".join(scripts)), context, [str(context.cwd)]):
@@ -143,12 +158,13 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     if doubt is None and not any(finding.saves_to for finding in findings):
         parts = tuple(ExplainedPart(finding.text, "host", _ONLY_READS) for finding in findings)
         return Decision("host", _ONLY_READS, approved=not any(f.service for f in findings), parts=parts)
+    for finding in findings if needs.possible(calls) else ():
+        if finding.doubt and not finding.need:
+            finding.needs = needs.among(layers(finding.text), context, finding.folders)
+            context = replace(context, needs=(*context.needs, *finding.needs))
     if doubt is None or any(finding.need for finding in findings):
         return _mixed(command, findings, context)
-    parts = tuple(
-        ExplainedPart(f.text, "sandbox", f.doubt) if f.doubt else ExplainedPart(f.text, "host", _ONLY_READS)
-        for f in findings
-    )
+    parts = tuple(_part(finding, "sandbox" if finding.doubt else "host") for finding in findings)
     folders = cd.folders_entered(parsed.script) if context.follows_cd else []
     return _sandbox(command, context, doubt, parts, folders)
 
@@ -157,7 +173,8 @@ def _sandbox(
     command: str, context: Context, reason: str, parts: tuple[ExplainedPart, ...], folders: Sequence[str]
 ) -> Decision:
     wrapped = rewrite.then_enter(rewrite.wrap(command, context), folders)
-    return Decision("sandbox", reason, wrapped, not context.config.routing.prompt_sandboxed, parts=parts)
+    no_prompt = not context.config.routing.prompt_sandboxed
+    return Decision("sandbox", reason, wrapped, no_prompt, parts=parts, needs=context.needs)
 
 
 def _whole(command: str, why: str, parts: tuple[ExplainedPart, ...] = ()) -> Decision:
@@ -185,14 +202,17 @@ def _mixed(command: str, findings: Sequence[MemberFinding], context: Context) ->
         return Decision("host", next(f"it {f.need}" for f in findings if f.need), parts=parts)
     if not asking:
         reason = "only the parts that need the host run there"
-        return Decision("sandbox", reason, rewritten, no_prompt, parts=parts)
+        return Decision("sandbox", reason, rewritten, no_prompt, parts=parts, needs=context.needs)
     settled = no_prompt and all(_is_allowed(finding, context) for finding in asking)
     known = all(f.words and not f.concern and not any(w[:1] == ANY_TEXT for w in f.words) for f in asking)
     outside = tuple(finding.words for finding in asking) if known else ()
-    return Decision("ask", _ask_reason(asking), rewritten, settled, outside, parts)
+    return Decision("ask", _ask_reason(asking), rewritten, settled, outside, parts, context.needs)
 
 
 def _part(finding: MemberFinding, verdict: Verdict) -> ExplainedPart:
+    if effects := " and ".join(need.effect for need in finding.needs):
+        asks = any(need.asks for need in finding.needs)
+        return ExplainedPart(finding.text, "ask" if asks else "sandbox", f"it runs inside, and may {effects}")
     if verdict == "sandbox":
         return ExplainedPart(finding.text, verdict, finding.doubt or "it does not need the host")
     if finding.saves_to:

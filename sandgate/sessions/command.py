@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from sandgate.backends.base import Capabilities
+from sandgate.grants import Grant
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
 
@@ -35,6 +36,8 @@ class Command:
     """What it gets inside. Middleware adds to it."""
     capabilities: Capabilities = field(default_factory=Capabilities)
     """Its backend's."""
+    grants: tuple[Grant, ...] = ()
+    """What it alone was granted, for as long as it runs. `policy` has the grants that last longer."""
     timeout: float | None = None
     start: StartMessage = field(default_factory=StartMessage)
     """How the guest is to run it. `start_message` adds the fields above."""

@@ -21,6 +21,7 @@ from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
+from sandgate.grants import store
 from sandgate.policy import Policy, restrictions
 from sandgate.policy.agent_files import AgentFiles
 from sandgate.protocol import wire
@@ -76,7 +77,8 @@ class SandboxSession:
         root = self.workspace.root
         if self.workspace.git_dir is None and (root / ".git").is_dir() and not (root / ".git").is_symlink():
             self.workspace = Workspace(root, root / ".git", root / ".git")
-        config = files.load(self.folders, root)
+        granted = store.in_force(self.folders, self.workspace, self.id)
+        config = store.widen(files.load(self.folders, root), granted)
         if config.sandbox.backend != self.record.backend:
             config = replace(config, sandbox=replace(config.sandbox, backend=cast(Any, self.record.backend)))
         self.idle_seconds = config.sandbox.idle_minutes * 60
@@ -92,6 +94,7 @@ class SandboxSession:
             extra,
             agent_files=self.agent_files,
             restrictions=own,
+            grants=granted,
         )
 
     def save(self) -> None:

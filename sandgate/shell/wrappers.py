@@ -60,6 +60,7 @@ WRAPPERS: dict[str, Wrapper] = {
     "watch": Wrapper("-n --interval", joins=True),
     "eval": Wrapper(joins=True),
     "trap": Wrapper(joins=True),
+    "sandgate with": Wrapper(skips=1, scripted="-c --cmd"),
     "sandgate host": Wrapper(scripted="-c --cmd --command"),
 }
 _FIRST_WORDS = frozenset(name.split()[0] for name in WRAPPERS)

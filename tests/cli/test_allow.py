@@ -3,6 +3,7 @@ import os
 import pytest
 
 from sandgate.config import files
+from tests import payloads
 
 
 def test_hosts_are_listed_once_in_one_spelling_and_comments_stay(world):
@@ -49,3 +50,27 @@ def test_a_folder_opens_to_a_running_session_and_for_writing_only_when_asked(wor
     world.sandgate("allow", data, "--write")
     assert world.sh(f"test -e /tmp/.same && echo yes >'{data}/file'").returncode == 0
     assert (data / "file").read_text() == "yes\n"
+
+
+def test_grants_are_listed_and_removed_by_scope(world):
+    assert "--secret OPENAI_API_KEY" in world.sandgate("allow", "OPENAI_API_KEY").stderr
+    assert "--to HOST" in world.sandgate("allow", "--secret", "MY_KEY").stderr
+    assert world.report("allow", "--secret", "OPENAI_API_KEY")["to"] == ["api.openai.com"]
+    world.report("allow", "--push", "agent/*", "--project")
+    assert "with the scope project" in world.sandgate("allow", "--push", "agent/*", "--remove").stderr
+    world.report("allow", "--secret", "OPENAI_API_KEY", "--remove")
+    listed = [(one["value"], one["scope"], one["holder"]) for one in world.report("allow", "--list")]
+    assert listed == [("agent/*", "project", str(world.project))]
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_a_session_grant_reaches_that_session_alone_and_ends_with_it(world):
+    env = {"MY_TOKEN": "seen"}
+    assert "no agent" in world.sandgate("allow", "--env", "MY_TOKEN", "--session").stderr
+    assert world.through_hook('echo "[$MY_TOKEN]"', env=env).stdout == "[]\n"
+    world.report("allow", "--env", "MY_TOKEN", "--session")
+    assert world.through_hook('echo "[$MY_TOKEN]"', env=env).stdout == "[seen]\n"
+    assert world.sh('echo "[$MY_TOKEN]"', env=env).stdout == "[]\n"
+    world.send(payloads.session_event("claude", "End", world.project))
+    assert world.report("allow", "--list") == []

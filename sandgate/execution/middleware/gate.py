@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from sandgate.base.errors import SandgateError
 from sandgate.config import files
 from sandgate.config.network import Network
+from sandgate.grants import store
 from sandgate.network import dial
 from sandgate.network.upstream import UpstreamError
 from sandgate.policy import Policy, restrictions
@@ -34,11 +35,14 @@ class Gate:
 
     def configured(self) -> Network:
         """The settings as they are now, so that `sandgate allow` reaches programs that are running."""
-        stamps = _stamp(self._user_file), _stamp(self._project_file)
+        session = self._session
+        stamps = _stamp(self._user_file), _stamp(self._project_file), _stamp(store.location(session.folders))
         # A sandbox can change the project's file, so a change counts only from the next command.
         if stamps != self._loaded[0] and stamps[1] == self._project_stamp:
             try:
-                self._loaded = stamps, files.load(self._session.folders, self._session.workspace.root).network
+                granted = store.in_force(session.folders, session.workspace, session.id)
+                config = store.widen(files.load(session.folders, session.workspace.root), granted)
+                self._loaded = stamps, config.network
             except SandgateError:
                 return Network(mode="off")  # The next command reports the broken file.
         return restrictions.load(self._session.record.restrictions).narrow_network(self._loaded[1])
