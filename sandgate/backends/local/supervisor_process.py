@@ -109,8 +109,12 @@ class _Loop:
         if not self._calls:
             self._spans.append([time.time(), 0])
             self._due = time.monotonic() + _SOONEST
+        last = self._calls.get(thread)
         under_way = self._calls[thread] = _Call(number, writer)
         self._pause = _SOONEST
+        if call.name == "fchmod" and last and last.claimed == [_open_file(thread, notice[6])]:
+            under_way.claimed = last.claimed  # It has just made the file, and that claim is still open.
+            return self._answer(notice, 0)
         found = self._find(thread, call, notice[6:]) if writer else []
         for path, before in found:
             self._attempts.add(writer, call.name, path, before)
@@ -238,6 +242,13 @@ def _numbers(thread: int) -> list[int]:
     """Its process's number in each namespace, from ours inwards."""
     with open(f"/proc/{thread}/status", "rb", buffering=0) as file:
         return [int(word) for word in file.readall().rpartition(b"\nNStgid:")[2].partition(b"\n")[0].split()]
+
+
+def _open_file(thread: int, descriptor: int) -> str:
+    try:
+        return os.readlink(f"/proc/{thread}/fd/{descriptor}")
+    except OSError:
+        return ""
 
 
 def _may_be_in(thread: int, call: _Call) -> bool:
