@@ -156,12 +156,14 @@ class Claims:
         found: dict[str, Authors] = {}
         for path, now in stamps.items():
             own, writers, others = self._paths.get(path), set[str](), False
+            # The snapshot may have caught a passing state, such as a temporary name, that no stamp shows.
+            passing = bool(now) != (changes[path].after is not None)
             for one in self._covering(path):
                 writers |= one.writers
                 writers.update(
                     writer
                     for writer, seen in one.open.items()
-                    if one is not own or not _unchanged(*seen, now)
+                    if passing or one is not own or not _unchanged(*seen, now)
                 )
             if not writers:
                 continue

@@ -15,11 +15,13 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
+from sandgate.protocol import claims
 from sandgate.undo import planning, pruning, recording, recovery, reverting, schema, selection, writer
 from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import journal
 from sandgate.workspace.locate import Workspace
+from sandgate.workspace.snapshot import Change, FileState
 from tests.trees import listing
 
 NAMES = ["a", "b", "c", "d e", "-f", "new\nline", "\x1b[0m", "é", os.fsdecode(b"\xff\xfe"), "x" * 255]
@@ -341,3 +343,11 @@ def test_a_long_command_is_not_accused_of_what_an_editor_may_have_done(project, 
     (project.root / "draft").unlink()
     (note,) = recording.end(project.timeline, run, "completed", 0).notes
     assert note.endswith("while this ran. Unless those were your own edits, take it back: sandgate undo 1")
+
+
+def test_a_temporary_name_that_a_snapshot_catches_belongs_to_its_writer(project):
+    known, entry = project.timeline.claims, FileState("file", 0o644)
+    with open(known.appender(), "ab") as file:
+        claims.append(file.fileno(), claims.line("writer", f"{project.root}/temporary", []))
+    found = known.attribute({"temporary": Change(None, entry)}, lambda _: None)
+    assert found == {"temporary": ({"writer"}, False)}
