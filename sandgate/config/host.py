@@ -104,7 +104,7 @@ class Registry:
     url: str
     """The registry's address. The token goes with GET and HEAD requests below it, and no others."""
     kind: Literal["pip", "pip-extra", "npm", "other"] = "other"
-    """Which tool is pointed at the relay, whose address is also in `$SANDGATE_REGISTRY_NAME`."""
+    """Which tool is pointed at it. Its address is also in `$SANDGATE_REGISTRY_NAME`."""
     scopes: tuple[str, ...] = ()
     """For npm: use it only for these, such as `@acme`."""
     paths: tuple[str, ...] = ()

@@ -20,14 +20,10 @@ from sandgate.guest import process
 from sandgate.guest.streams import Streams
 from sandgate.protocol import wire
 
-RELAY_ADDRESS = "127.83.71.1"
-"""Not the usual loopback address, whose ports are published on the host."""
 MOST_STREAMS = 64
 
 
 class LineRequest(TypedDict):
-    ports: list[int]
-    """One for each registry, 0 for any."""
     command: str
     """The path of a `sandgate` command inside, or empty to have one written."""
     purpose: str
@@ -63,7 +59,7 @@ class GuestLine:
                 command = ""
             else:
                 self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
-                ports = [self._relay(b"%d" % index, port) for index, port in enumerate(spec["ports"])]
+                ports = []
                 command = spec["command"] or _write_command()
             answer = LineAnswer(name=process.LINE_NAME, ports=ports, command=command)
         except OSError as error:
@@ -88,13 +84,6 @@ class GuestLine:
         except OSError:
             return 0
         return port
-
-    def _relay(self, service: bytes, port: int) -> int:
-        try:
-            self._listen(service, socket.AF_INET, (RELAY_ADDRESS, port))
-        except OSError:
-            self._listen(service, socket.AF_INET, (RELAY_ADDRESS, 0))
-        return int(self._listeners[service].getsockname()[1])
 
     def _listen(self, service: bytes, family: int, address: str | tuple[str, int]) -> None:
         self._listeners[service] = socket.create_server(address, family=family)

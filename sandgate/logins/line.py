@@ -24,7 +24,6 @@ class HostLine:
     def __init__(
         self,
         sock: socket.socket,
-        ports: list[int],
         command: str,
         attend: Callable[[str, socket.socket], None],
         *,
@@ -37,12 +36,12 @@ class HostLine:
         try:
             sock.settimeout(_ANSWER_SECONDS)
             self._guest.receive()
-            spec = LineRequest(ports=ports, command=command, purpose=purpose, places=list(places))
+            spec = LineRequest(command=command, purpose=purpose, places=list(places))
             self._guest.send(wire.LINE, json.dumps(spec).encode())
             answer: LineAnswer = json.loads(self._guest.receive()[1])
             if "error" in answer:
                 raise ValueError(answer["error"])
-            self.ports = [int(answer["ports"][index]) for index in range(len(ports or places))]
+            self.ports = [int(answer["ports"][index]) for index in range(len(places))]
             self.name, self.command = str(answer["name"]), str(answer["command"])
             sock.settimeout(None)
         except (OSError, ValueError, LookupError, TypeError) as error:

@@ -134,6 +134,11 @@ def connect(addresses: Sequence[Address], port: int, seconds: float = CONNECT_SE
     raise failure
 
 
+def leads_here(sock: socket.socket) -> bool:
+    address = hosts.address(sock.getpeername()[0])
+    return address is not None and address.is_loopback
+
+
 def family(address: Address) -> socket.AddressFamily:
     return socket.AF_INET if address.version == 4 else socket.AF_INET6
 

@@ -15,7 +15,7 @@ _ONE_HOP = frozenset({b"connection", b"keep-alive", b"proxy-connection", b"proxy
 _MOST_HEAD = 1 << 18
 
 
-class _Peer:
+class Peer:
     def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.sock = sock
         self.http = h11.Connection(role, max_incomplete_event_size=_MOST_HEAD)
@@ -31,8 +31,8 @@ class _Peer:
         self.sock.sendall(self.http.send(event) or b"")
 
 
-class Client(_Peer):
-    """One connection from a client. Deal with each of its `requests` by `forward`, `tunnel` or `refuse`."""
+class Client(Peer):
+    """One connection from a client. Deal with each of its `requests` by `forward`, a tunnel or `refuse`."""
 
     def __init__(self, sock: socket.socket) -> None:
         super().__init__(sock, h11.SERVER)
@@ -70,10 +70,20 @@ class Client(_Peer):
             while self.sock.recv(pump.PIECE):
                 pass
 
-    def tunnel(self, far: socket.socket) -> None:
-        """Grant a CONNECT."""
+    def grant_tunnel(self) -> bytes:
+        """Answer a CONNECT. Returns what the client has sent into it already."""
         self.sock.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        pump.pump(self.sock, far, self.http.trailing_data[0])
+        return self.http.trailing_data[0]
+
+    def body(self) -> Iterator[bytes]:
+        if self.http.they_are_waiting_for_100_continue:
+            self.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
+        while isinstance(event := self.receive(), h11.Data):
+            yield bytes(event.data)
+
+    def body_from(self, server: Peer) -> Iterator[bytes]:
+        while isinstance(event := self.await_from(server), h11.Data):
+            yield bytes(event.data)
 
     def forward(
         self, request: h11.Request, far: socket.socket, target: bytes, own: Sequence[tuple[bytes, bytes]]
@@ -82,38 +92,34 @@ class Client(_Peer):
 
         The `own` headers, of which Host must be one, replace the client's.
         """
-        server = _Peer(far, h11.CLIENT)
+        server = Peer(far, h11.CLIENT)
         upgrade = any(name == b"upgrade" for name, _ in request.headers)
-        headers = [*own, *_passed(request, {name.lower() for name, _ in own})]
+        headers = [*own, *passed(request, {name.lower() for name, _ in own})]
         headers.append((b"Connection", b"Upgrade" if upgrade else b"close"))
         try:
             server.send(h11.Request(method=request.method, target=target, headers=headers))
-            if self.http.they_are_waiting_for_100_continue:
-                self.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # It may have answered early.
-                while isinstance(event := self.receive(), h11.Data):
-                    server.send(event)
+                for piece in self.body():
+                    server.send(h11.Data(piece))
                 server.send(h11.EndOfMessage())
             self._pass_answer(server)
         except (h11.ProtocolError, OSError):
             self.refuse(502, "the server's answer broke off, or is not HTTP")
 
-    def _pass_answer(self, server: _Peer) -> None:
-        while isinstance(head := self._await(server), h11.InformationalResponse):
+    def _pass_answer(self, server: Peer) -> None:
+        while isinstance(head := self.await_from(server), h11.InformationalResponse):
             if head.status_code == 101:
                 self.send(head)
                 pump.pump(self.sock, server.sock, self.http.trailing_data[0], server.http.trailing_data[0])
                 return
         if not isinstance(head, h11.Response):
             raise ConnectionError
-        self.send(
-            h11.Response(status_code=head.status_code, reason=head.reason, headers=_passed(head, set()))
-        )
-        while isinstance(event := self._await(server), h11.Data):
+        self.send(h11.Response(status_code=head.status_code, reason=head.reason, headers=passed(head, set())))
+        while isinstance(event := self.await_from(server), h11.Data):
             self.send(event)
         self.send(h11.EndOfMessage())
 
-    def _await(self, server: _Peer) -> object:
+    def await_from(self, server: Peer) -> object:
         """The server's next event. A silent server is given up once the client has gone."""
         while (event := server.http.next_event()) is h11.NEED_DATA:
             poller = select.poll()
@@ -126,7 +132,7 @@ class Client(_Peer):
         return event
 
 
-def _passed(message: h11.Request | h11.Response, replaced: set[bytes]) -> Headers:
+def passed(message: h11.Request | h11.Response | h11.InformationalResponse, replaced: set[bytes]) -> Headers:
     dropped = replaced | _ONE_HOP
     if any(name == b"transfer-encoding" for name, _ in message.headers):
         dropped.add(b"content-length")  # With both, the next hop might see a second message in the body.

@@ -5,6 +5,7 @@ import errno
 import functools
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Protocol
@@ -18,6 +19,16 @@ from sandgate.network.tables import Opener, SocketAddress
 _MOST_PORTS = 256
 _ANSWERS = {"0.0.0.0": ("127.0.0.1",), "::": rules.LOCALHOST}
 """The loopback addresses on which a wildcard listener may answer."""
+_LATELY_SECONDS = 2.0
+_listeners: dict[int, list[socket.socket]] = {}
+_carried: dict[int, float] = {}
+"""For every sandbox of this daemon, by port: what published it last, and when it last led inside."""
+
+
+def lately_published(port: int) -> bool:
+    """Whether a connection that was just made to this port of the host may have led into a sandbox."""
+    listening = any(sock.fileno() >= 0 for sock in _listeners.get(port, ()))
+    return listening or (port in _carried and time.monotonic() - _carried[port] < _LATELY_SECONDS)
 
 
 class NoteSink(Protocol):
@@ -163,12 +174,13 @@ class Ports:
                     once=f"taken {port}",
                 )
                 return
-        self._published[port] = listeners
+        self._published[port] = _listeners[port] = listeners
         for listener in listeners:
             self._board.serve(listener, self._carry_in)
 
     def _carry_in(self, client: socket.socket) -> None:
         address, port = client.getsockname()[:2]
+        _carried[port] = time.monotonic()
         server = self.reach_inside(dict.fromkeys((address, *rules.LOCALHOST)), port)
         if server is None:
             pump.reset(client)

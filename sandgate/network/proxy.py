@@ -2,17 +2,32 @@
 
 import re
 import socket
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sandgate.config import hosts
 from sandgate.network import pump, socks
 from sandgate.network.dial import Denied, Outbound
 
+if TYPE_CHECKING:
+    import h11
+
+    from sandgate.network.forward import Client
+
 _URL = re.compile(r"(?i)(?:http|ws)://(?:[^/?#@]*@)?([^/?#@]+)([^#]*)")
 
 
+class Opened(Protocol):
+    """Stands in for the server, where the daemon reads the requests itself."""
+
+    def serve(self, sock: socket.socket) -> None: ...
+
+    def serve_request(self, client: "Client", head: "h11.Request", target: str) -> None: ...
+
+
 class Dialler(Protocol):
-    def __call__(self, client: socket.socket, host: str, port: int, *, plain: bool = False) -> Outbound:
+    def __call__(
+        self, client: socket.socket, host: str, port: int, *, plain: bool = False
+    ) -> Outbound | Opened:
         """Raises Denied or OSError."""
 
 
@@ -30,8 +45,17 @@ def relay(dial: Dialler, host: str, port: int, client: socket.socket) -> None:
     except (Denied, OSError):
         pump.reset(client)
         return
-    with link.sock:
-        pump.pump(client, link.sock)
+    _carry(client, link)
+
+
+def _carry(client: socket.socket, link: Outbound | Opened, early: bytes = b"") -> None:
+    if isinstance(link, Outbound):
+        with link.sock:
+            pump.pump(client, link.sock, early)
+    elif early:
+        pump.reset(client)  # TLS can start only on a socket of which nothing has been read.
+    else:
+        link.serve(client)
 
 
 def _socks(dial: Dialler, client: socket.socket) -> None:
@@ -41,9 +65,8 @@ def _socks(dial: Dialler, client: socket.socket) -> None:
     except (Denied, OSError) as error:
         socks.answer(client, socks.NOT_ALLOWED if isinstance(error, Denied) else socks.UNREACHABLE)
         return
-    with link.sock:
-        socks.answer(client, socks.GRANTED)
-        pump.pump(client, link.sock)
+    socks.answer(client, socks.GRANTED)
+    _carry(client, link)
 
 
 def _http(dial: Dialler, sock: socket.socket) -> None:
@@ -66,10 +89,13 @@ def _http(dial: Dialler, sock: socket.socket) -> None:
         except OSError as error:
             client.refuse(502, f"cannot reach {server}: {error.strerror or error}")
             return
+        if tunnel:
+            _carry(sock, link, client.grant_tunnel())
+            return
+        if not isinstance(link, Outbound):
+            link.serve_request(client, request, path)
+            continue
         with link.sock:
-            if tunnel:
-                client.tunnel(link.sock)
-                return
             target = path if link.proxy_headers is None else f"http://{server}{path}"
             own = [(b"Host", str(server).encode()), *(link.proxy_headers or ())]
             client.forward(request, link.sock, target.encode("latin-1"), own)

@@ -3,14 +3,23 @@
 import contextlib
 import select
 import socket
+from collections.abc import Callable
+
+from sandgate.base import threads
 
 PIECE = 1 << 18
 
 
 class _Direction:
-    def __init__(self, source: socket.socket, sink: socket.socket, held: bytes) -> None:
+    def __init__(
+        self,
+        source: socket.socket,
+        sink: socket.socket,
+        held: bytes,
+        change: Callable[[bytes], bytes] | None = None,
+    ) -> None:
         self.source, self.sink, self.held = source, sink, memoryview(held)
-        self.open = True
+        self.open, self._change = True, change
 
     def advance(self) -> bool:
         """Whether anything moved. Raises OSError if the source broke."""
@@ -26,6 +35,9 @@ class _Direction:
                 with contextlib.suppress(OSError):
                     socket.socket.shutdown(self.sink, socket.SHUT_WR)  # A TLS socket's own would drop TLS.
                 return True
+            if self._change:
+                self.held = memoryview(self._change(self.held.tobytes()))
+                return True
         try:
             self.held = self.held[self.sink.send(self.held) :]
         except OSError as error:
@@ -40,9 +52,16 @@ def _would_block(error: OSError) -> bool:
     return isinstance(error, BlockingIOError) or type(error).__name__.startswith("SSLWant")
 
 
-def pump(near: socket.socket, far: socket.socket, to_far: bytes = b"", to_near: bytes = b"") -> None:
+def pump(
+    near: socket.socket,
+    far: socket.socket,
+    to_far: bytes = b"",
+    to_near: bytes = b"",
+    *,
+    from_far: Callable[[bytes], bytes] | None = None,
+) -> None:
     """Returns when both have finished sending, or one has broken, which the other then learns by a reset."""
-    directions = [_Direction(near, far, to_far), _Direction(far, near, to_near)]
+    directions = [_Direction(near, far, to_far), _Direction(far, near, to_near, from_far)]
     for sock in (near, far):
         sock.setblocking(False)
         no_delay(sock)
@@ -67,6 +86,21 @@ def _wait(directions: list[_Direction], near: socket.socket) -> bool:
     for sock, mask in events.items():
         poller.register(sock, mask)
     return not any(fd == near.fileno() and not events[near] for fd, _ in poller.poll())
+
+
+def plain_socket(sock: socket.socket) -> socket.socket:
+    """Takes `sock` over, and gives one that TLS can be put on, even if `sock` speaks TLS to a proxy."""
+    if type(sock) is socket.socket:
+        return sock
+    ours, theirs = socket.socketpair()
+    ours.settimeout(sock.gettimeout())
+
+    def carry() -> None:
+        with theirs, sock:
+            pump(theirs, sock)
+
+    threads.start(ours, carry)
+    return ours
 
 
 def no_delay(sock: socket.socket) -> None:

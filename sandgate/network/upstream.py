@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import ipaddress
 import os
 import re
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     import ssl
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080, "socks": 1080}
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 _MOST_HEAD = 16384
 
 
@@ -117,6 +118,11 @@ def bundles(env: Mapping[str, str], folders: Folders) -> tuple[str, ...]:
 
 def tls_context(extra: tuple[str, ...]) -> "ssl.SSLContext":
     """Trusts the system's authorities and those in the `extra` bundles."""
+    return _tls_context(extra, tuple(os.stat(path).st_mtime_ns for path in extra))
+
+
+@functools.lru_cache(maxsize=8)
+def _tls_context(extra: tuple[str, ...], _stamps: tuple[int, ...]) -> "ssl.SSLContext":
     import ssl
 
     context = ssl.create_default_context()

@@ -11,7 +11,7 @@ import pytest
 from sandgate import client
 from sandgate.api import FileError, Session
 from tests.backends import places
-from tests.logins.test_registry_relay import LOGINS, TOKEN, serving
+from tests.logins.test_registries import LOGINS, TOKEN, serving
 from tests.logins.test_signing import configure_git, ssh_key
 from tests.mcp.test_server import connected, until
 from tests.world import wait_for
@@ -63,13 +63,8 @@ def test_files_and_long_output(place, session):
 
 def test_credentials_are_used_from_the_host(place, session):
     assert session.run("echo ${#ACME}; sandgate call length").stdout == f"0\n{len(TOKEN)}\n".encode()
-    fetch = (
-        "import os, urllib.request\nprint(call_tool('length'), end='')\n"
-        "urllib.request.urlretrieve(os.environ['SANDGATE_REGISTRY_ACME'] + 'file', 'got');"
-    )
-    result = session.run_code(fetch)
+    result = session.run_code("print(call_tool('length'), end='')")
     assert result.stdout == f"{len(TOKEN)}\n".encode(), result
-    assert (place.project / "got").read_bytes() == LARGE
     result = session.run("git commit -q -S --allow-empty -m signed")
     assert result.status == 0, result
     place.git("verify-commit", "HEAD")

@@ -1,5 +1,6 @@
 """Connections into a container, each through one lasting `exec`, which spares a process for each message."""
 
+import contextlib
 import socket
 import subprocess
 
@@ -8,6 +9,7 @@ from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
 
+_WRITE_SECONDS = 60
 # Its name keeps it out of the way of `pkill python`.
 _BRIDGE = f"""
 import ctypes, os, socket, sys, threading
@@ -33,6 +35,19 @@ def connect(lease: Lease) -> socket.socket:
     with theirs:
         attach(lease, theirs, ["python3", "-I", "-S", "-c", _BRIDGE, lease.folder])
     return ours
+
+
+def write_file(lease: Lease, path: str, data: bytes) -> None:
+    ours, theirs = socket.socketpair()
+    with ours, contextlib.suppress(OSError):
+        with theirs:
+            attach(lease, theirs, ["sh", "-c", 'cat >"$0.new" && mv "$0.new" "$0" && echo', path])
+        ours.settimeout(_WRITE_SECONDS)
+        ours.sendall(data)
+        ours.shutdown(socket.SHUT_WR)
+        if ours.recv(1):
+            return
+    raise SandgateError(f"cannot write {path} in the container. Reset the session")
 
 
 def attach(lease: Lease, sock: socket.socket, argv: list[str]) -> None:

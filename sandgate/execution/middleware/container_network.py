@@ -20,7 +20,9 @@ from sandgate.backends.remote.provider import KINDS
 from sandgate.backends.remote.sandbox import RemoteSandbox
 from sandgate.base.errors import SandgateError
 from sandgate.config import hosts
+from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
+from sandgate.execution.middleware.logins import Logins
 from sandgate.network import dial, proxy, rules, variables
 from sandgate.network.acceptor import Acceptor
 from sandgate.policy import Policy
@@ -50,6 +52,10 @@ class ContainerEgress(RemoteMiddleware):
         self._lines: dict[str, tuple[object, HostLine]] = {}
         """By purpose, each with what it was opened for."""
         self._era = 0
+        self._logins = Logins(session, self._gate, policy, self._store_trust)
+        self._trust: dict[str, bytes] = {}
+        """The files that the container is to have, by path."""
+        self._trust_copied: object = None
 
     def close(self) -> None:
         with self._lock:
@@ -69,7 +75,8 @@ class ContainerEgress(RemoteMiddleware):
         with self._lock:
             self._modes.enter(choice)
         try:
-            yield
+            with self._logins.around(command) if proxied else contextlib.nullcontext():
+                yield
         finally:
             with self._lock, contextlib.suppress(SandgateError):  # The next command tries again.
                 era = self._era
@@ -103,7 +110,7 @@ class ContainerEgress(RemoteMiddleware):
         # Tools send nothing for localhost to a proxy, so these ports have to be there inside.
         ports = {
             (address, entry.port)
-            for entry in policy.config.network.entries()
+            for entry in self._logins.widen(policy.config.network).entries()
             for address in _loopback(entry.host)
             if entry.port and entry.port not in (*policy.config.remote.ports, variables.PROXY.port)
         }
@@ -111,6 +118,22 @@ class ContainerEgress(RemoteMiddleware):
             self._modes.save()  # A container that was made anew has a new record.
             self._offer(_PROXY, [variables.PROXY])
             self._offer(_PORTS, sorted(ports))
+            self._copy_trust()
+
+    def _store_trust(self, bundle: bytes) -> dict[str, str]:
+        """The files follow in `open_network`, by when the container is known to be there."""
+        from sandgate.logins import trust
+
+        path = f"{self._sandbox.lease.folder}/authorities.pem"
+        self._trust = {path: bundle}
+        return dict.fromkeys(trust.VARIABLES, path)
+
+    def _copy_trust(self) -> None:
+        wanted = (self._trust, self._sandbox.lease.state.instance)
+        if wanted != self._trust_copied:
+            for path, data in self._trust.items():
+                direct.write_file(self._sandbox.lease, path, data)
+            self._trust_copied = wanted
 
     def _offer(self, purpose: str, places: list[tuple[str, int]]) -> None:
         from sandgate.logins.line import HostLine
@@ -125,9 +148,7 @@ class ContainerEgress(RemoteMiddleware):
             return
         attend = functools.partial(self._attend, self._era, places)
         try:
-            line = HostLine(
-                direct.connect(self._sandbox.lease), [], "", attend, purpose=purpose, places=places
-            )
+            line = HostLine(direct.connect(self._sandbox.lease), "", attend, purpose=purpose, places=places)
         except SandgateError:
             self._sandbox.caller.ask("status")  # Raises Gone if that is why.
             raise
@@ -148,20 +169,26 @@ class ContainerEgress(RemoteMiddleware):
                     dialler, "localhost" if place[0] in rules.LOCALHOST else place[0], place[1], client
                 )
 
-    def _dial(
-        self, era: int, client: socket.socket, host: str, port: int, *, plain: bool = False
-    ) -> dial.Outbound:
+    def _network(self, era: int) -> Network:
         network = self._gate.configured()
         mode = self._modes.strictest(network.mode)
         if era != self._era:
             raise ConnectionAbortedError("the network mode has changed")
+        return replace(network, mode=mode)
+
+    def _dial(
+        self, era: int, client: socket.socket, host: str, port: int, *, plain: bool = False
+    ) -> dial.Outbound | proxy.Opened:
+        if opened := self._logins.open(host, port, functools.partial(self._network, era)):
+            return opened
+        network = self._network(era)
         try:
-            link = self._gate.dial(replace(network, mode=mode), host, port, plain=plain)
+            link = self._gate.dial(network, host, port, plain=plain)
         except dial.Denied:
-            if self._modes.mixed(network.mode):
+            if self._modes.mixed(self._gate.configured().mode):
                 message = (
-                    f'mode "{mode}" binds the whole container while a command with it, or what that left, '
-                    "may be running. Wait, end those processes, or reset the session"
+                    f'mode "{network.mode}" binds the whole container while a command with it, or what that '
+                    "left, may be running. Wait, end those processes, or reset the session"
                 )
                 self._gate.note(message, once=message)
             raise

@@ -57,10 +57,8 @@ class Gate:
         by: Callable[[], Sequence[Command] | None] = lambda: None,
     ) -> dial.Outbound:
         """`by` finds the command that is asking. It is called only if there is something to tell."""
+        self.check(network, host, port, by=by)
         try:
-            if restrictions.load(self._session.record.restrictions).refuses(host, port):
-                cause = "the agent's own sandbox settings do not allow it. Only the user can change them"
-                raise dial.Denied(f"{host} was not reached: {cause}")
             return dial.dial(network, host, port, self._env, self._session.folders, plain=plain)
         except dial.Denied as denied:
             self.note(str(denied), once=str(denied), by=by())
@@ -70,6 +68,20 @@ class Gate:
                 f"{host} was not reached: {error}. Check the user's proxy settings", once=str(error), by=by()
             )
             raise
+
+    def check(
+        self, network: Network, host: str, port: int, *, by: Callable[[], Sequence[Command] | None]
+    ) -> None:
+        """Raises Denied for what not even a login opens."""
+        if restrictions.load(self._session.record.restrictions).refuses(host, port):
+            cause = "the agent's own sandbox settings do not allow it. Only the user can change them"
+            denied = dial.Denied(f"{host} was not reached: {cause}")
+        elif network.mode == "off":
+            denied = dial.denial(network, host, port)
+        else:
+            return
+        self.note(str(denied), once=str(denied), by=by())
+        raise denied
 
     def note(self, message: str, *, once: str, by: Sequence[Command] | None = None) -> None:
         if self._room > 0 and self._session.note(message, once=once, by=by):

@@ -1,4 +1,4 @@
-"""Offers a sandbox the user's host tools, signer and private registries, where there are any."""
+"""Offers a sandbox the user's host tools and signer, where there are any."""
 
 import contextlib
 import functools
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from sandgate.backends.base import Sandbox
 from sandgate.backends.local.plan import COMMANDS_FOLDER
 from sandgate.backends.local.sandbox import LocalSandbox
-from sandgate.config.host import HostSettings
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
@@ -38,9 +37,6 @@ class HostServices(Middleware):
         self._line: HostLine | None = None
         self._opened_for: object = None
         self._lock = threading.Lock()
-        self._offline_commands = 0
-        self._offline_processes = False
-        """Whether a command with the network off may have left something running."""
         self._may_sign = may_sign
 
     @functools.cached_property
@@ -62,46 +58,31 @@ class HostServices(Middleware):
         self._policy, host = command.policy, command.policy.config.host
         if self._signs and not host.sign:
             _configure_git(command.env, dict.fromkeys(_SIGNING_SWITCHES, "false"))
-        if host.tools or host.registries or (self._signs and host.sign):
+        if host.tools or (self._signs and host.sign):
             self._offer(command)
-        offline = command.policy.config.network.mode == "off"
-        with self._lock:
-            if self._offline_processes and not self._offline_commands:
-                self._offline_processes = self._sandbox.busy()
-            self._offline_processes |= offline
-            self._offline_commands += offline
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._offline_commands -= offline
+        yield
 
     def _offer(self, command: Command) -> None:
         from sandgate.guest import calls
-        from sandgate.logins import registry_settings
 
         host, env = command.policy.config.host, command.env
-        names = [name for name in host.registries if name not in host.disable]
-        line = self._open(host, names)
+        line = self._open()
         env[calls.VARIABLE] = line.name
         if not self._command:
             command.start.path_first = os.path.dirname(line.command)
         if self._signs and host.sign:
             _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
-        registry_settings.point(env, command.policy, dict(zip(names, line.ports, strict=True)), command.text)
 
-    def _open(self, host: HostSettings, names: list[str]) -> "HostLine":
-        from sandgate.logins import registry_settings
+    def _open(self) -> "HostLine":
         from sandgate.logins.line import HostLine
 
         with self._lock:
-            if self._line is None or not self._line.alive() or (names, self._guest()) != self._opened_for:
+            if self._line is None or not self._line.alive() or self._guest() != self._opened_for:
                 if self._line is not None:
                     self._line.close()
-                ports = [registry_settings.usual_port(host.registries[name]) for name in names]
-                attend = functools.partial(self._attend, self._handler, names)
-                self._line = HostLine(self._sandbox.connect(), ports, self._command, attend)
-                self._opened_for = (names, self._guest())
+                attend = functools.partial(self._attend, self._handler)
+                self._line = HostLine(self._sandbox.connect(), self._command, attend)
+                self._opened_for = self._guest()
             return self._line
 
     def _guest(self) -> str:
@@ -120,23 +101,15 @@ class HostServices(Middleware):
 
         return HostCallHandler({record.name, record.owner}, record.host_calls, store)
 
-    def _attend(
-        self, handler: "HostCallHandler", registries: list[str], service: str, connection: socket.socket
-    ) -> None:
+    def _attend(self, handler: "HostCallHandler", service: str, connection: socket.socket) -> None:
         if service == "calls":
             handler.attend(connection, self._policy_now)
-        elif service.isdecimal() and int(service) < len(registries):
-            from sandgate.logins import registry_relay
-
-            registry_relay.attend(connection, registries[int(service)], self._policy_now)
 
     def _policy_now(self) -> Policy:
         """The last command's, with `[host]` read again: a background process outlives the command."""
         last = self._policy
-        # Nothing tells which process a connection comes from, so the strictest one that may live decides.
-        network = replace(last.config.network, mode="off") if self._offline_processes else last.config.network
         host = self._session.policy(last.env).config.host
-        return replace(last, config=replace(last.config, host=host, network=network))
+        return replace(last, config=replace(last.config, host=host))
 
 
 class LocalHostServices(HostServices):
@@ -158,8 +131,7 @@ class RemoteHostServices(HostServices, RemoteMiddleware):
 
         if start.path_first is None:
             return start
-        host, old = self._policy.config.host, start.env[calls.VARIABLE]
-        line = self._open(host, [name for name in host.registries if name not in host.disable])
+        old, line = start.env[calls.VARIABLE], self._open()
         start = start.copy()
         start.env = {name: value.replace(old, line.name) for name, value in start.env.items()}
         start.path_first = os.path.dirname(line.command)

@@ -14,12 +14,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sandgate.backends.local.plan import SHELL_FOLDER
 from sandgate.backends.local.processes import Processes
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base.errors import SandboxGone
 from sandgate.config import hosts
 from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
+from sandgate.execution.middleware.logins import Logins
 from sandgate.execution.middleware.modes import CommandModes
 from sandgate.execution.middleware.poller import Poller
 from sandgate.network import dial, names, proxy, rules, tables, variables
@@ -43,6 +45,7 @@ class LocalNetwork(Middleware):
         self._session, self._sandbox, self._gate = session, sandbox, Gate(session, policy)
         self._active = self._synced = 0.0
         self._unroutable = 0
+        self._logins = Logins(session, self._gate, policy, self._store_trust)
         with contextlib.ExitStack() as parts:
             self._acceptor = parts.enter_context(contextlib.closing(Acceptor()))
             self._modes = CommandModes(Processes(sandbox.open_folder("/proc")), sandbox.pid)
@@ -78,7 +81,8 @@ class LocalNetwork(Middleware):
             variables.point_at_read_only_proxy(command.env)
         command.taps.append(self._on_output)
         mode = command.policy.config.network.mode
-        with self._modes.running(command, None if mode == self._gate.configured().mode else mode):
+        choice = None if mode == self._gate.configured().mode else mode
+        with self._modes.running(command, choice), self._logins.around(command):
             self._ports.mirror(self._loosest())
             command.underway.append(self._poller.wake)
             yield
@@ -89,6 +93,11 @@ class LocalNetwork(Middleware):
             self._explain_no_route(command)
         self._gate.finish()
 
+    def _store_trust(self, bundle: bytes) -> dict[str, str]:
+        from sandgate.logins import trust
+
+        return dict.fromkeys(trust.VARIABLES, f"{SHELL_FOLDER}/{self._sandbox.storage.shell_script(bundle)}")
+
     def _open(self, family: int, kind: int, protocol: int) -> socket.socket:
         try:
             return self._sandbox.open_socket(family, kind, protocol)
@@ -96,23 +105,32 @@ class LocalNetwork(Middleware):
             raise ConnectionError(str(gone)) from None
 
     def _loosest(self) -> Network:
-        network = self._gate.configured()
+        network = self._logins.widen(self._gate.configured())
         mode = self._modes.loosest(network.mode)
         return network if mode == network.mode else replace(network, mode=mode)
 
-    def _dial(self, client: socket.socket, host: str, port: int, *, plain: bool = False) -> dial.Outbound:
+    def _dial(
+        self, client: socket.socket, host: str, port: int, *, plain: bool = False
+    ) -> dial.Outbound | proxy.Opened:
         if own := _own_addresses(host):  # Some clients send even localhost to the proxy.
             self._ports.sync(self._loosest())
             if inside := self._ports.reach_inside(own, port):
                 return dial.Outbound(self._acceptor.hold(inside))
-        network = self._gate.configured()
-        network = replace(network, mode=self._modes.of(client, network.mode))
+        host, network = self._names.name_at(host) or host, functools.partial(self._network_of, client)
         owner = functools.partial(self._modes.owner, lambda: tables.peer_inode(self._sandbox.pid, client))
-        link = self._gate.dial(network, self._names.name_at(host) or host, port, plain=plain, by=owner)
+        if opened := self._logins.open(host, port, network, owner):
+            return opened
+        link = self._gate.dial(network(), host, port, plain=plain, by=owner)
         self._acceptor.hold(link.sock)
         return link
 
-    def _dial_out(self, client: socket.socket, host: str, port: int, *, plain: bool = False) -> dial.Outbound:
+    def _network_of(self, client: socket.socket) -> Network:
+        network = self._gate.configured()
+        return replace(network, mode=self._modes.of(client, network.mode))
+
+    def _dial_out(
+        self, client: socket.socket, host: str, port: int, *, plain: bool = False
+    ) -> dial.Outbound | proxy.Opened:
         if _own_addresses(host):
             raise dial.Denied("a read-only command reaches no server of this machine")
         return self._dial(client, host, port, plain=plain)

@@ -121,9 +121,10 @@ def test_only_reads_below_the_registrys_address_get_the_token(world, registry):
     curl = "curl -s --path-as-is -o /dev/null -w '%{http_code} '"
     statuses = world.sh("u=$SANDGATE_REGISTRY_ACME;" + ";".join(f"{curl} {one}" for one in attempts))
     assert statuses.stdout.split() == ["403"] * len(attempts)
-    assert '"off"' in world.sh('curl -s "$SANDGATE_REGISTRY_ACME"file', "--network=off").stdout
+    assert world.attempt('curl -s "$SANDGATE_REGISTRY_ACME"file', "--network=off").returncode
     assert registry.seen == before
-    assert "PUT /repo/file" in (world.folders.state / "registry-requests.log").read_text()
+    assert f"PUT {registry.origin}/repo/file" in (world.folders.state / "gateway.log").read_text()
+    assert "(read the registry acme)" in world.sandgate("log").stdout
 
 
 def test_a_process_left_by_an_offline_command_gains_nothing_from_a_later_one(world, registry):
@@ -131,15 +132,9 @@ def test_a_process_left_by_an_offline_command_gains_nothing_from_a_later_one(wor
     registry.pages = {"/file": ("text/plain", b"hello")}
     fetch = 'curl -s "$SANDGATE_REGISTRY_ACME"file'
     world.sh(f"(until [ -e go ]; do sleep 0.02; done; {fetch} > part; mv part got) &", "--network=off")
-    assert '"off"' in world.sh("touch go; until [ -e got ]; do sleep 0.02; done; cat got").stdout
+    assert world.sh("touch go; until [ -e got ]; do sleep 0.02; done; cat got").stdout == ""
+    assert registry.seen == []
     wait_for(lambda: world.sh(fetch).stdout == "hello")
-
-
-def test_the_relay_is_not_published_on_the_host(world, registry):
-    declare(world, registry, "/")
-    port = int(world.sh("sleep 0.5; echo $SANDGATE_REGISTRY_ACME").stdout.strip("/\n").rpartition(":")[2])
-    assert f":{port} " not in world.run("ss", "--listening", "--tcp", "--numeric").stdout
-    assert f":{port} " in world.sh("ss --listening --tcp --numeric").stdout
 
 
 def test_a_token_comes_from_a_file_or_a_command_and_a_bad_one_is_explained(world, registry):
@@ -154,7 +149,7 @@ def test_a_token_comes_from_a_file_or_a_command_and_a_bad_one_is_explained(world
     declare(world, registry, "", token="token_command = ['cat', '~/token']")
     assert world.sh(fetch).stdout == "hello"
     del world.env["SSL_CERT_FILE"]
-    assert "CERTIFICATE_VERIFY_FAILED" in world.sh(fetch).stdout
+    assert "certificate is not trusted" in world.sh(fetch).stdout
 
 
 @pytest.mark.slow
@@ -175,7 +170,7 @@ def test_pip_installs_from_it_and_the_kernel_imports_that(world, registry):
 
 
 @pytest.mark.parametrize("kind", ["pip", "pip-extra"])
-def test_uv_installs_from_it_but_is_not_pointed_at_it_when_it_locks(world, registry, kind):
+def test_uv_installs_from_it_and_its_lock_file_keeps_real_addresses(world, registry, kind):
     shutil.copy(uv.find_uv_bin(), world.project / "uv")
     declare(world, registry, "/simple", f"kind = '{kind}'", "[undo]", "enabled = false")
     link = f'<!DOCTYPE html><a href="{registry.origin}/simple/{WHEEL}">{WHEEL}</a>'
@@ -185,8 +180,11 @@ def test_uv_installs_from_it_but_is_not_pointed_at_it_when_it_locks(world, regis
     }
     result = world.sh("./uv venv -q && ./uv pip install acme && .venv/bin/python -c 'import acme'")
     assert result.returncode == 0, result.stderr
-    indexes = world.sh("./uv pip list; ./uv lock --help >/dev/null; env | grep INDEX").stdout
-    assert "PIP_" in indexes and "UV_" not in indexes
+    manifest = "[project]\nname = 'app'\nversion = '1'\nrequires-python = '==3.*'\ndependencies = ['acme']\n"
+    world.write(world.project / "pyproject.toml", manifest)
+    result = world.sh("rm -r .venv && ./uv sync --no-cache && .venv/bin/python -c 'import acme'")
+    assert result.returncode == 0, result.stderr
+    assert f'url = "{registry.origin}/simple/{WHEEL}"' in (world.project / "uv.lock").read_text()
 
 
 @pytest.mark.slow
@@ -199,7 +197,8 @@ def test_npm_installs_from_it_and_the_lock_file_keeps_real_addresses(world, regi
         allow = f"[network]\nallow = ['127.0.0.1:{public.server_port}']"
         declare(world, registry, "/npm", "kind = 'npm'", "scopes = ['@acme']" * scoped, allow)
         world.write(
-            world.home / ".npmrc", f"registry={public.origin}/npm\nupdate-notifier=false\naudit=false"
+            world.home / ".npmrc",
+            f"registry={public.origin}/npm\nupdate-notifier=false\naudit=false\nfetch-retries=0",
         )
         world.write(world.project / "package.json", "{}")
         result = world.sh("npm install @acme/tool plain && rm -r node_modules ~/.npm && npm ci")

@@ -1,0 +1,151 @@
+"""A sandbox's logins: its services, the commands that run, and the trust that the gateway needs.
+
+The network middleware owns one, and asks it about every connection. Nothing of TLS is imported until a
+service has an origin. `_lock` is held only to put the trust files in place.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from sandgate.config.hosts import HostEntry
+from sandgate.config.network import Network
+from sandgate.execution.middleware.gate import Gate
+from sandgate.logins.registries import Registries
+from sandgate.logins.service import HttpRequest, Origin, Service
+from sandgate.network import dial, ports, proxy, rules, upstream
+from sandgate.policy import Policy
+from sandgate.sessions.command import Command
+from sandgate.sessions.session import SandboxSession
+
+_MOST_LISTED = 64
+"""Different uses that `sandgate log` lists for one command."""
+
+
+def _services(logins: "Logins") -> list[Service]:
+    """In the order in which they are asked."""
+    return [Registries(logins.policy)]
+
+
+class TrustStore(Protocol):
+    def __call__(self, bundle: bytes) -> dict[str, str]:
+        """Put a bundle of authorities in the sandbox. Returns the variables that lead to it."""
+
+
+class Logins:
+    def __init__(self, session: SandboxSession, gate: Gate, policy: Policy, store: TrustStore) -> None:
+        self.session, self._gate, self._store, self._last = session, gate, store, policy
+        self.running: list[Command] = []
+        self._lock = threading.Lock()
+        self._trust: dict[tuple[str, ...], dict[str, str]] = {}
+        self._listed: set[tuple[str, str, bool]] = set()
+        self._services = _services(self)
+
+    def policy(self) -> Policy:
+        """The last command's, with `[host]` read again: a background process outlives the command."""
+        last = self._last
+        return replace(last, config=replace(last.config, host=self.session.policy(last.env).config.host))
+
+    @contextlib.contextmanager
+    def around(self, command: Command) -> Iterator[None]:
+        self._last = command.policy
+        self._listed.clear()
+        self.running.append(command)
+        try:
+            for service in self._services:
+                service.prepare(command)
+            if self.origins():
+                command.env.pop("NPM_CONFIG_CAFILE", None)  # npm reads its variables in any case.
+                command.env |= self._trust_variables()
+            yield
+        finally:
+            self.running.remove(command)
+
+    def origins(self) -> set[Origin]:
+        return {origin for service in self._services for origin in service.origins()}
+
+    def widen(self, network: Network) -> Network:
+        """With the gateway's hosts, so that their names resolve and their ports are there. Not to judge."""
+        origins = self.origins()
+        return _with(network, sorted(origins)) if origins else network
+
+    def open(
+        self,
+        host: str,
+        port: int,
+        network: Callable[[], Network],
+        owner: Callable[[], Sequence[Command] | None] = lambda: None,
+    ) -> proxy.Opened | None:
+        """The gateway's end of a connection, if a service wants it. `network` is asked for each request."""
+        names = {one.host for one in self.origins() if one.port == port and _same(one.host, host)}
+        if not (names and self._trust) or network().mode == "off":
+            return None
+        from sandgate.logins import gateway
+
+        route = gateway.Route(
+            lambda: self._gate.check(network(), host, port, by=owner),
+            functools.partial(self._dial, network, owner),
+            lambda: owner() or list(self.running),
+        )
+        return gateway.OpenedConnection(self, route, tuple(sorted({host, *names})), port)
+
+    def services(self, origin: Origin) -> list[Service]:
+        return [service for service in self._services if origin in service.origins()]
+
+    def authorities(self) -> tuple[str, ...]:
+        return upstream.bundles(self._last.env, self._last.folders)
+
+    def note(self, message: str, request: HttpRequest | None = None) -> None:
+        asking = [one for one in self.running if request and one in request.commands()]
+        self._gate.note(message, once=message, by=asking or None)
+
+    def log(self, service: Service, use: str, request: HttpRequest, status: int, refused: bool) -> None:
+        from sandgate.logins import log
+
+        use = use or f"{service.name} at {request.origin.authority}"
+        key = service.name, use, refused
+        if listed := key not in self._listed and len(self._listed) < _MOST_LISTED:
+            self._listed.add(key)
+        asked = f"{request.method} {request.origin}{request.path}"
+        log.write_use(self._last, service.name, use, asked, status, refused=refused, listed=listed)
+
+    def _trust_variables(self) -> dict[str, str]:
+        from sandgate.logins import trust
+
+        company = self.authorities()
+        with self._lock:
+            if company not in self._trust:
+                self._trust[company] = self._store(trust.bundle(company))
+            return self._trust[company]
+
+    def _dial(
+        self,
+        network: Callable[[], Network],
+        owner: Callable[[], Sequence[Command] | None],
+        origin: Origin,
+        with_credential: bool,
+    ) -> dial.Outbound:
+        judged = _with(network(), [origin]) if with_credential else network()
+        plain = origin.scheme == "http"
+        link = self._gate.dial(judged, origin.host, origin.port, plain=plain, by=owner)
+        # Without a certificate, nothing else tells the user's server from one that a sandbox put there.
+        published = ports.lately_published(origin.port) or origin.port in self._last.config.remote.ports
+        if with_credential and plain and published and dial.leads_here(link.sock):
+            link.sock.close()
+            raise dial.Denied(f"port {origin.port} leads into a sandbox, so no login is sent to it")
+        return link
+
+
+def _same(one: str, other: str) -> bool:
+    """A connection to this machine arrives without the name that its client knows it by."""
+    here = (host in rules.LOCALHOST or host.rpartition(".")[2] == "localhost" for host in (one, other))
+    return one == other or all(here)
+
+
+def _with(network: Network, origins: Sequence[Origin]) -> Network:
+    entries = [HostEntry(origin.host, origin.port) for origin in origins]
+    entries += [HostEntry("localhost", port) for host, port in entries if host.endswith(".localhost")]
+    return replace(network, allow=(*network.allow, *map(str, entries)))
