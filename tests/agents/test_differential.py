@@ -27,9 +27,10 @@ _CHANCE = re.compile(
     r"|ID: \w+|<system-reminder>\s*<total_tokens>.*?</system-reminder>",
     re.S,
 )
-# What differs with Sandgate in every result.
+# What differs with Sandgate in every result, or by chance in one agent.
 ALWAYS = {
     "codebuddy": r"(?s)Command: .*?\n(?=Stdout: )",
+    "opencode": r"(?m)^\d+\n(?=\d)",  # How much of long output it keeps depends on how that arrived.
     "gemini": r"\n\n\[System\] Tool input parameters were modified by a hook before execution\.",
 }
 # The steps whose results differ, with a part of what the model is told under Sandgate.
@@ -55,7 +56,7 @@ def live(root, agent, shell, *, sandgate):
         model = real.run(world, agent, list(steps.values()), *NO_PROMPTS.get(agent, []))
         told = [_CHANCE.sub("…", result).replace(str(root), "ROOT") for result in model.results]
         told = [re.sub(ALWAYS.get(agent, "$^"), "", result).strip() for result in told]
-        routed = world.report("log") if sandgate else []
+        routed = world.report("log", "-n", "0") if sandgate else []
         return Day(dict(zip(steps, told, strict=True)), on_disk(world), routed)
 
 
