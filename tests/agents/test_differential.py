@@ -35,6 +35,7 @@ ALWAYS = {
 }
 # The steps whose results differ, with a part of what the model is told under Sandgate.
 DIFFERENT = {
+    "codebuddy": {"long output": "Output too large"},
     "claude": {"edit what the shell read": "You may not have seen this part"},
     "gemini": {"function": "bash: line 1: greet: command not found", "long output": "omitted"},
 }
