@@ -8,6 +8,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sandgate.agents import approvals
 from sandgate.base import threads
@@ -34,12 +35,25 @@ class Given:
 
 
 @dataclass
+class OpenTurn:
+    line: dict[str, Any]
+    """The one that began it, in the journal of `root`."""
+    root: Path
+    askers: set[str]
+    elsewhere: dict[Path, str] = field(default_factory=dict)
+    """The other folders that it has worked in, each with the session."""
+    told: str = ""
+    """What the user was told when it ended."""
+
+
+@dataclass
 class Conversation:
     lock: threading.Lock = field(default_factory=threading.Lock)
     pid: int | None = None
     """The agent's process, if it was found."""
     session: SandboxSession | None = None
     last_call: float = 0.0
+    turn: OpenTurn | None = None
     cleared: bool = False
     """It has ended, and its sandbox waits for the next conversation of the same process."""
     successors: set[str] = field(default_factory=set)

@@ -8,7 +8,19 @@ with Session("path/to/project") as session:
 
 from sandgate.api.job import Job, Result
 from sandgate.api.session import Entry, FileError, Part, Session
-from sandgate.api.undoing import Undone
+from sandgate.api.undoing import Rewound, Turn, Undone
 from sandgate.base.errors import Refused, SandgateError
 
-__all__ = ["Entry", "FileError", "Job", "Part", "Refused", "Result", "SandgateError", "Session", "Undone"]
+__all__ = [
+    "Entry",
+    "FileError",
+    "Job",
+    "Part",
+    "Refused",
+    "Result",
+    "Rewound",
+    "SandgateError",
+    "Session",
+    "Turn",
+    "Undone",
+]

@@ -11,7 +11,7 @@ from typing import Literal, Self
 from sandgate import client
 from sandgate.api import undoing
 from sandgate.api.job import Job, Result
-from sandgate.api.undoing import Undone
+from sandgate.api.undoing import Rewound, Turn, Undone
 from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.config.network import Mode
@@ -71,6 +71,8 @@ class Session:
         self.folder = Path(os.path.realpath("." if workspace is None else workspace))
         """Where commands start, and what relative paths are taken from."""
         self._environ = dict(os.environ if environ is None else environ)
+        self._name, self._backend = name, backend
+        self._extras: dict[str, object] = {"report": True}
         self._named_workspace = workspace is not None
         self._name, self._limit = name, output_limit
         self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
@@ -169,6 +171,27 @@ class Session:
         """
         return undoing.undo(self._root(), undo_id, force, self._environ)
 
+    def begin_turn(self, prompt: str) -> str | None:
+        """Begin a turn, which holds this session's commands until the next. An agent's hook does this itself.
+
+        If files were rewound since the last turn began, it returns a note to pass on to the model.
+        """
+        given = {"name": self._name, "backend": self._backend, "prompt": prompt}
+        note: str | None = client.call("begin turn", self._environ, root=str(self._root()), **given)
+        return note
+
+    def turns(self, limit: int = 30) -> list[Turn]:
+        """The workspace's last turns, of any agent, oldest first. With 0, all of them."""
+        return undoing.turns(self._root(), limit, self._environ)
+
+    def rewind(self, turn: int | None = None, *, force: bool = False, dry_run: bool = False) -> Rewound:
+        """Take back a turn and its conversation's later ones: by default, the last that changed anything.
+
+        Others' changes stay. If one cannot be told from the agent's, it raises `Refused` and changes nothing,
+        unless `force` is set. With `dry_run` it only says what it would do.
+        """
+        return undoing.rewind(self._root(), turn, force, dry_run, self._environ)
+
     def reset(self, *, refill_budget: bool = True) -> None:
         """End the sandbox with its processes, kernel and /tmp. The workspace stays as it is."""
         self._start(["--reset"], b"", None, None, keep_budget=not refill_budget).wait()
@@ -211,7 +234,7 @@ class Session:
         arguments = [*self._options, *([] if timeout is None else [f"--timeout={timeout}"]), *what]
 
         def request(**further: object) -> wire.Channel:
-            body = json.dumps({"report": True, **extras, **further}).encode()
+            body = json.dumps({**self._extras, **extras, **further}).encode()
             return client.request(
                 "exec",
                 arguments,

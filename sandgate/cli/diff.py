@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,8 +16,9 @@ from sandgate.base.text import printable
 from sandgate.cli import history, output
 from sandgate.config import files
 from sandgate.policy.secret_files import is_secret
-from sandgate.undo import selection
-from sandgate.undo.store import Record, Store
+from sandgate.undo import selection, turns
+from sandgate.undo.reports import describe
+from sandgate.undo.store import Store
 from sandgate.workspace import hidden, locate
 from sandgate.workspace.snapshot import Change, FileState
 
@@ -25,36 +27,54 @@ _MOST_LINES = 20_000
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _NAMED_VALUE = re.compile(r"\s*(?:export )?[A-Za-z_][\w.-]{0,60}\s*[=:](?=\s*[^\s=])")
 _QUOTED_SECRET = re.compile(r"""([\w-]{1,60})(["']?\s*[=:]\s*["'])[^"'\s]{8,}""")
+_Subject = tuple[str, dict[str, Any], dict[str, Change]]
+"""A title, the keys for `--json`, and the changes."""
 
 
 @click.command()
 @click.argument("record", metavar="[ID]", type=history.record_id, required=False)
+@click.option("--turn", metavar="TURN", type=history.turn_id, help="From `sandgate log --turns`.")
 @output.json_option
-def diff(record: int | None, as_json: bool) -> None:
-    """Show what a command changed: by default, the last one that changed anything."""
+def diff(record: int | None, turn: int | None, as_json: bool) -> None:
+    """Show what a command, an edit or a turn changed: by default, the last that changed anything."""
+    if record is not None and turn is not None:
+        raise SandgateError("name a record or a turn, not both")
     root = history.root()
     patterns = files.load(folders.current(), root).sandbox.hide
     with history.reading(root) as store:
-        chosen = selection.last(store, locate.at(root)).record if record is None else store.choose(record)
-        changes = selection.work_of(store, chosen).changes
+        title, fields, changes = _of_record(store, root, record) if turn is None else _of_turn(store, turn)
         hides = _with_copies(store, _hider(patterns)) if patterns else lambda *_: False
         masks = _with_copies(store, is_secret)
         reports = (_report(store, path, change, hides, masks) for path, change in changes.items())
         if as_json:
-            fields = {
-                "id": chosen.id,
-                "command": chosen.command,
-                "uncovered": chosen.uncovered,
-                "parts": chosen.parts,
-            }
             output.print_json(fields | {"changes": list(reports)})
         else:
-            _print(chosen, reports, changes)
+            _print(title, fields, reports, changes)
 
 
-def _print(record: Record, reports: Iterator[dict[str, Any]], changes: Mapping[str, Change]) -> None:
+def _of_record(store: Store, root: Path, number: int | None) -> _Subject:
+    one = selection.last(store, locate.at(root)).record if number is None else store.choose(number)
+    fields = {"id": one.id, "command": one.command, "uncovered": one.uncovered, "parts": one.parts}
+    return f"{one.id}: {one.command or 'between commands'}", fields, selection.work_of(store, one).changes
+
+
+def _of_turn(store: Store, number: int) -> _Subject:
+    turn = turns.choose(store, number)
+    records = turns.records(store, turn)
+    fields = {
+        "turn": turn.id,
+        "prompt": turn.label,
+        "uncovered": sorted({folder for one in records for folder in one.uncovered}),
+        "parts": sorted({*turn.parts, *(folder for one in records for folder in one.parts)}),
+    }
+    return f"Turn {turn.id}: {turn.label}", fields, turns.changes(store, records)
+
+
+def _print(
+    title: str, fields: dict[str, Any], reports: Iterator[dict[str, Any]], changes: Mapping[str, Change]
+) -> None:
     colour = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
-    click.secho(f"{record.id}: {printable(record.command) or 'between commands'}", fg="yellow", color=colour)
+    click.secho(printable(title), fg="yellow", color=colour)
     for report in reports:
         if not history.git_folder(report["path"]):
             remark = f" ({report['remark']})" if report["remark"] else ""
@@ -66,11 +86,11 @@ def _print(record: Record, reports: Iterator[dict[str, Any]], changes: Mapping[s
                 click.echo("\n".join(lines), color=colour)
     for top, count in Counter(filter(None, map(history.git_folder, changes))).items():
         click.secho(f"modified {printable(top)} ({count:,} of git's own files)", bold=True, color=colour)
-    for folder in record.uncovered:
+    for folder in fields["uncovered"]:
         click.secho(f"modified {printable(folder)} (not covered)", bold=True, color=colour)
-    for folder in record.parts:
+    for folder in fields["parts"]:
         click.secho(f"modified {printable(folder)} (run `sandgate diff` there)", bold=True, color=colour)
-    if not (changes or record.uncovered or record.parts):
+    if not (changes or fields["uncovered"] or fields["parts"]):
         click.echo("It changed nothing.")
 
 
@@ -109,7 +129,7 @@ def _report(
                 text = _text(store, path, change, masks(path, change))
             except SandgateError as error:
                 remarks.append(str(error))
-    return {"path": path, "change": history.describe(change), "remark": ", ".join(remarks), "diff": text}
+    return {"path": path, "change": describe(change), "remark": ", ".join(remarks), "diff": text}
 
 
 def _kind(entry: FileState) -> str:

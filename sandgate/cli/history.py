@@ -1,4 +1,4 @@
-"""What `log`, `diff`, `undo` and `restore` share: finding the history, and reading it."""
+"""What `log`, `diff`, `undo`, `restore` and `rewind` share: finding the history, and reading it."""
 
 import contextlib
 import os
@@ -16,12 +16,17 @@ from sandgate.base.text import printable
 from sandgate.undo import renames
 from sandgate.undo.store import Store
 from sandgate.workspace import journal, locate
-from sandgate.workspace.snapshot import Change
 
 
 def record_id(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", text):
         raise SandgateError(f"{text!r} is not an id. Take one from `sandgate log`")
+    return int(text)
+
+
+def turn_id(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise SandgateError(f"{text!r} is not a turn's number. Take one from `sandgate log --turns`")
     return int(text)
 
 
@@ -67,10 +72,6 @@ def reading(workspace: Path) -> Iterator[Store]:
         raise SandgateError(
             f"cannot read the history in {place}: {error}. Free some room, or remove it"
         ) from None
-
-
-def describe(change: Change) -> str:
-    return "added" if change.before is None else "deleted" if change.after is None else "modified"
 
 
 def git_folder(path: str) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from sandgate.cli import history, output
-from sandgate.undo.store import Record, Store
+from sandgate.undo import reports
 
 _STATES = {"running": "running", "timed_out": "timed out", "abandoned": "killed", "lost": "killed"}
 _WIDEST_COMMAND = 200
@@ -14,62 +14,56 @@ _WIDEST_COMMAND = 200
 
 @click.command()
 @click.option("-n", "--limit", type=click.IntRange(0, 10**9), default=30, help="Show the last N; 0 for all.")
+@click.option("--turns", "by_turn", is_flag=True, help="List the agents' turns, one for each prompt.")
 @output.json_option
-def log(limit: int, as_json: bool) -> None:
-    """List this workspace's commands and what they changed, oldest first."""
+def log(limit: int, by_turn: bool, as_json: bool) -> None:
+    """List this workspace's commands and edits with what they changed, oldest first."""
     root, found = history.find_root(), []
     if root is not None:
         with history.reading(root) as store:
-            where = "kind != 'outside' OR state = 'listed'"
-            found = [_report(store, one) for one in store.records(where, order="id DESC", limit=limit or -1)][
-                ::-1
-            ]
+            found = reports.of_turns(store, limit) if by_turn else reports.of_records(store, limit)
     if as_json:
         output.print_json(found)
     elif not found:
-        click.echo("No command has run here.")
+        click.echo("No agent's prompt has begun a turn here." if by_turn else "No command has run here.")
+    elif by_turn:
+        output.print_table(("Turn", "Time", "Agent", "Records", "Changed", "Prompt"), map(_turn_row, found))
     else:
         output.print_table(("ID", "Time", "Verdict", "Status", "Changed", "Command"), map(_row, found))
 
 
-def _report(store: Store, record: Record) -> dict[str, Any]:
-    changes = store.changes(record.id)
-    return {
-        "id": record.id,
-        "kind": record.kind,
-        "command": record.command,
-        "session": record.session,
-        "verdict": record.verdict or None,
-        "state": record.state if record.kind in ("command", "unrecorded", "undo") else None,
-        "status": record.status,
-        "started": record.started,
-        "ended": record.ended,
-        "changes": [{"path": path, "change": history.describe(change)} for path, change in changes.items()],
-        "overlaps": [other.id for other in store.overlapping(record)],
-        "undone_by": record.undone_by,
-        "exact": bool(record.exact),
-        "conflicts": sorted(store.conflicts(record.id).keys() & changes.keys()),
-        "parts": record.parts,
-    }
+def _turn_row(turn: dict[str, Any]) -> list[str]:
+    ids = turn["records"]
+    span = "-".join(map(str, sorted({*ids[:1], *ids[-1:]}))) or "-"
+    changed = _extent(turn) + ([f"rewound by {turn['rewound_by']}"] if turn["rewound_by"] else [])
+    return [str(turn["id"]), _time(turn), turn["agent"], span, ", ".join(changed) or "-", turn["prompt"]]
+
+
+def _time(report: dict[str, Any]) -> str:
+    started = datetime.fromtimestamp(report["started"])
+    return started.strftime("%H:%M:%S" if started.date() == datetime.now().date() else "%b %d %H:%M")
 
 
 def _row(record: dict[str, Any]) -> list[str]:
-    started, kind = datetime.fromtimestamp(record["started"]), record["kind"]
-    command = record["command"]
+    kind, command = record["kind"], record["command"]
     command = command if len(command) <= _WIDEST_COMMAND else command[:_WIDEST_COMMAND] + "..."
     if kind in ("background", "outside"):
         command = f"(in the background of: {command})" if command else "(outside any sandbox)"
     return [
         str(record["id"]),
-        started.strftime("%H:%M:%S" if started.date() == datetime.now().date() else "%b %d %H:%M"),
+        _time(record),
         record["verdict"] or kind,
         _STATES.get(record["state"]) or ("-" if record["status"] is None else str(record["status"])),
-        "undo off" if kind == "unrecorded" else _changed(record),
+        "not recorded"
+        if kind == "unrecorded" and record["verdict"] == "edit"
+        else "undo off"
+        if kind == "unrecorded"
+        else _changed(record),
         command,
     ]
 
 
-def _changed(record: dict[str, Any]) -> str:
+def _extent(record: dict[str, Any]) -> list[str]:
     in_git = [
         change["path"].startswith("/") or bool(history.git_folder(change["path"]))
         for change in record["changes"]
@@ -80,6 +74,11 @@ def _changed(record: dict[str, Any]) -> str:
     parts += [f"{len(record['parts'])} other folder{'s' * (len(record['parts']) > 1)}"] * bool(
         record["parts"]
     )
+    return parts
+
+
+def _changed(record: dict[str, Any]) -> str:
+    parts = _extent(record)
     if parts and not record["exact"] and record["kind"] == "command":
         beside = " ".join(map(str, record["overlaps"][:3]))
         parts += [f"overlaps {beside}" if beside else "by anyone"]

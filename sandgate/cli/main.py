@@ -26,9 +26,10 @@ _TOPICS = {
         "host": "Run one command outside the sandbox.",
     },
     "Review and undo": {
-        "log": "List commands and what they changed.",
-        "diff": "Show what a command changed.",
-        "undo": "Revert one command.",
+        "log": "List commands and edits, or turns.",
+        "diff": "Show what one of them changed.",
+        "undo": "Revert one command or edit.",
+        "rewind": "Take back what the agent did in its last turns.",
         "restore": "Bring back one file or folder.",
         "verify": "Check a receipt.",
     },
@@ -108,6 +109,10 @@ def _load(name: str) -> click.Command | None:
             from sandgate.cli.undo import undo
 
             return undo
+        case "rewind":
+            from sandgate.cli.rewind import rewind
+
+            return rewind
         case "restore":
             from sandgate.cli.undo import restore
 

@@ -49,12 +49,16 @@ class CopyHistory:
                 for name in sorted(store.names(), key=int)[:-_MOST_RECORDS]:
                     store.remove(name)
 
-    def revert(self, number: int, by: int) -> None:
-        """`by` is the undo's own record, which can be undone in turn."""
-        if not os.path.exists(self._path / str(number)):
+    def revert(self, numbers: Iterable[int], by: int) -> None:
+        """`numbers` are oldest first. `by` is the undo's own record, which can be undone in turn."""
+        names = [str(number) for number in numbers if os.path.exists(self._path / str(number))]
+        if not names:
             return
+        paths: dict[str, tuple[str, str]] = {}
         with safefs.PrivateFolder(self._path) as store:
-            paths = json.loads(store.read(str(number)) or "{}").get("paths", {})
+            for name in names:
+                for path, pair in json.loads(store.read(name) or "{}").get("paths", {}).items():
+                    paths[path] = (paths.get(path, pair)[0], pair[1])
         for_undo: tuple[Versions, Versions] = ({}, {})
         for copy in self._copies.stored():
             with contextlib.suppress(OSError):  # The host's files are back, and `trust --discard` remains.

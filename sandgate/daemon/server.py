@@ -17,6 +17,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from sandgate import __version__, thin
@@ -223,13 +224,24 @@ class _Server:
                 from sandgate.daemon import explain
 
                 return explain.explain(sessions, request, **body)
-            case "history" | "revert":
+            case "history" | "records" | "turns" | "revert":
                 from sandgate.daemon import undo
 
-                if request.verb == "revert":
-                    return undo.revert(sessions, request, **body)
-                undo.update(sessions, request, **body)
-                return None
+                handlers: dict[str, Callable[..., object]] = {
+                    "history": undo.update,
+                    "records": undo.records,
+                    "turns": undo.turns,
+                    "revert": undo.revert,
+                }
+                return handlers[request.verb](sessions, request, **body)
+            case "rewind":
+                from sandgate.daemon import rewind
+
+                return rewind.rewind(sessions, request, **body)
+            case "begin turn":
+                from sandgate.daemon import prompts
+
+                return prompts.begin_for_caller(sessions, request, **body)
         raise SandgateError(f"this daemon does not know {request.verb!r}. Install Sandgate again")
 
     def _known_conversations(self) -> "Conversations":

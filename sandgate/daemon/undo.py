@@ -2,36 +2,18 @@
 
 import contextlib
 import functools
-import hashlib
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from sandgate.base.errors import SandgateError
-from sandgate.config import files
+from sandgate.daemon import histories
+from sandgate.daemon.histories import FolderPlan
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
-from sandgate.undo import heartbeat, planning, reverting, selection
-from sandgate.undo.planning import Plan
-from sandgate.undo.store import Record, Step
+from sandgate.undo import heartbeat, planning, reports, selection
+from sandgate.undo.store import Record
 from sandgate.undo.timeline import Timeline
-from sandgate.workspace import access, journal, locate
-
-_MOST_LISTED = 10_000
-
-
-class _Part(NamedTuple):
-    """What is to be done in one folder."""
-
-    timeline: Timeline
-    record: Record
-    plan: Plan
-    prefix: str
-    """The folder, unless it is the workspace."""
-
-    def name(self, path: str) -> str:
-        return os.path.join(self.prefix, path)
 
 
 def update(sessions: Sessions, request: Request, root: str, reread: Sequence[str] = ()) -> None:
@@ -39,15 +21,31 @@ def update(sessions: Sessions, request: Request, root: str, reread: Sequence[str
 
     The files in `reread` are read even if they have not changed, which replaces their damaged copies.
     """
-    with _timeline(sessions, request, root) as timeline:
+    with histories.locked(sessions, request, root) as timeline:
         if reread:
             timeline.trees.mark_dirty(reread)
         if timeline.open_trees is not None or timeline.heartbeat.state != heartbeat.IDLE:
-            _look_closely(timeline)
+            histories.look_closely(timeline)
         timeline.store.take_journal()
         if timeline.open_trees is None:
             # Pruning by size needs the snapshot, to know what can be shed instead.
             timeline.store.prune(timeline.settings.max_days * 86400, timeline.store.blobs.bytes)
+
+
+def records(
+    sessions: Sessions, request: Request, root: str, limit: int = 0, turn: int | None = None
+) -> list[dict[str, Any]]:
+    """What `sandgate log --json` prints, or only the records of one turn."""
+    update(sessions, request, root)
+    with histories.locked(sessions, request, root) as timeline:
+        return reports.of_records(timeline.store, limit, turn)
+
+
+def turns(sessions: Sessions, request: Request, root: str, limit: int = 0) -> list[dict[str, Any]]:
+    """What `sandgate log --turns --json` prints."""
+    update(sessions, request, root)
+    with histories.locked(sessions, request, root) as timeline:
+        return reports.of_turns(timeline.store, limit)
 
 
 def revert(
@@ -67,59 +65,41 @@ def revert(
     if record is not None and abs(record) >= 1 << 63:
         raise SandgateError("there is no record of so large an id. Take an id from `sandgate log`")
     with contextlib.ExitStack() as stack:
-        timeline = stack.enter_context(_timeline(sessions, request, root))
+        timeline = stack.enter_context(histories.locked(sessions, request, root))
         choice = _choose(timeline, record, restoring=path is not None, force=force)
         chosen, timelines = choice.record, {root: timeline}
         if path is None and chosen.parts:
             stack.close()
-            places = {one: _timeline(sessions, request, one) for one in sorted({root, *_existing(chosen)})}
-            timelines = {one: stack.enter_context(place) for one, place in places.items()}
-            for timeline in timelines.values():
-                _look_closely(timeline)
+            timelines = histories.lock_all(stack, sessions, request, {root, *_existing(chosen)})
         parts = [
             _plan(timeline, found, path, force=force, prefix="" if place == root else place)
             for place, timeline in timelines.items()
             for found in timeline.store.records("token = ?", chosen.token)
         ]
-        steps = [
-            step._replace(path=part.name(step.path)) for part in parts for step in part.plan.steps.values()
-        ]
-        steps.sort(key=lambda step: step.path)
-        summary = [(step.path, step.now and step.now[:4], step.wanted and step.wanted[:4]) for step in steps]
-        digest = hashlib.sha256(ascii(summary).encode()).hexdigest()
-        if apply and shown not in (None, digest):
-            raise SandgateError(
-                "the workspace has changed since that plan, so nothing was done. Run it again"
-            )
-        plan, made, failures = _joined(parts), None, dict[str, str]()
+        digest = histories.digest(parts, shown if apply else None)
+        steps, refused, impossible = (
+            any(getattr(part.plan, name) for part in parts) for name in ("steps", "refused", "impossible")
+        )
+        made, failures = None, dict[str, str]()
         # A record with nothing left to revert is marked all the same, or it would hide those before it.
         pending = chosen.undone_by is None and (
             chosen.parts or selection.work_of(timelines[root].store, chosen).changes
         )
-        spent = path is None and not plan.refused and (plan.impossible or pending)
+        spent = path is None and not refused and (impossible or pending)
         if apply and (steps or spent):
             text = "undo" if path is None else f"restore {path or '.'} --at"
-            made, failures = _carry_out(parts, f"sandgate {text} {chosen.id}", undoing=path is None)
-        if path is None and (plan.refused or failures) and (apply or (record is None and not steps)):
+            made, failures = histories.carry_out(parts, f"sandgate {text} {chosen.id}")
+        if path is None and (refused or failures) and (apply or (record is None and not steps)):
             _mark_tried(timelines[root], chosen, "failed" if failures else "refused")
     if made is not None:
-        _mount_again(sessions)
+        histories.mount_again(sessions)
     return {
         "id": chosen.id,
         "kind": chosen.kind,
         "command": chosen.command,
         "exact": bool(chosen.exact),
         "passed": [{"id": number, "reason": reason} for number, reason in choice.passed.items()],
-        "plan": digest,
-        "applied": made is not None,
-        "undo_id": made,
-        "step_count": len(steps),
-        "steps": [{"path": step.path, "action": _action(step)} for step in steps[:_MOST_LISTED]],
-        "refused": _listed(plan.refused),
-        "forceable": bool(plan.refused.keys() - plan.in_use),
-        "impossible": _listed(plan.impossible | failures),
-        "kept": _listed(plan.kept),
-    }
+    } | histories.answer(parts, digest, made, failures)
 
 
 def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: bool) -> selection.Choice:
@@ -129,7 +109,7 @@ def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: b
     store.take_journal()
     if number is not None and not restoring:
         _check_undoable(store.records("id = ?", number))
-    _look_closely(timeline)
+    histories.look_closely(timeline)
     if number is None:
         choice = selection.last(store, timeline.workspace, functools.partial(_freed, timeline, force))
     else:
@@ -161,40 +141,13 @@ def _existing(record: Record) -> list[str]:
     return [folder for folder in record.parts if os.path.isdir(folder)]
 
 
-def _plan(timeline: Timeline, record: Record, path: str | None, *, force: bool, prefix: str) -> _Part:
+def _plan(timeline: Timeline, record: Record, path: str | None, *, force: bool, prefix: str) -> FolderPlan:
     if path is not None:
-        return _Part(timeline, record, planning.restore(timeline, record, path, force=force), prefix)
+        return FolderPlan(timeline, planning.restore(timeline, record, path, force=force), prefix, [])
     plan = planning.undo(timeline, record, force=force)
     for folder in set(record.parts).difference(_existing(record)):
         plan.impossible[folder] = "that folder is gone"
-    return _Part(timeline, record, plan, prefix)
-
-
-def _joined(parts: list[_Part]) -> Plan:
-    """All but the steps, for the answer."""
-    plan = Plan()
-    for part in parts:
-        for name in ("refused", "impossible", "kept"):
-            getattr(plan, name).update(
-                {part.name(path): why for path, why in getattr(part.plan, name).items()}
-            )
-        plan.in_use.update(map(part.name, part.plan.in_use))
-    return plan
-
-
-def _carry_out(parts: list[_Part], text: str, *, undoing: bool) -> tuple[int, dict[str, str]]:
-    """The workspace's part goes last, so a command that is marked as undone is undone everywhere."""
-    token, others, made, failures = os.urandom(8).hex(), list[str](), 0, dict[str, str]()
-    whole = not any(part.plan.refused for part in parts)
-    for part in sorted(parts, key=lambda part: not part.prefix):
-        if part.prefix and not part.plan.steps:
-            continue
-        fields: dict[str, object] = {"parts": others} if others and not part.prefix else {}
-        undone = part.record if undoing and (part.prefix or part.plan.refused or whole) else None
-        made, failed = reverting.carry_out(part.timeline, part.plan, text, undone, token=token, **fields)
-        failures |= {part.name(path): why for path, why in failed.items()}
-        others.append(part.prefix)
-    return made, failures
+    return FolderPlan(timeline, plan, prefix, [record])
 
 
 def _mark_tried(timeline: Timeline, record: Record, outcome: str) -> None:
@@ -204,46 +157,8 @@ def _mark_tried(timeline: Timeline, record: Record, outcome: str) -> None:
         )
 
 
-def _timeline(sessions: Sessions, request: Request, root: str) -> contextlib.AbstractContextManager[Timeline]:
-    folders = sessions.folders.for_caller(request.env)
-    sessions.workspaces.recoveries.wait_at(Path(root))
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # After `chmod -R 644 .`, the top itself cannot be entered.
-            stack.enter_context(access.folder("", stack.enter_context(access.top(root))))
-        workspace, settings = locate.at(Path(root)), files.load(folders, Path(root)).undo
-    stored = heartbeat.read(journal.location(folders, Path(root)))
-    if workspace.common_dir is None and stored is not None:
-        workspace = stored.workspace  # A command may have broken the link to its git folder.
-    sessions.workspaces.recoveries.wait(workspace)
-    return sessions.workspaces.timelines.locked(folders, workspace, settings)
-
-
 def _check_undoable(found: list[Record]) -> None:
     for record in found:
         if record.kind in ("verdict", "unrecorded"):
             why = "it did not run in the sandbox" if record.kind == "verdict" else "undo was off"
             raise SandgateError(f"command {record.id} cannot be undone: {why}")
-
-
-def _look_closely(timeline: Timeline) -> None:
-    walked = timeline.open_trees is None
-    timeline.trees.configure(timeline.settings)
-    timeline.audit([] if walked else timeline.trees.stale())
-    timeline.beat()
-
-
-def _mount_again(sessions: Sessions) -> None:
-    """What undo brought back may need a guard or a mask, and background processes wait for no command."""
-    for session in sessions.running():
-        with contextlib.suppress(SandgateError):
-            session.prepare_again()
-
-
-def _action(step: Step) -> str:
-    if step.source:
-        return "move back"
-    return "remove" if step.wanted is None else "bring back" if step.now is None else "revert"
-
-
-def _listed(reasons: Mapping[str, str]) -> list[dict[str, str]]:
-    return [{"path": path, "reason": reasons[path]} for path in sorted(reasons)[:_MOST_LISTED]]

@@ -25,11 +25,12 @@ class Extras:
     spool: SpoolSettings | None = None
     keep_budget: bool = False
     """A reset does not refill the budget of host-tool calls."""
+    agent_pid: int | None = None
     resume: list[Any] | None = None
     """From `sandbox_exec` itself: the fields of a `resume.ResumeTicket`."""
 
     def apply(self, command: Command, argv: tuple[str, ...]) -> None:
-        command.start.figures = self.report
+        command.start.figures, command.agent_pid = self.report, self.agent_pid
         if self.cwd is not None:
             given = self.cwd
             if given.partition("/")[0] == "~":

@@ -43,7 +43,13 @@ _REVERTS = _SETS.model_copy(update={"idempotent_hint": False})
 Tool = Callable[..., Awaitable[CallToolResult]]
 
 
-class _Cancellable(Session):
+class _AgentSession(Session):
+    """Its commands can be cancelled, and belong to the turns of the agent that started this server."""
+
+    def __init__(self, workspace: str | None, name: str, output_limit: int) -> None:
+        super().__init__(workspace, name=name, output_limit=output_limit)
+        self._extras["agent_pid"] = os.getppid()
+
     def _while_waiting(self) -> None:
         anyio.from_thread.check_cancelled()
 
@@ -74,7 +80,7 @@ def serve(workspace: str | None, name: str) -> None:
     limit = Mcp().output_bytes
     with contextlib.suppress(SandgateError):  # Each call reports it, where the agent sees it.
         limit = settings().output_bytes
-    session = _Cancellable(workspace, name=name, output_limit=limit)
+    session = _AgentSession(workspace, name, limit)
     commands, shared = Commands(session, settings), WorkspaceTools(session)
     instructions = _INSTRUCTIONS.format(folder=printable(str(here)))
     server = _Strict("sandgate", instructions=instructions, version=__version__, log_level="WARNING")
@@ -88,6 +94,8 @@ def serve(workspace: str | None, name: str) -> None:
         (shared.write_file, _SETS),
         (shared.list_files, _READS),
         (shared.undo, _REVERTS),
+        (shared.list_turns, _READS),
+        (shared.rewind, _REVERTS),
         (shared.reset, _SETS),
     ]
     for tool, annotations in tools:

@@ -1,4 +1,4 @@
-"""The tools for files, undo and reset."""
+"""The tools for files, undo, rewind and reset."""
 
 import base64
 import codecs
@@ -13,6 +13,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
 from sandgate.guest.files import LARGEST
 from sandgate.mcp.calls import answer, in_thread
+from sandgate.workspace.snapshot import in_git
 
 _TEXT_BYTES = 50_000
 _LARGEST_IMAGE = 3 << 20
@@ -55,6 +56,26 @@ class Reverted(BaseModel):
     paths: list[str] = Field(description="The first hundred of those that were put back.")
     undo_id: int | None = Field(description="Undo this one to have the changes again.")
     lost: list[str] = Field(default=[], description="What could not be put back, and why.")
+
+
+class ListedTurn(BaseModel):
+    id: int
+    prompt: str = Field(description="Its first words.")
+    agent: str
+    paths: list[str] = Field(description="The first hundred files that it changed, apart from git's own.")
+    rewound: bool
+
+
+class TurnListing(BaseModel):
+    turns: list[ListedTurn]
+
+
+class RewoundTurns(BaseModel):
+    turns: list[int]
+    paths: list[str] = Field(description="The first hundred of those put back, git's own last.")
+    undo_id: int | None = Field(description="Undo this one to have the changes again.")
+    lost: list[str] = Field(default=[], description="What could not be put back, and why.")
+    irreversible: list[str] = Field(default=[], description="What was done beyond the project, and stays.")
 
 
 class Ended(BaseModel):
@@ -152,6 +173,51 @@ class WorkspaceTools:
         lines = [f"undid {done.id}: {command}", *paths, *(f"not put back: {line}" for line in lost)]
         lines.append("[there was nothing to change]" if done.undo_id is None else f"[undo id {done.undo_id}]")
         return answer(reverted, "\n".join(map(printable, lines)), failed=bool(lost))
+
+    async def list_turns(
+        self, limit: Annotated[int, Field(ge=1, le=1000, description="How many of the last.")] = 20
+    ) -> Annotated[CallToolResult, TurnListing]:
+        """List the project's turns, oldest first. Each prompt of the user's begins one."""
+        turns = [
+            ListedTurn(
+                id=one.id,
+                prompt=_name(one.prompt),
+                agent=one.agent,
+                paths=[_name(path) for path in one.paths if not in_git(path)][:_MOST_PATHS],
+                rewound=one.rewound,
+            )
+            for one in await in_thread(self._session.turns, limit)
+        ]
+        lines = [
+            f"{one.id}: {one.prompt} [{'rewound' if one.rewound else ', '.join(one.paths[:5]) or 'no files'}]"
+            for one in turns
+        ]
+        return answer(TurnListing(turns=turns), "\n".join(map(printable, lines)) or "[no turns]")
+
+    async def rewind(
+        self,
+        turn: Annotated[int | None, Field(description="Default: the last that changed anything.")] = None,
+        dry_run: Annotated[bool, Field(description="Only say what it would do.")] = False,
+    ) -> Annotated[CallToolResult, RewoundTurns]:
+        """Take back all that the agent did to the project from a turn on: edits, commands and commits.
+
+        The user's own changes stay. It refuses, and changes nothing, if they cannot be told from the agent's.
+        It can itself be undone.
+        """
+        done = await in_thread(self._session.rewind, turn, dry_run=dry_run)
+        paths = list(map(_name, sorted(done.paths, key=in_git)[:_MOST_PATHS]))
+        lost, stays = (
+            [f"{_name(what[:200])}: {why}" for what, why in list(reasons.items())[:_MOST_PATHS]]
+            for reasons in (done.lost, done.irreversible)
+        )
+        lines = [f"{'would rewind' if dry_run else 'rewound'} to before turn {done.turns[0]}"]
+        lines += dict.fromkeys(".git" if in_git(path) else path for path in paths)
+        lines += [*(f"not put back: {line}" for line in lost), *(f"stays: {line}" for line in stays)]
+        lines.append("[nothing was changed]" if done.undo_id is None else f"[undo id {done.undo_id}]")
+        result = RewoundTurns(
+            turns=list(done.turns), paths=paths, undo_id=done.undo_id, lost=lost, irreversible=stays
+        )
+        return answer(result, "\n".join(map(printable, lines)), failed=bool(lost) and not dry_run)
 
     async def reset(self) -> Annotated[CallToolResult, Ended]:
         """End the sandbox: its processes, jobs, Python variables and /tmp. The project's files stay."""

@@ -53,6 +53,10 @@ class Command:
     """The client's process, if the agent's shell started it on this kernel."""
     pid: int | None = None
     """Its first process, as the sandbox numbers it. A call to the kernel has none."""
+    agent_pid: int | None = None
+    """The agent whose MCP server sent it. It belongs to that agent's turn."""
+    reached: frozenset[str] = frozenset()
+    """The servers outside the sandbox that it connected to, other than the web's."""
     outcome: Outcome = field(default_factory=Outcome)
     changed: list[str] | None = None
     """The workspace paths that changed while it ran, if undo recorded them."""

@@ -10,10 +10,11 @@ is never taken at its word: content counts as stored only if the stored bytes eq
 replaces a damaged copy. All but `sync` needs the timeline's lock.
 """
 
+import functools
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
@@ -74,7 +75,13 @@ class Blobs:
     def add(self, fd: int, size: int) -> tuple[bytes, int]:
         """Keep an open file. The digest is of the bytes kept, even if the file is changing."""
         self.added += 1
-        data = os.pread(fd, size if size <= _SMALL else _BLOCK, 0)
+        return self._add(functools.partial(os.pread, fd), size)
+
+    def add_bytes(self, data: bytes) -> bytes:
+        return self._add(lambda length, offset: data[offset : offset + length], len(data))[0]
+
+    def _add(self, read: Callable[[int, int], bytes], size: int) -> tuple[bytes, int]:
+        data = read(size if size <= _SMALL else _BLOCK, 0)
         if size <= _SMALL:
             return self._keep(data), len(data)
         hasher, blocks, length = hashlib.sha256(), [], 0
@@ -82,7 +89,7 @@ class Blobs:
             hasher.update(data)
             blocks.append(self._keep(data, compress=True))
             length += len(data)
-            data = os.pread(fd, min(_BLOCK, size - length), length)
+            data = read(min(_BLOCK, size - length), length)
         if len(blocks) > 1:
             # Another hash, so that no file's content can have a section's name.
             sections = [(hashlib.blake2s(one).digest(), one) for one in _cut(b"".join(blocks), _SECTION)]

@@ -7,6 +7,7 @@ before a given record, or all stay as they are. A git folder has a finer form of
 """
 
 import os
+from collections.abc import Mapping
 from typing import Protocol
 
 from sandgate.undo import filegroups, losses, open_files
@@ -24,8 +25,13 @@ class DraftPlan(Protocol):
 
 
 class Consistency:
-    def __init__(self, plan: DraftPlan, trees: Trees, store: Store, since: int) -> None:
-        """`since` is the id of the record before which the plan's files stood as it wants them."""
+    def __init__(
+        self, plan: DraftPlan, trees: Trees, store: Store, since: int, first_changed: Mapping[str, int]
+    ) -> None:
+        """`since` is the id of the record before which the plan's files stood as it wants them.
+
+        A database that only a later record changed, as `first_changed` tells, goes back to before that one.
+        """
         self._plan, self._trees = plan, trees
         # A database that an earlier command was still writing had no known state until that one ended.
         running = store.records("id < ?1 AND kind = 'command' AND coalesce(ended_after, ?1) >= ?1", since)
@@ -40,8 +46,16 @@ class Consistency:
         self._then: dict[FileGroup, dict[str, FileState | None]] = {
             group: {} for group in self._touched if group.kind != "git"
         }
-        for _, path, change in changes if self._then else ():
-            if (group := self._groups.of(path)) in self._then and group:
+        starts = {
+            group: min(first_changed.get(path, since) for path in self._touched[group])
+            for group in self._then
+        }
+        for number, path, change in changes if self._then else ():
+            if (
+                (group := self._groups.of(path)) in self._then
+                and group
+                and not since <= number < starts[group]
+            ):
                 self._then[group].setdefault(path, change.before)
 
     def keep_databases_whole(self, *, force: bool) -> None:

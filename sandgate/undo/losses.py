@@ -1,5 +1,6 @@
 """Notices when a command destroyed something that its caller would want to hear of."""
 
+import contextlib
 import hashlib
 import os
 import shlex
@@ -10,6 +11,7 @@ from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.git.layout import is_index
 from sandgate.undo import gitfiles, selection
+from sandgate.undo.importance import Importance, Ranking
 from sandgate.undo.store import Record
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace.snapshot import COVERED, Change, FileState, grew, same
@@ -20,6 +22,7 @@ WHY = {
     "unreadable": "unreadable",
 }
 _MUCH_FILES, _MUCH_LINES, _MUCH_BYTES = 5, 100, 1 << 20
+_FEW_LINES = 5
 _MOST_EXAMINED = 300
 _MOST_NAMED = 3
 
@@ -61,7 +64,7 @@ def notes(
     if lost:
         lost = [os.path.join(root, path) for path in lost] if away else lost
         found.append(beyond_undo(lost, "large files and folders that can be regenerated are not covered"))
-    repository = _destroyed_repository(timeline, changes)
+    repository = destroyed_repository(timeline, changes)
     what = [repository] if repository else []
     if count := _unsaved(timeline, record.id, changes, new, bool(repository)):
         what.append(f"unsaved work in {count:,} file{'s' if count > 1 else ''}")
@@ -82,7 +85,7 @@ def beyond_undo(lost: list[str], cause: str) -> str:
     return f"undo cannot bring back {', '.join(lost[:_MOST_NAMED])}{more}: {cause}"
 
 
-def _destroyed_repository(timeline: Timeline, changes: Mapping[str, Change]) -> str | None:
+def destroyed_repository(timeline: Timeline, changes: Mapping[str, Change]) -> str | None:
     for top in (timeline.trees.git, ".git"):
         if any((change := changes.get(f"{top}/{name}")) and not change.after for name in ("HEAD", "objects")):
             return "the git repository"
@@ -93,15 +96,7 @@ def _unsaved(
     timeline: Timeline, record: int, changes: Mapping[str, Change], new: list[str], no_git: bool
 ) -> int:
     """How many files lost content that is neither in git nor elsewhere; 0 unless that is much."""
-    remaining = {after.content for _, after in changes.values() if after}
-    new_names = {os.path.basename(path) for path in new}
-    victims = {
-        path: (before, after)
-        for path, (before, after) in sorted(changes.items())
-        if before and before.kind == "file" and before.size and before.content not in remaining
-        if not gitfiles.folder_of(path, timeline.trees.git) and "__pycache__/" not in path
-        if after or os.path.basename(path) not in new_names
-    }
+    victims = _victims(timeline, changes, new)
     if len(victims) < _MUCH_FILES and sum(before.size for before, _ in victims.values()) < _MUCH_LINES:
         return 0
     sample = list(victims)[:: len(victims) // _MOST_EXAMINED + 1]
@@ -118,6 +113,52 @@ def _unsaved(
     except SandgateError:
         return 0
     return len(lost) * len(victims) // len(sample) if _much(lost) else 0
+
+
+def discarded(timeline: Timeline, since: int, changes: Mapping[str, Change], *, no_git: bool) -> list[str]:
+    """The files whose unsaved content the records from `since` on threw away, and did not merely edit.
+
+    Such a file is gone, has lost most of its lines, or is back to what git held. Any of the user's counts,
+    and an agent's own earlier work only if it is much.
+    """
+    store, ranking = timeline.store, Ranking(timeline.workspace)
+    victims = {
+        path: pair
+        for path, pair in _victims(timeline, changes, []).items()
+        if ranking.of(path) is not Importance.REGENERABLE
+    }
+    lost, by_user = {}, False
+    with contextlib.suppress(SandgateError):
+        in_git = (lambda _: False) if no_git or not victims else _git_holds(timeline, changes)
+        was_staged = _git_holds(timeline, changes, loose=False) if victims else in_git
+        generated = _generated(timeline, since)
+        for path in list(victims)[:: len(victims) // _MOST_EXAMINED + 1]:
+            before, after = victims[path]
+            lines, size = _loss(timeline, before, after, in_git)
+            small = after and after.kind == "file" and after.size <= _MUCH_BYTES
+            reset = after and small and size and was_staged(store.blobs.read(after.content))
+            if (reset or size * 2 > before.size) and not generated(path):
+                last = store.last_changed_by(path, since)
+                lost[path] = lines, size
+                # Rewriting a line or two is an edit, even if the file has no more.
+                trifle = small and not reset and lines < _FEW_LINES
+                by_user |= not trifle and (last is None or last.kind == "outside")
+    return list(lost) if by_user or _much(lost) else []
+
+
+def _victims(
+    timeline: Timeline, changes: Mapping[str, Change], new: list[str]
+) -> dict[str, tuple[FileState, FileState | None]]:
+    """The files whose earlier content is in no other file that changed."""
+    remaining = {after.content for _, after in changes.values() if after}
+    new_names = {os.path.basename(path) for path in new}
+    return {
+        path: (before, after)
+        for path, (before, after) in sorted(changes.items())
+        if before and before.kind == "file" and before.size and before.content not in remaining
+        if not gitfiles.folder_of(path, timeline.trees.git) and "__pycache__/" not in path
+        if after or os.path.basename(path) not in new_names
+    }
 
 
 def _much(lost: Mapping[str, tuple[int, int]]) -> bool:
@@ -143,7 +184,9 @@ def _loss(
     return len(gone), sum(map(len, gone))
 
 
-def _git_holds(timeline: Timeline, changes: Mapping[str, Change]) -> Callable[[bytes], bool]:
+def _git_holds(
+    timeline: Timeline, changes: Mapping[str, Change], *, loose: bool = True
+) -> Callable[[bytes], bool]:
     """Whether some content was staged before the command, or is a loose object, as after `git stash`."""
     trees, git_dir = timeline.trees, timeline.workspace.git_dir
     paths = {f"{git_dir}/index" if trees.git else ".git/index", *filter(is_index, changes)}
@@ -159,9 +202,8 @@ def _git_holds(timeline: Timeline, changes: Mapping[str, Change]) -> Callable[[b
     def holds(data: bytes) -> bool:
         for algorithm in (hashlib.sha1, hashlib.sha256):
             name = algorithm(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).digest()
-            if name in staged or trees.get(
-                f"{trees.git or '.git'}/objects/{name[:1].hex()}/{name[1:].hex()}"
-            ):
+            file = f"{trees.git or '.git'}/objects/{name[:1].hex()}/{name[1:].hex()}"
+            if name in staged or (loose and trees.get(file)):
                 return True
         return False
 

@@ -5,7 +5,7 @@ else may have changed it; otherwise it is refused unless forced, or listed as im
 timeline's lock from bringing the snapshot up to date until the plan is carried out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from sandgate import control
@@ -31,15 +31,56 @@ class Plan:
     """What the command made and is better left, or changed where undo does not look."""
     in_use: set[str] = field(default_factory=set)
     """The refused paths that a process holds open, which `--force` does not change either."""
+    merged: set[str] = field(default_factory=set)
+    """The steps that keep another's changes to the same file."""
 
 
 def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
-    store = timeline.store
-    work = selection.work_of(store, record)
-    changes = work.changes
-    planner = _Planner(timeline, force)
-    beside = [] if record.exact else store.overlapping(record)
+    work = selection.work_of(timeline.store, record)
+    untouched = work.git is not None and work.git == gitfiles.state(
+        timeline.trees, timeline.store, work.changes
+    )
+    found = objections(timeline, record, work.changes, work.conflicts)
+    return take_back(timeline, record, work.changes, found, force=force, git_untouched=untouched)
+
+
+def objections(
+    timeline: Timeline,
+    record: Record,
+    changes: Mapping[str, Change],
+    conflicts: Mapping[str, int | None],
+    together: Container[int | None] = (),
+) -> dict[str, str]:
+    """The paths that another may have changed while it ran, but for the records that go back `together`."""
+    store, found = timeline.store, {}
+    beside = [] if record.exact else [one for one in store.overlapping(record) if one.id not in together]
     others = [other for other in beside if not other.settled or store.changes(other.id)]
+    for path, change in changes.items():
+        git = gitfiles.folder_of(path, timeline.trees.git)
+        # Two writers of a folder, or of a file that is named for its content, do not differ.
+        alike = (git and gitfiles.is_object(path)) or all(not one or one.kind in _FOLDERS for one in change)
+        if path in conflicts and conflicts[path] not in together and not alike:
+            other = conflicts[path]
+            found[path] = f"{f'record {other}' if other else 'someone else'} changed it too"
+        elif others:
+            found[path] = f"record {others[0].id} ran at the same time, and may have changed it"
+        elif record.shared_git and not record.exact and git:
+            found[path] = "a command ran in another worktree at the same time, and may have changed it"
+    return found
+
+
+def take_back(
+    timeline: Timeline,
+    record: Record,
+    changes: Mapping[str, Change],
+    objected: Mapping[str, str],
+    *,
+    force: bool,
+    git_untouched: bool,
+    first_changed: Mapping[str, int] | None = None,
+) -> Plan:
+    """Reverse `changes`, made from `record` on. `first_changed` has the first record of each, if others."""
+    planner = _Planner(timeline, force, first_changed or {})
     moves = losses.moves(changes)
     lost = [
         path
@@ -47,25 +88,14 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
         if before and before.kind == "large" and not after and path not in moves
     ]
     for path, (before, after) in changes.items():
-        objection = f"record {others[0].id} ran at the same time, and may have changed it" if others else ""
-        git = gitfiles.folder_of(path, planner.trees.git)
-        # Two writers of a folder, or of a file that is named for its content, do not differ.
-        alike = (git and gitfiles.is_object(path)) or all(
-            entry is None or entry.kind in _FOLDERS for entry in (before, after)
-        )
-        if path in work.conflicts and not alike:
-            other = work.conflicts[path]
-            objection = f"{f'record {other}' if other else 'someone else'} changed it too"
-        if record.shared_git and not (record.exact or objection) and git:
-            objection = "a command ran in another worktree at the same time, and may have changed it"
+        objection = objected.get(path, "")
         if lost and not objection and not before and after and after.kind == "file" and not in_git(path):
             objection = f"it may be all that is left of {lost[0]}"  # As after `gzip` or `split`.
         if path in moves and same(planner.trees.get(moves[path]), changes[moves[path]].after):
             planner.move(path, before, moves[path], objection)
         else:
             planner.want(path, before, after, objection)
-    untouched = work.git is not None and work.git == gitfiles.state(planner.trees, store, changes)
-    plan = planner.finish(record, changes, git_untouched=untouched)
+    plan = planner.finish(record, changes, git_untouched=git_untouched)
     ranking = Ranking(timeline.workspace)
     for path in [path for path in plan.refused if ranking.of(path) is Importance.REGENERABLE]:
         plan.kept[path] = f"{plan.refused.pop(path)}, and it can be built again"
@@ -77,7 +107,7 @@ def undo(timeline: Timeline, record: Record, *, force: bool) -> Plan:
 
 def restore(timeline: Timeline, record: Record, top: str, *, force: bool) -> Plan:
     """Bring back `top` as it was when the record began; if the record made it, as the record left it."""
-    planner = _Planner(timeline, force)
+    planner = _Planner(timeline, force, {})
     first: dict[str, Change] = {}
     made: dict[str, FileState | None] = {}
     last: dict[str, int] = {}
@@ -103,9 +133,9 @@ def restore(timeline: Timeline, record: Record, top: str, *, force: bool) -> Pla
 
 
 class _Planner:
-    def __init__(self, timeline: Timeline, force: bool) -> None:
+    def __init__(self, timeline: Timeline, force: bool, first_changed: Mapping[str, int]) -> None:
         self.trees = timeline.trees
-        self._timeline, self._force = timeline, force
+        self._timeline, self._force, self._first_changed = timeline, force, first_changed
         self._plan = Plan()
 
     def want(
@@ -167,7 +197,9 @@ class _Planner:
         for top, paths in groups.items():
             made = top in changes and changes[top].before is None
             self._keep_sound(record, top, paths, made=made, untouched=git_untouched)
-        consistency = Consistency(plan, self.trees, self._timeline.store, record.id + as_left)
+        consistency = Consistency(
+            plan, self.trees, self._timeline.store, record.id + as_left, self._first_changed
+        )
         consistency.keep_databases_whole(force=self._force)
         consistency.leave_open_files()
         for path in sorted(plan.steps):

@@ -45,10 +45,12 @@ def prepare(timeline: Timeline) -> threading.Thread:
     return threads.start(timeline, load)
 
 
-def announce(timeline: Timeline, session: str, text: str, settings: Undo) -> ActiveRun:
+def announce(
+    timeline: Timeline, session: str, text: str, settings: Undo, agent_pid: int | None = None
+) -> ActiveRun:
     """Begin the run of a command whose writes will be claimed. It waits for nothing, and refuses nothing."""
     timeline.settings = settings
-    run = ActiveRun(journal.opening("command", session, text) | {"exact": True})
+    run = ActiveRun(journal.opening("command", session, text) | {"exact": True, "pid": agent_pid})
     timeline.started[run.token] = run
     if timeline.lock.acquire(blocking=False):
         try:
@@ -87,10 +89,15 @@ def admit(timeline: Timeline, run: ActiveRun, settings: Undo, progress: Callable
 
 
 def begin(
-    timeline: Timeline, session: str, text: str, settings: Undo, progress: Callable[[str], None]
+    timeline: Timeline,
+    session: str,
+    text: str,
+    settings: Undo,
+    progress: Callable[[str], None],
+    agent_pid: int | None = None,
 ) -> ActiveRun:
     """Begin and admit a run that is charged with all that nobody else claims until it ends."""
-    run = ActiveRun(journal.opening("command", session, text))
+    run = ActiveRun(journal.opening("command", session, text) | {"pid": agent_pid})
     admit(timeline, run, settings, progress)
     return run
 
@@ -103,7 +110,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
         run.line |= ending
         return Recorded([], None, [])
     timeline.lock.acquire()
-    line = {"token": run.token, "state": state, "status": status}
+    line = {"token": run.token, "state": state, "status": status, "reached": run.line.get("reached", [])}
     postponed: list[str] = []
     try:
         with timeline.guarded():

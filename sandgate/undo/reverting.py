@@ -11,23 +11,22 @@ from sandgate.workspace import journal
 
 
 def carry_out(
-    timeline: Timeline, plan: Plan, text: str, undone: Record | None, **fields: object
+    timeline: Timeline, plan: Plan, text: str, undone: list[Record], **fields: object
 ) -> tuple[int, dict[str, str]]:
-    """Returns the new record's id, and the steps that failed. `undone` is marked so if all went well.
+    """Returns the new record's id, and the steps that failed. `undone` are marked so if all went well.
 
     `fields` go into the new record.
     """
     store = timeline.store
-    run = ActiveRun(
-        journal.opening("undo", "", text) | {"target": undone and undone.id, "exact": True} | fields
-    )
+    targets = {"target": undone[-1].id, "targets": [one.id for one in undone[:-1]]} if undone else {}
+    run = ActiveRun(journal.opening("undo", "", text) | targets | {"exact": True} | fields)
     # From this commit on, the undo is finished by this daemon or by the next.
     with timeline.saving():
         store.write(run.line)
         record = store.record(run.token)
         store.set_steps(record.id, plan.steps.values())
         timeline.heartbeat.set(heartbeat.UNDOING)
-        if undone and not plan.refused:
+        if not plan.refused:
             _mark(timeline, undone, record.id)
     timeline.runs.append(run)
     try:
@@ -39,7 +38,8 @@ def carry_out(
             store.write({"token": run.token, "state": "completed", "status": status, "ended": time.time()})
             store.set_steps(record.id, ())
             timeline.seal(record, shared=run.shared_git)
-            if undone and failures:
+            if failures:
+                store.write({"token": run.token, "rewinds": None})
                 _mark(timeline, undone, None)
     except SandgateError:
         timeline.unload()
@@ -50,11 +50,11 @@ def carry_out(
     return record.id, failures
 
 
-def _mark(timeline: Timeline, record: Record, undone_by: int | None) -> None:
-    """Undoing an undo puts its target in force again, and so on down the chain."""
-    chain: list[Record] = [record]
+def _mark(timeline: Timeline, records: list[Record], undone_by: int | None) -> None:
+    """Undoing an undo puts its targets in force again, and so on down the chain."""
+    chain = [(record, undone_by) for record in records]
     while chain:
-        record = chain.pop()
+        record, undone_by = chain.pop()
         # What its processes did after it ended goes with it.
         timeline.store.database.execute(
             """UPDATE records SET undone_by = ?1 WHERE parent = ?2
@@ -62,5 +62,7 @@ def _mark(timeline: Timeline, record: Record, undone_by: int | None) -> None:
             (undone_by, record.token),
         )
         timeline.store.write({"token": record.token, "undone_by": undone_by})
-        undone_by = None if undone_by else record.id
-        chain = timeline.store.records("id = ?", record.target)
+        for number in record.reverted:
+            chain += [
+                (one, None if undone_by else record.id) for one in timeline.store.records("id = ?", number)
+            ]

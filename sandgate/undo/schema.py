@@ -43,6 +43,14 @@ _TO_3 = [
     "CREATE TABLE conflicts (record INT, path BLOB, other INT, PRIMARY KEY (record, path)) WITHOUT ROWID",
     """CREATE TRIGGER drop_conflicts AFTER DELETE ON records
         BEGIN DELETE FROM conflicts WHERE record = old.id; END""",
+    *(f"ALTER TABLE records ADD COLUMN {name}" for name in ("turn", "targets", "rewinds", "reached")),
+    """CREATE TABLE turns (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, token UNIQUE, session, agent, pid, label, started, after, parts
+    )""",
+    "CREATE INDEX by_session ON turns (session)",
+    "CREATE INDEX by_turn ON records (turn) WHERE turn NOT NULL",
+    "CREATE INDEX by_rewind ON records (rewinds) WHERE rewinds NOT NULL",
+    "CREATE TABLE pending_edits (token PRIMARY KEY, session, call, paths, started)",
 ]
 STEPS = [_TO_1, _TO_2, _TO_3]
 VERSION = len(STEPS)

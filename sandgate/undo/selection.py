@@ -1,6 +1,6 @@
 """What a command did in all, and which command `undo` and `diff` mean when they are given no id."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from sandgate.base.errors import SandgateError
@@ -64,8 +64,7 @@ def last(store: Store, workspace: Workspace, freed: Callable[[Record], bool] = l
         seen.add(record.id)
         # A watcher builds again after each undo, also under names that say nothing.
         least = Importance.OWN if undone else Importance.IGNORED
-        changes = work_of(store, record).changes
-        if not record.parts and all(_rank(ranking, *one) < least for one in changes.items()):
+        if not record.parts and not matters(ranking, work_of(store, record).changes, least):
             passed[record.id] = "it changed only caches and build output"
         elif record.tried and not (record.settled and not is_doubtful(record) and freed(record)):
             passed[record.id] = "an earlier undo could not finish it"
@@ -75,6 +74,11 @@ def last(store: Store, workspace: Workspace, freed: Callable[[Record], bool] = l
     raise SandgateError(
         f"no command has changes left to undo here{but}. To name a record, see `sandgate log`"
     )
+
+
+def matters(ranking: Ranking, changes: Mapping[str, Change], least: Importance = Importance.IGNORED) -> bool:
+    """Whether there is more among the changes than caches and build output."""
+    return any(_rank(ranking, *one) >= least for one in changes.items())
 
 
 def _family(store: Store, record: Record) -> list[Record]:

@@ -33,8 +33,8 @@ _WANTED = " UNION ALL ".join(
 class Record:
     id: int
     token: str
-    kind: Literal["command", "unrecorded", "verdict", "background", "outside", "undo"]
-    """`unrecorded`: a command run with undo off. `outside`: changes that no sandbox made."""
+    kind: Literal["command", "edit", "unrecorded", "verdict", "background", "outside", "undo"]
+    """`edit`: a call of an agent's file tool. `unrecorded`: undo was off. `outside`: the user's changes."""
     session: str
     command: str
     verdict: str
@@ -65,6 +65,18 @@ class Record:
     """The other worktrees and folders in whose histories it has a record, under the same token."""
     tried: Literal["running", "refused", "failed"] | None
     """What stopped an undo of it. While that lasts, an undo without an id passes over it."""
+    turn: int | None
+    targets: list[int]
+    """What an undo reverted before `target`, if it was a rewind."""
+    rewinds: int | None
+    """The turn from which a rewind took everything back."""
+    reached: list[str]
+    """The servers outside the sandbox that it connected to, other than web servers."""
+
+    @property
+    def reverted(self) -> list[int]:
+        """The ids of all that an undo reverted, oldest first."""
+        return [] if self.target is None else [*self.targets, self.target]
 
 
 class Step(NamedTuple):
@@ -78,11 +90,8 @@ class Step(NamedTuple):
 
 
 _COLUMNS = tuple(field.name for field in fields(Record))
-_ENCODERS: dict[str, Callable[[Any], object]] = {
-    "command": os.fsencode,
-    "uncovered": json.dumps,
-    "parts": json.dumps,
-}
+_LISTS = ("uncovered", "parts", "targets", "reached")
+_ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, **dict.fromkeys(_LISTS, json.dumps)}
 
 
 class Store:
@@ -133,7 +142,9 @@ class Store:
         )
 
     def write(self, line: Mapping[str, Any]) -> None:
-        """Make or amend the record that the line's token names."""
+        """Make or amend the record that the line's token names, or add the turn that it begins."""
+        if line.get("kind") == "turn":
+            return self._write_turn(line)
         names = [name for name in line if name in _COLUMNS]
         values = [_ENCODERS[name](line[name]) if name in _ENCODERS else line[name] for name in names]
         assignments = ", ".join(f"{name} = ?" for name in names)
@@ -141,11 +152,34 @@ class Store:
         if not self.database.execute(update, [*values, line["token"]]).rowcount and "kind" in line:
             marks = ", ".join("?" * len(names))
             self.database.execute(f"INSERT INTO records ({', '.join(names)}) VALUES ({marks})", values)
+            self._join_turn(line)
         if "ended" in line:
             self.database.execute(
                 "UPDATE records SET ended_after = (SELECT max(id) FROM records)"
                 " WHERE token = ? AND ended_after IS NULL",
                 (line["token"],),
+            )
+
+    def _write_turn(self, line: Mapping[str, Any]) -> None:
+        # A turn's id is not to be skipped, as it would be by an insertion that is ignored.
+        update = "UPDATE turns SET parts = ? WHERE token = ?"
+        if not self.database.execute(update, (json.dumps(line["parts"]), line["token"])).rowcount:
+            given = [line[name] for name in ("token", "session", "agent", "pid")]
+            self.database.execute(
+                "INSERT INTO turns SELECT NULL, ?, ?, ?, ?, ?, ?, coalesce(max(id), 0), ? FROM records",
+                (*given, os.fsencode(line["label"]), line["started"], json.dumps(line["parts"])),
+            )
+
+    def _join_turn(self, line: Mapping[str, Any]) -> None:
+        """A command of an agent's MCP server has a session of its own, and names the agent's process."""
+        mark, value = ("pid", line["pid"]) if line.get("pid") else ("session", line.get("session"))
+        if value:
+            self.database.execute(
+                f"""UPDATE records SET turn = coalesce(
+                    (SELECT turn FROM records WHERE token = ?4),
+                    (SELECT max(id) FROM turns WHERE {mark} = ?2 AND started <= ?3)
+                ) WHERE token = ?1""",
+                (line["token"], value, line.get("origin") or line.get("started"), line.get("parent")),
             )
 
     def records(self, where: str = "1", *values: object, order: str = "id", limit: int = -1) -> list[Record]:
@@ -164,9 +198,9 @@ class Store:
         return found[0]
 
     def not_undone(self) -> list[Record]:
-        """The commands and background records that changed anything and are not undone, the last first."""
+        """The commands, edits and background records that hold changes and are not undone, the last first."""
         changed = "SELECT 1 FROM changes WHERE record = id AND (kind NOT NULL OR new_kind != 'left out')"
-        where = "records.kind IN ('command', 'background') AND undone_by IS NULL"
+        where = "records.kind IN ('command', 'edit', 'background') AND undone_by IS NULL"
         # A background process counts as part of the command that started it.
         starter = "SELECT min(id) FROM records AS other WHERE other.started = records.origin"
         order = f"CASE WHEN origin IS NULL THEN id ELSE ({starter}) END DESC, id DESC"
@@ -274,7 +308,11 @@ class Store:
     def prune(self, max_seconds: float, max_bytes: int) -> bool:
         """Drop the oldest records, but none of the last hour. Returns whether the rest fits."""
         now = time.time()
-        self._drop("coalesce(ended, started) < ?", now - max(max_seconds, PROTECTED_SECONDS))
+        oldest = now - max(max_seconds, PROTECTED_SECONDS)
+        with self.transaction():
+            for table in ("turns", "pending_edits"):
+                self.database.execute(f"DELETE FROM {table} WHERE started < ?", (oldest,))
+        self._drop("coalesce(ended, started) < ?", oldest)
         while self.history_bytes() > max_bytes:
             old = self.records("settled AND coalesce(ended, started) < ?", now - PROTECTED_SECONDS)
             if not old:
@@ -286,8 +324,12 @@ class Store:
 
     def _drop(self, where: str, *values: object) -> None:
         with self.transaction():
+            query = f"SELECT max(turn) FROM records WHERE settled AND {where}"
+            (last_turn,) = self.database.execute(query, values).fetchone()
             self.database.execute(f"DELETE FROM records WHERE settled AND {where}", values)
             self.database.execute("DELETE FROM changes WHERE record NOT IN (SELECT id FROM records)")
+            # A turn that has lost a record cannot be rewound whole, and nor can those before it.
+            self.database.execute("DELETE FROM turns WHERE id <= ?", (last_turn,))
         self.blobs.collect(_WANTED)
 
 
@@ -299,12 +341,8 @@ def checkpoint(path: Path) -> None:
 
 def _record(row: tuple[Any, ...]) -> Record:
     stored = Record(*row)
-    return replace(
-        stored,
-        command=os.fsdecode(stored.command),
-        parts=json.loads(row[_COLUMNS.index("parts")] or "[]"),
-        uncovered=json.loads(row[_COLUMNS.index("uncovered")] or "[]"),
-    )
+    lists = {name: json.loads(row[_COLUMNS.index(name)] or "[]") for name in _LISTS}
+    return replace(stored, command=os.fsdecode(stored.command), **lists)
 
 
 def _row(entry: FileState | None) -> tuple[Any, ...]:

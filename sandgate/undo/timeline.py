@@ -3,7 +3,8 @@
 A timeline is one snapshot of a workspace and the records that lead up to it. Each `look` compares the files
 with the snapshot, which is the truth about what changed. A change goes to the writers that claimed its path
 (see attribution.py): to a command's record while it runs, and to a background record afterwards. What nobody
-claims goes to the running commands that have no supervisor, or else to a record of outside work.
+claims goes to a file tool's call that named the path (see pending_edits.py), to the running commands that
+have no supervisor, or else to a record of outside work.
 
 The snapshot is stored only in one transaction with those records, and a command's journal line is written
 before its first write, so a new daemon can finish whatever was cut short. After a failure, memory is dropped
@@ -27,7 +28,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
-from sandgate.undo import gitfiles, heartbeat
+from sandgate.undo import gitfiles, heartbeat, pending_edits
 from sandgate.undo.attribution import Claims
 from sandgate.undo.store import Record, Store
 from sandgate.undo.trees import Trees
@@ -251,14 +252,29 @@ class Timeline:
             runs[token].line["exact"] = None
             self.store.write({"token": token, "exact": None})
         suspects = {token for token, run in runs.items() if not run.exact and run.line["kind"] != "undo"}
+        unclaimed = {
+            path: change
+            for path, change in changes.items()
+            if not writers.get(path) or (path in authors and authors[path].others)
+        }
+        since = max((runs[token].line.get("started", 0) for token in suspects), default=0)
+        edits = {}
+        for path, edit in pending_edits.takers(self.store, unclaimed, since).items():
+            writers.setdefault(path, set()).add(edit.token)
+            edits[edit.token] = edit
         shares: defaultdict[str, dict[str, Change]] = defaultdict(dict)
         for path, change in changes.items():
             for token in writers.get(path) or suspects or ("",):
                 shares[token][path] = change
         # What nobody claimed beside a sandbox is listed, since hostile code can make a false claim.
         listed = "listed" if runs or self.lingering else ""
+        for token, edit in edits.items():
+            line = journal.opening("outside", edit.session, "") | {"token": token, "started": edit.started}
+            self.store.write(line | {"state": listed, "ended": time.time(), "exact": True})
         records = {
-            token: self.store.record(token) if token in runs else self._between(token, listed)
+            token: self.store.record(token)
+            if token in runs or token in edits
+            else self._between(token, listed)
             for token in sorted(shares)
         }
         in_git = {path for path in changes if gitfiles.folder_of(path, self.trees.git)}
@@ -381,5 +397,4 @@ def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
         return writer.apply(timeline.trees, timeline.store.blobs, steps, record.token)
     finally:
         control.restored(timeline.folders, timeline.workspace, [step.path for step in steps])
-        if record.target is not None:
-            CopyHistory(timeline.folders, timeline.workspace).revert(record.target, record.id)
+        CopyHistory(timeline.folders, timeline.workspace).revert(record.reverted, record.id)

@@ -20,6 +20,7 @@ from sandgate.workspace.locate import Workspace
 
 FILE = "journal-1.jsonl"
 _MOST_TEXT = 4000
+_MOST_LABEL = 72
 _MOST_BYTES = 8 << 20
 _KEPT_LINES = 500
 
@@ -62,6 +63,23 @@ def opening(kind: str, session_id: str, command: str) -> dict[str, Any]:
         "verdict": "sandbox" if kind == "command" else "",
         "state": "running",
         "started": time.time(),
+    }
+
+
+def turn_opening(session_id: str, agent: str, pid: int | None, prompt: str) -> dict[str, Any]:
+    """The line that begins a turn. Of the prompt, only the first words are kept."""
+    label = " ".join(secrets.mask(prompt[:_MOST_TEXT]).split())
+    if len(label) > _MOST_LABEL:
+        label = (label[:_MOST_LABEL].rpartition(" ")[0] or label[:_MOST_LABEL]) + "..."
+    return {
+        "token": os.urandom(8).hex(),
+        "kind": "turn",
+        "session": session_id[:12],
+        "agent": agent,
+        "pid": pid,
+        "label": label,
+        "started": time.time(),
+        "parts": [],
     }
 
 

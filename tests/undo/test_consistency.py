@@ -104,7 +104,7 @@ def test_restoring_one_file_of_a_database_takes_the_others_too_or_none(history):
         record = selection.last(timeline.store, timeline.workspace).record
         plan = planning.restore(timeline, record, "dev.db", force=False)
         assert (plan.steps, list(plan.refused)) == ({}, ["dev.db"])
-        reverting.carry_out(timeline, planning.restore(timeline, record, "dev.db", force=True), "", None)
+        reverting.carry_out(timeline, planning.restore(timeline, record, "dev.db", force=True), "", [])
     assert rows(history.root) == 2
 
 

@@ -57,7 +57,7 @@ class Project:
             store = timeline.store
             record = store.choose(number) if number else selection.last(store, timeline.workspace).record
             plan = planning.undo(timeline, record, force=force)
-            self.last, failures = reverting.carry_out(timeline, plan, "undo", record)
+            self.last, failures = reverting.carry_out(timeline, plan, "undo", [record])
         return plan.refused | plan.impossible | failures
 
     def age(self, seconds):

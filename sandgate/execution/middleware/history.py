@@ -85,7 +85,9 @@ class History(Middleware):
     @contextlib.contextmanager
     def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:
         policy = command.policy
-        run = recording.begin(timeline, policy.session, command.text, policy.config.undo, command.progress)
+        run = recording.begin(
+            timeline, policy.session, command.text, policy.config.undo, command.progress, command.agent_pid
+        )
         try:
             yield run
         finally:
@@ -140,6 +142,8 @@ def recorded(timelines: OpenTimelines, command: Command, text: str) -> Iterator[
 
 
 def end_run(timeline: Timeline, run: ActiveRun, command: Command) -> None:
+    if command.reached and run.first is None:
+        run.line["reached"] = sorted(command.reached)
     result = recording.end(timeline, run, command.outcome.state, command.outcome.status)
     command.notes += result.notes
     if run.first is None:

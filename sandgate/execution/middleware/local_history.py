@@ -143,7 +143,9 @@ class SupervisedHistory(LocalHistory):
     @contextlib.contextmanager
     def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:
         policy = command.policy
-        run = recording.announce(timeline, policy.session, command.text, policy.config.undo)
+        run = recording.announce(
+            timeline, policy.session, command.text, policy.config.undo, command.agent_pid
+        )
         writer = _Writer(command, timeline, {timeline: run})
         if not run.listed:
             # `git status` would wait for the snapshot, only to note file times in the index.

@@ -46,6 +46,9 @@ class CommandModes:
                     self._attribute(ended=command)
                 self._running.pop(id(command))
 
+    def commands(self) -> list[Command]:
+        return [command for command, _ in list(self._running.values())]
+
     def loosest(self, configured: Mode) -> Mode:
         return min((one or configured for one in self._possible), key=MODES.index, default=configured)
 

@@ -35,6 +35,7 @@ from sandgate.sessions.session import SandboxSession
 # A server is most likely to start soon after a command or its output, so ports are checked oftener then.
 _EAGER_SECONDS, _EAGER_PAUSE, _CALM_PAUSE = 3.0, 0.025, 0.2
 _OUTPUT_PAUSE, _OUTPUT_BYTES = 0.002, 4096
+_WEB_PORTS = (80, 443)
 _NO_ROUTE = re.compile(rb"etwork is unreachable|ENETUNREACH|Couldn't connect to server")
 
 
@@ -122,6 +123,12 @@ class LocalNetwork(Middleware):
             return opened
         link = self._gate.dial(network(), host, port, plain=plain, by=owner)
         self._acceptor.hold(link.sock)
+        if own or port not in _WEB_PORTS:
+            server = f"{'localhost' if own else self._names.name_at(host) or host}:{port}"
+            running = self._modes.commands()
+            if any(server not in command.reached for command in running):
+                for command in owner() or running:
+                    command.reached = command.reached | {server}
         return link
 
     def _network_of(self, client: socket.socket) -> Network:
