@@ -112,7 +112,9 @@ class TurnRecorder:
         turn = self._conversation.turn
         for root, session in ({self._root: self._policy.session} | (turn.elsewhere if turn else {})).items():
             if self._sessions.workspaces.timelines.is_open(root):
-                note = self._locked(root, lambda timeline, session=session: look(timeline, session))
+                note: str | None = self._locked(
+                    root, lambda timeline, session=session: look(timeline, session)
+                )
                 if note and root != self._root:
                     note += f" (in {root})"
                 if note and not (turn and turn.told == note):
@@ -143,7 +145,7 @@ class TurnRecorder:
 
     def _locked(self, root: Path, work: Callable[..., Any], seconds: float = _WAIT_SECONDS) -> Any:
         """What `work` returns for the folder's timeline. None if undo is off, fails or takes too long."""
-        policy, result = self._policy, []
+        policy, result = self._policy, list[Any]()
 
         def run() -> None:
             workspace = policy.workspace if root == self._root else locate.at(root)

@@ -37,9 +37,9 @@ def rewind(
         home.store.take_journal()
         first = turns.last(home.store, home.workspace) if turn is None else turns.choose(home.store, turn)
         taken = turns.find(home.store, "session = ? AND id >= ?", first.session, first.id)
-        folders = {folder for one in (*taken, *turns.in_force(home.store, taken)) for folder in one.parts} - {
-            root
-        }
+        folders = {folder for one in taken for folder in one.parts}
+        folders |= {folder for one in turns.in_force(home.store, taken) for folder in one.parts}
+        folders.discard(root)
         timelines = {root: home}
         if folders:
             stack.close()

@@ -10,7 +10,6 @@ _REMOTE_LOGS = "/logs/refs/remotes/"
 _BY_VERDICT = {
     "ask": "if it was approved, it acted outside the sandbox",
     "tool": "it ran a tool on the host",
-    "login": "it used your login at a service",
     "edit": "it wrote outside the folders that undo covers",
 }
 
@@ -22,9 +21,7 @@ def reason(store: Store, record: Record) -> str | None:
     if record.kind == "unrecorded":
         return "no snapshot was taken for it"
     if record.kind == "verdict":
-        return (
-            None if record.command.startswith(("(sign ", "(refused: ")) else _BY_VERDICT.get(record.verdict)
-        )
+        return None if record.command.startswith("(sign ") else _BY_VERDICT.get(record.verdict)
     if record.reached:
         return f"the sandbox connected to {', '.join(record.reached)}, and what it changed there stays"
     return None if record.settled else "it is still running, and may write again"

@@ -167,3 +167,31 @@ def test_output_is_never_cut_within_a_character():
     assert output.take(final=False).decode().count("€") in range(330, 334)
     output.add("€".encode()[2:])
     assert output.take(final=True).decode() == "€"
+
+
+@sandbox
+@pytest.mark.slow
+def test_a_program_begins_turns_and_rewinds_them(world, session):
+    world.commit({"a.txt": "one\n"})
+    with pytest.raises(SandgateError, match="no agent's prompt"):
+        session.rewind()
+    assert session.begin_turn("Rename it, with token=abc123def") is None
+    session.run("git mv a.txt b.txt && git commit -qm renamed")
+    session.begin_turn("Add another")
+    session.write_file("c.txt", "new\n")
+    first, second = session.turns()
+    assert (first.prompt, second.paths) == ("Rename it, with token=***", ("c.txt",))
+
+    assert "b.txt" in session.rewind(first.id, dry_run=True).paths and (world.project / "b.txt").exists()
+    (world.project / "c.txt").write_text("mine\n")
+    with pytest.raises(Refused, match=r"c\.txt.*sandgate rewind 1 --force"):
+        session.rewind(first.id)
+    done = session.rewind(first.id, force=True)
+
+    assert done.turns == (1, 2) and sorted(os.listdir(world.project)) == [".git", "a.txt"]
+    assert world.git("log", "--format=%s") == "change\n" and not world.git("status", "--porcelain")
+    assert [one.rewound for one in session.turns()] == [True, True]
+    assert "a.txt, b.txt, c.txt" in session.begin_turn("Try again")
+    session.undo(done.undo_id)
+    assert (world.project / "c.txt").read_text() == "mine\n"
+    assert [one.rewound for one in session.turns()] == [False, False, False]

@@ -46,8 +46,8 @@ async def test_tools_are_described_and_failures_keep_status_and_streams(world):
         tools = {tool.name.removeprefix("sandbox_"): tool for tool in (await client.list_tools()).tools}
         assert all(tool.description and tool.output_schema["properties"] for tool in tools.values())
         readers = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
-        assert readers == {"read_file", "list_files", "poll_job"}
-        others = {"run_command", "run_code", "write_file", "reset", "undo", "start_job", "stop_job"}
+        assert readers == {"read_file", "list_files", "list_turns", "poll_job"}
+        others = {"run_command", "run_code", "write_file", "reset", "undo", "rewind", "start_job", "stop_job"}
         assert tools.keys() - readers == others
 
         failed = await call("run_command", command="cat; echo $A >&2; exit 3", stdin="in", env={"A": "a"})
