@@ -149,4 +149,4 @@ def test_execd_keeps_no_commands_output(place_for):
     place.kill_daemon()
     assert replies()
     place.sandgate("stop")
-    assert replies() == []
+    assert list(place.server.machine.tree.glob("tmp/*.std*")) == []

@@ -100,12 +100,22 @@ def test_what_cannot_be_saved_or_started_from_is_an_error_with_its_fix(place_for
     assert not (place.project / "ran").exists()
 
 
-def test_a_provider_without_snapshots_says_so(place_for):
+def test_settings_that_cannot_work_are_named(place_for):
     place = place_for("execd")
     place.out("true")
     assert "execd has no snapshots" in place.sandgate("snapshot", "save", "a").stderr
     place.set(remote={"reuse_bootstrap": True})
     assert "remote.reuse_bootstrap" in place.sh("true").stderr
+    place.set(remote={"reuse_bootstrap": False, "lock_files": ["../lock"]})
+    assert "within the workspace, not '../lock'" in place.sh("true").stderr
+
+
+def test_a_new_guest_starts_only_once_the_old_ones_processes_are_gone(place_for):
+    """As after a start from a snapshot of memory, which the stand-ins cannot make."""
+    place = place_for("cube")
+    place.out("sleep 600 >/dev/null 2>&1 & echo $! > /tmp/pid; kill -0 $!")
+    shutil.rmtree(place.server.live()[0].machine.tree / str(place.project)[1:])
+    assert place.sh("grep -s sleep /proc/$(cat /tmp/pid)/cmdline; echo ran").stdout == "ran\n"
 
 
 def test_the_api_saves_and_an_expired_sandbox_is_made_from_its_snapshot_again(place_for):

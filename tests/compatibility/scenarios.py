@@ -159,6 +159,17 @@ def remote(world):
     return {"sandbox": sandbox}
 
 
+def snapshots(world):
+    world.configure(REMOTE)
+    with contextlib.closing(Cube(world.root / "provider", None)) as server:
+        world.env |= server.env()
+        succeed(world.sh("true"))
+        saved = world.report("snapshot", "save", "ready")["sandbox"]["id"]
+        (box,) = server.live()
+        world.close()
+    return {"snapshot": saved, "sandbox": box.id, "token": box.token, "made_with": box.made_with}
+
+
 def install(world):
     world.configure(SETTLED)
     for name, text in OWN_SETTINGS.items():
@@ -167,4 +178,18 @@ def install(world):
     succeed(world.sandgate("install", "--project", "--agent=claude"))
 
 
-ALL = (config, history, receipts, copies, sessions, approvals, control, killed, notes, tmp, remote, install)
+ALL = (
+    config,
+    history,
+    receipts,
+    copies,
+    sessions,
+    approvals,
+    control,
+    killed,
+    notes,
+    tmp,
+    remote,
+    snapshots,
+    install,
+)

@@ -26,6 +26,7 @@ sandbox_exec --no-such-option
 sandgate no-such-command
 sandgate status --json
 sandgate sessions --json
+sandgate snapshot list --json
 sandgate explain --json 'rm file'
 sandgate log --json
 sandgate diff 1 --json

@@ -167,3 +167,18 @@ def test_a_remote_sandbox_is_taken_up_again_and_a_withheld_file_stays_here(upgra
         assert succeed(world.sh("ls -A")).stdout == ".git\n"
         assert server.live() == [box]
     assert (world.project / ".env").exists()
+
+
+@pytest.mark.slow
+def test_a_snapshot_is_known_by_its_name_and_a_sandboxs_token_still_opens_it(upgraded):
+    world = upgraded(scenarios.snapshots)
+    with contextlib.closing(Cube(world.root / "provider")) as server, contextlib.closing(world):
+        world.env |= server.env()
+        box = server.add({}, 600, token=world.told["token"], made_with=world.told["made_with"])
+        del server.boxes[box.id]
+        box.id = world.told["sandbox"]
+        server.boxes[box.id] = box
+        succeed(world.sh("true"))
+        assert server.live() == [box]
+        (saved,) = world.report("snapshot", "list")
+        assert (saved["name"], saved["sandbox"]["id"]) == ("ready", world.told["snapshot"])

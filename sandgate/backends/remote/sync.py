@@ -40,6 +40,7 @@ _MOST_APART = 2000
 _ACKNOWLEDGE_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.1
 _WORTH_TELLING_SECONDS = 5
+_MANY_FILES = 1000
 # Uploads keep size and mtime, so with these git need not read every file again, nor rewrite its index.
 _GIT_BASICS = "[include]\npath = /etc/gitconfig\n[core]\ncheckStat = minimal\ntrustctime = false\n"
 
@@ -137,7 +138,8 @@ class Sync:
             sorted(path for share, path, _ in packed if (share.name, path) in refused),
             "not uploaded, as the sandbox's user may not write there: {}. Change the owner or mode there",
         )
-        if first and time.monotonic() - started > _WORTH_TELLING_SECONDS:
+        large = total >= _MIB or len(packed) >= _MANY_FILES  # Otherwise the delay was not the upload's.
+        if first and large and time.monotonic() - started > _WORTH_TELLING_SECONDS:
             self._notes.append(
                 f"uploaded {len(packed)} files, {total / _MIB:.0f} MiB. From now on only changes are sent"
             )

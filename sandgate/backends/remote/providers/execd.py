@@ -70,9 +70,13 @@ class Execd:
         found: list[Labels] = []
         for line in self._run(sandbox, script, {}, self._seconds):
             if line == "end\n":
-                return {_name(theirs): theirs for theirs in found}
+                break
             found += [json.loads(line)] if line.startswith("{") else []
-        raise Unavailable("the answer was cut short")
+        else:
+            raise Unavailable("the answer was cut short")
+        if not set(_NAMING) <= labels.keys():  # No session's call will follow.
+            self._leave_no_output(sandbox)
+        return {_name(theirs): theirs for theirs in found}
 
     def resume(self, sandbox: Handle, lifetime: int) -> str:
         self.renew(sandbox.id, lifetime)
@@ -87,9 +91,8 @@ class Execd:
         return False
 
     def run(self, sandbox: Handle, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
-        listing = (
-            f"""[ -z "$own" ] || printf '%s\\0' "$own" 2>/dev/null >>{self._folder(sandbox.id)}/outputs"""
-        )
+        outputs = f"{self._folder(sandbox.id)}/outputs"
+        listing = f"""[ -z "$own" ] || printf '%s\\0' "${{own%.*}}".std??? 2>/dev/null >>{outputs}"""
         return self._run(sandbox.id, f"{listing}\n{script}", env, seconds)
 
     def _run(self, sandbox: str, script: str, env: dict[str, str], seconds: float) -> Iterator[str]:
@@ -118,6 +121,7 @@ class Execd:
         self._succeeds(
             sandbox, f"rm -f {folder}/lease {folder}/labels; {waiting}; {outputs}; rm -rf {folder}"
         )
+        self._leave_no_output(sandbox)
         if self._threaded:
             try:
                 self._http.request("DELETE", f"/threads/{sandbox}")
@@ -134,6 +138,12 @@ class Execd:
         if self._threaded:
             self._request("POST", "/code/context", json={"thread_id": sandbox, "language": "python"})
 
+    def _leave_no_output(self, sandbox: str) -> None:
+        """A last call, which can remove its own files too, since it has nothing to say."""
+        script = '[ -z "$own" ] || rm -f "${own%.*}".std???'
+        with contextlib.suppress(_ThreadDropped):
+            list(self._command(sandbox, script, {}, self._seconds, silent=True))
+
     def _succeeds(self, sandbox: str, script: str, env: dict[str, str] | None = None) -> bool:
         for line in self._run(sandbox, f"{script} && echo yes || echo no", env or {}, self._seconds):
             if line in ("yes\n", "no\n"):
@@ -141,7 +151,7 @@ class Execd:
         raise Unavailable("the answer was cut short")
 
     def _command(
-        self, sandbox: str, script: str, env: dict[str, str], seconds: float
+        self, sandbox: str, script: str, env: dict[str, str], seconds: float, *, silent: bool = False
     ) -> Iterator[tuple[str, str]]:
         ended, call = [], ""
         with contextlib.suppress(IndexError):
@@ -159,6 +169,8 @@ class Execd:
                     except ValueError:
                         raise Unavailable("the answer was cut short") from None
                     kind, text = event.get("type"), event.get("text", "")
+                    if silent and kind in ("execution_complete", "error"):
+                        return  # The stream stays open for another second.
                     if kind == "init":
                         call = text
                     elif kind == "stdout":
