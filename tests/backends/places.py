@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 
@@ -18,6 +19,8 @@ HOSTED = os.environ.get("SANDGATE_TEST_HOSTED", "")
 """The path of a config file for a real provider. Its key comes from the usual variable."""
 DOCKER = os.environ.get("SANDGATE_TEST_DOCKER", "")
 """The address of a Docker engine, to use in place of podman."""
+_SLOWNESS = re.compile(r"^sandgate: .*(goes on when that is done|From now on only changes are sent)\n", re.M)
+"""Notes that come or not with the machine's load."""
 _PROVIDER_VARIABLES = ("E2B_", "CUBE_", "DAYTONA_", "EXECD_", "SANDBOX_", "SSL_CERT_")
 
 
@@ -66,8 +69,12 @@ class Place(World):
 
     def out(self, command, *arguments, **options):
         """The output of a command that must succeed, and without a note."""
-        result = self.sh(command, *arguments, **options)
-        assert (result.returncode, result.stderr) == (0, ""), result
+        return self.quiet("--keep-alive", *arguments, "-c", command, **options)
+
+    def quiet(self, *arguments, **options):
+        """As `out`, for any call of sandbox_exec."""
+        result = self.exec(*arguments, **options)
+        assert (result.returncode, _SLOWNESS.sub("", result.stderr)) == (0, ""), result
         return result.stdout
 
     def begin(self, command, *arguments, **options):

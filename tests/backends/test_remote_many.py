@@ -9,6 +9,8 @@ import pytest
 from tests.world import CHECKOUT, wait_for
 
 pytestmark = pytest.mark.slow
+INTERRUPTIBLE = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+"""A suite that runs as a background job would hand down an ignored SIGINT."""
 MARK = "mkdir -p node_modules; cat /proc/sys/kernel/random/uuid > node_modules/mark; echo built > built"
 
 
@@ -18,8 +20,7 @@ def _warm(place):
 
 def _ran_in(place, *options, command="true"):
     receipt = place.root / f"{os.urandom(4).hex()}.json"
-    result = place.exec(*options, "--result-file", receipt, "-c", command)
-    assert (result.returncode, result.stderr) == (0, ""), result
+    place.quiet(*options, "--result-file", receipt, "-c", command)
     return json.loads(receipt.read_text())["runtime"]["id"]
 
 
@@ -84,7 +85,9 @@ def test_ctrl_c_leaves_nothing_running_whether_a_shard_ran_or_waited(place_for):
     place.sandgate("stop")
     place.server.capacity = 2
     example, out = CHECKOUT / "examples/sharded_tests.sh", place.root / "out"
-    with place.start(example, "ready", 5, out, "touch /tmp/started; sleep 600; :") as process:
+    with place.start(
+        example, "ready", 5, out, "touch /tmp/started; sleep 600; :", **INTERRUPTIBLE
+    ) as process:
         wait_for(lambda: len(list(place.server.folder.glob("*/tmp/started"))) == 2, 60)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
@@ -92,7 +95,7 @@ def test_ctrl_c_leaves_nothing_running_whether_a_shard_ran_or_waited(place_for):
     assert [json.loads(path.read_text())["exit_code"] for path in out.glob("*.json")] == [143] * 5
 
     place.set(remote={"bootstrap": "touch /tmp/bootstrapping; sleep 600"})
-    with place.start(place.folders.executor, "--copy", "-c", "true") as process:
+    with place.start(place.folders.executor, "--copy", "-c", "true", **INTERRUPTIBLE) as process:
         wait_for(lambda: list(place.server.folder.glob("*/tmp/bootstrapping")))
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130

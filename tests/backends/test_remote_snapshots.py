@@ -141,9 +141,8 @@ def test_the_bootstrap_is_reused_until_what_it_depends_on_changes(place_for):
     place.set(remote={"bootstrap": BOOTSTRAP, "reuse_bootstrap": True, "lock_files": ["lo*"]})
 
     def run(*options):
-        result = place.exec(*options, "-c", "cat node_modules/run built; echo spoilt > node_modules/run")
-        assert (result.returncode, result.stderr) == (0, ""), result
-        return result.stdout.splitlines()
+        command = "cat node_modules/run built; echo spoilt > node_modules/run"
+        return place.quiet(*options, "-c", command).splitlines()
 
     first = run("--copy")
     assert run("--copy") == first and not (place.project / "built").exists()
