@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sandgate.base.folders import Folders
-from sandgate.hooks import files, settings
+from sandgate.hooks import file_tools, files, settings
+from sandgate.hooks.file_tools import Tools
 from sandgate.hooks.files import Element
 from sandgate.hooks.protocol import (
     Answer,
@@ -17,6 +18,7 @@ from sandgate.hooks.protocol import (
     HookEvent,
     Json,
     Kind,
+    Notice,
     is_shell_tool,
     take,
     take_folder,
@@ -26,7 +28,14 @@ from sandgate.policy.restrictions import Restrictions
 from sandgate.routing.rewrite import quote
 from sandgate.workspace import locate
 
-EVENTS: Mapping[str, Kind] = {"SessionStart": "start", "SessionEnd": "end", "PreToolUse": "shell"}
+EVENTS: Mapping[str, Kind] = {
+    "SessionStart": "start", "SessionEnd": "end", "UserPromptSubmit": "prompt", "Stop": "stop",
+    "PreToolUse": "shell", "PostToolUse": "edited", "PostToolUseFailure": "edited",
+}  # fmt: skip
+FILE_TOOLS: Tools = {
+    "Read": "read", "Grep": "search", "Glob": "list",
+    "Write": "write", "Edit": "write", "MultiEdit": "write", "NotebookEdit": "write",
+}  # fmt: skip
 
 
 def read_bash(payload: Json, caller: Caller, project_variable: str, *other_tools: str) -> HookEvent:
@@ -56,6 +65,7 @@ def read_common(
     tools: tuple[str, ...],
     project_variable: str = "",
     events: Mapping[str, Kind] = EVENTS,
+    own_tools: Tools = FILE_TOOLS,
 ) -> HookEvent:
     name = take(payload, "hook_event_name", str, "")
     # Whatever carries a tool's input is routed unless it is known to come afterwards.
@@ -63,11 +73,28 @@ def read_common(
     if not is_call and name not in events and "command" in payload and not _is_later(name):
         raise BadPayload(f"is for the event `{name}`, from which a command cannot be routed")
     kind: Kind = "shell" if is_call else events.get(name, "other")
-    if kind == "other" or (kind == "shell" and not is_shell_tool(take(payload, "tool_name", str), tools)):
+    tool = take(payload, "tool_name", str) if kind in ("shell", "edited") else ""
+    access = own_tools.get(tool)
+    if kind == "shell" and not is_shell_tool(tool, tools):
+        kind = "file" if access else "other"
+    if kind == "other" or (kind == "edited" and access != "write"):
         return HookEvent("other")
     cwd = take_folder(payload, "cwd", caller.cwd)
     conversation, project = take(payload, "session_id", str, ""), caller.folder(project_variable, cwd)
-    event = HookEvent(kind, conversation, cwd, project, project_named=project_variable in caller.env)
+    event = HookEvent(
+        kind, conversation, cwd, project, project_named=project_variable in caller.env, name=name
+    )
+    if access:
+        event = replace(
+            event,
+            tool_input=take(payload, "tool_input", dict),
+            call=take(payload, "tool_use_id", str, ""),
+            plan_mode=payload.get("permission_mode") == "plan",
+            failed=name.endswith("Failure") or bool(dig(payload, "tool_response", "error")),
+        )
+        return file_tools.read(event, tool, access, caller)
+    if kind == "prompt":
+        return replace(event, prompt=take(payload, "prompt", str, ""))
     if kind != "shell":
         return replace(event, agent_stays=payload.get("reason") in ("clear", "resume"))
     tool_input = take(payload, "tool_input", dict)
@@ -91,7 +118,7 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
     if answer.command is not None:
         output["updatedInput"] = event.tool_input | {"command": answer.command}
         output["updatedInput"] |= {"dangerouslyDisableSandbox": True} if answer.leave_own_sandbox else {}
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}} if output else None
+    return _output("PreToolUse", output, answer.shown)
 
 
 def read_answer(output: Json) -> Answer:
@@ -103,8 +130,14 @@ def read_decision(fields: Json, input_key: str) -> Answer:
     return Answer(fields.get("permissionDecision"), fields.get("permissionDecisionReason", ""), command)
 
 
-def greet(text: str) -> Json | None:
-    return {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}}
+def tell(event: HookEvent, notice: Notice) -> Json | None:
+    heard = notice.model and event.kind != "stop"
+    return _output(event.name, {"additionalContext": notice.model} if heard else {}, notice.user)
+
+
+def _output(name: str, specific: Json, shown: str) -> Json | None:
+    output: Json = {"hookSpecificOutput": {"hookEventName": name, **specific}} if specific else {}
+    return output | ({"systemMessage": shown} if shown else {}) or None
 
 
 def own_sources(event: HookEvent, caller: Caller, user: Path, name: str) -> list[SettingsSource]:
@@ -211,18 +244,39 @@ def _domains(document: Any, key: str, action: str) -> tuple[str, ...]:
     return (*settings.strings(dig(document, "sandbox", "network", key)), *named)
 
 
-def grouped_hooks(event: str, matcher: str, command: str, *, unit: int = 1, **closing: str) -> list[Element]:
-    """`closing` is for the tool event alone."""
+def group(
+    event: str, matcher: str, command: str, timeout: int = files.TIMEOUT_SECONDS, **more: str
+) -> Element:
+    hooks = [{"type": "command", "command": command, "timeout": timeout, **more}]
+    value = {"matcher": matcher, "hooks": hooks} if matcher else {"hooks": hooks}
+    return Element(("hooks", event), value, files.is_our_hook)
 
-    def hooks(seconds: int, **more: str) -> list[dict[str, Any]]:
-        return [{"type": "command", "command": command, "timeout": seconds * unit, **more}]
 
-    groups = {
-        event: {"matcher": matcher, "hooks": hooks(files.TIMEOUT_SECONDS, **closing)},
-        "SessionStart": {"hooks": hooks(files.TIMEOUT_SECONDS)},
-        "SessionEnd": {"hooks": hooks(3)},  # Codex warns of more, and an idle sandbox ends by itself.
-    }
-    return [Element(("hooks", name), group, files.is_our_hook) for name, group in groups.items()]
+def grouped_hooks(
+    commands: tuple[str, str],
+    shell: str,
+    own_tools: Tools = FILE_TOOLS,
+    events: Mapping[str, Kind] = EVENTS,
+    *,
+    unit: int = 1,
+    **closing: str,
+) -> list[Element]:
+    """`commands` are the blocking and the notifying one, and `closing` is for what comes before a tool.
+
+    The file tools have a group of their own, since Codex stops trusting one that has changed.
+    """
+    (blocking, notifying), timeout = commands, files.TIMEOUT_SECONDS * unit
+    groups = []
+    for event, kind in events.items():
+        if kind == "shell":
+            matchers = (shell, file_tools.names(own_tools))
+            groups += [group(event, matcher, blocking, timeout, **closing) for matcher in matchers]
+        elif kind in ("start", "end"):  # Codex warns of a longer end, and an idle sandbox ends by itself.
+            groups.append(group(event, "", blocking, timeout if kind == "start" else 3 * unit))
+        else:
+            matcher = file_tools.names(own_tools, writing=True) if kind == "edited" else ""
+            groups.append(group(event, matcher, notifying, timeout))
+    return groups
 
 
 def tool_call(event: str, tool: str, command: str, cwd: Path, conversation: str) -> Json:

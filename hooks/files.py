@@ -96,6 +96,15 @@ def hook_command(site: Site, folders: Folders, file: Path, option: str = "") -> 
     return f"{quote(str(folders.hook))} {site.agent}{scope} || {{ {otherwise} }}"
 
 
+def notifying_command(site: Site, folders: Folders) -> str:
+    """For events that decide nothing. There a failure would drop a prompt, or keep a turn from ending."""
+    return f"{quote(str(folders.hook))} {site.agent}{' --project' * bool(site.project)} || true"
+
+
+def hook_commands(site: Site, folders: Folders, file: Path) -> tuple[str, str]:
+    return hook_command(site, folders, file), notifying_command(site, folders)
+
+
 def is_our_command(command: str) -> bool:
     """Whether a shell command in an agent's settings is the one that starts the hook."""
     return re.search(r"/sandgate-hook['\"]? [a-z][a-z0-9-]*( --[a-z]+)*( \|\||$)", command) is not None

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from sandgate.base.folders import Folders
 from sandgate.hooks.files import File, Site
-from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Notice
 from sandgate.hooks.settings import SettingsSource
 from sandgate.policy.agent_files import AgentFiles
 
@@ -80,10 +80,10 @@ class Agent(Protocol):
         """Raises BadPayload."""
 
     def answer(self, event: HookEvent, answer: Answer) -> Json | None:
-        """What the hook prints for a shell call."""
+        """What the hook prints before a tool runs."""
 
-    def greet(self, text: str) -> Json | None:
-        """What it prints at session start, to put `text` before the model."""
+    def tell(self, event: HookEvent, notice: Notice) -> Json | None:
+        """What it prints at `start`, `prompt`, `edited` and `stop`. The model hears nothing at `stop`."""
 
     # Its own rules.
 

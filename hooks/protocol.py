@@ -12,8 +12,15 @@ from sandgate.hooks.process import AgentProcess
 from sandgate.hooks.settings import Settings
 
 Json = dict[str, Any]
-Kind = Literal["start", "end", "shell", "input", "other"]
-"""With `input`, the agent asks whether it may type into the process that the earlier call `call` started."""
+Kind = Literal["start", "end", "prompt", "stop", "shell", "input", "file", "edited", "other"]
+"""`start` and `end` are a conversation's, and `prompt` and `stop` a turn's. An interrupt sends no `stop`.
+
+`shell` and `file` come before a tool runs. `edited` follows a file tool that writes, unless it was
+refused. With `input`, the agent asks whether it may type into the process that the
+earlier call `call` started.
+"""
+Access = Literal["read", "search", "list", "write"]
+"""A search reads the files below a folder, and a listing only their names."""
 _TYPE_NAMES = {str: "a string", dict: "an object", list: "a list", bool: "true or false"}
 _SHELL_TOOL = re.compile(
     r"bash|monitor|(power|local_)?shell(_?tool|_command)?|exec_command|run_shell_command", re.IGNORECASE
@@ -47,6 +54,22 @@ class Caller(NamedTuple):
         return Path(value) if os.path.isabs(value) else default
 
 
+class FileCall(NamedTuple):
+    """A call of one of the agent's own file tools."""
+
+    tool: str
+    access: Access
+    paths: tuple[Path, ...]
+    """Absolute, with links and `..` as the model wrote them."""
+
+
+class Notice(NamedTuple):
+    """What Sandgate has to say at an event that it does not decide. An agent drops what it cannot show."""
+
+    model: str = ""
+    user: str = ""
+
+
 @dataclass(frozen=True)
 class HookEvent:
     kind: Kind
@@ -55,12 +78,20 @@ class HookEvent:
     project: Path = Path("/")
     project_named: bool = True
     """Otherwise `project` is only where this call runs, and the session knows better."""
+    name: str = ""
+    """What the agent calls this event."""
     command: str = ""
     tool_input: Json = field(default_factory=dict)
     call: str = ""
-    """The agent's id for this tool call, if it gives one."""
+    """The agent's id for this tool call, if any. A file tool's call always has one, the same afterwards."""
     subagent: str = ""
     """Which of the conversation's subagents makes it, if the agent says."""
+    file: FileCall | None = None
+    """For `file` and `edited`."""
+    failed: bool = False
+    """The tool that `edited` follows reported an error. Not every agent sends `edited` then."""
+    prompt: str = ""
+    """What the user typed."""
     can_ask: bool = False
     """An `ask` either reaches the user or stops the command."""
     can_ask_with_rewrite: bool = True
@@ -97,6 +128,8 @@ class Answer:
     """It can only work outside the agent's own sandbox."""
     stands_alone: bool = False
     """Anything added to it would lose it the exemption from that sandbox."""
+    shown: str = ""
+    """A line for the user, where the agent can show one."""
 
 
 def take(holder: Json, key: str, kind: type, default: Any = None) -> Any:

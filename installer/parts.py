@@ -68,7 +68,8 @@ class _JsonPart:
     def complete(self, text: str) -> bool:
         document = self.parse(text)
         found = ([document.get(keys) for keys in _find(entry, document)] for entry in self.file.entries)
-        wanted = ([entry.value] for entry in self.file.entries)
+        entries = self.file.entries
+        wanted = ([other.value for other in entries if other.keys == entry.keys] for entry in entries)
         return list(found) == list(wanted) and self.file.required.keys() <= document.value.keys()
 
     def added(self, text: str | None) -> str:

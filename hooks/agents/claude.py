@@ -43,7 +43,7 @@ _VS_CODE_TOOL = "run_in_terminal"
 _WORKTREE = re.compile(r".*/\.claude/worktrees/[^/]+")
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
-greet = claude_format.greet
+tell = claude_format.tell
 read_answer = claude_format.read_answer
 
 
@@ -129,8 +129,8 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 def hook_files(site: Site, folders: Folders) -> list[File]:
     # The entries hold this machine's paths, so in a project they go in the file that is not shared.
     file = site.project / ".claude/settings.local.json" if site.project else site.folder / "settings.json"
-    command = files.hook_command(site, folders, file)
-    hooks = claude_format.grouped_hooks("PreToolUse", "Bash|Monitor", command, onFailure="block")
+    commands = files.hook_commands(site, folders, file)
+    hooks = claude_format.grouped_hooks(commands, "Bash|Monitor", onFailure="block")
     return [JsonEntries(file, [*hooks, claude_format.exemption(folders, ":*")])]
 
 

@@ -22,7 +22,7 @@ NEXT_STEP = ""
 
 
 answer = claude_format.answer
-greet = claude_format.greet
+tell = claude_format.tell
 read_answer = claude_format.read_answer
 
 
@@ -59,8 +59,8 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 
 def hook_files(site: Site, folders: Folders) -> list[File]:
     file = site.project / ".codebuddy/settings.local.json" if site.project else site.folder / "settings.json"
-    command = files.hook_command(site, folders, file)
-    hooks = claude_format.grouped_hooks("PreToolUse", "Bash|Monitor", command)
+    commands = files.hook_commands(site, folders, file)
+    hooks = claude_format.grouped_hooks(commands, "Bash|Monitor")
     return [
         JsonEntries(file, [*hooks, claude_format.exemption(folders, ":*")], comments=True, last_commas=True)
     ]

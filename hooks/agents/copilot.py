@@ -13,7 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 from sandgate.base.folders import Folders
-from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks import claude_format, file_tools, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import (
@@ -22,6 +22,8 @@ from sandgate.hooks.protocol import (
     Caller,
     HookEvent,
     Json,
+    Kind,
+    Notice,
     is_shell_tool,
     take,
     take_folder,
@@ -38,6 +40,16 @@ READS_BOM = False
 NEXT_STEP = ""
 
 _FIRST = "--first"
+_TELLING_FIELDS: Mapping[str, Kind] = {
+    "source": "start",
+    "stopReason": "stop",
+    "reason": "end",
+    "prompt": "prompt",
+}
+_FILE_TOOLS: file_tools.Tools = {
+    "view": "read", "grep": "search", "rg": "search", "glob": "list",
+    "create": "write", "edit": "write", file_tools.PATCH: "write",
+}  # fmt: skip
 
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
@@ -77,8 +89,8 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
     return output or None
 
 
-def greet(text: str) -> Json | None:
-    return {"additionalContext": text}
+def tell(event: HookEvent, notice: Notice) -> Json | None:
+    return {"additionalContext": notice.model} if notice.model and event.kind != "stop" else None
 
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
@@ -100,8 +112,17 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     command = files.hook_command(site, folders, file)
     hook = {"type": "command", "bash": command, "timeoutSec": files.TIMEOUT_SECONDS}
     first = hook | {"bash": files.hook_command(site, folders, file, _FIRST)}
+    notifying = hook | {"bash": files.notifying_command(site, folders)}
+    edited = {"matcher": file_tools.names(_FILE_TOOLS, writing=True), **notifying}
     hooks = {
-        "preToolUse": [{"matcher": "bash", **entry} for entry in (first, hook)],
+        "preToolUse": [
+            *({"matcher": "bash", **entry} for entry in (first, hook)),
+            {"matcher": file_tools.names(_FILE_TOOLS), **hook},
+        ],
+        "postToolUse": [edited],
+        "postToolUseFailure": [edited],
+        "userPromptSubmitted": [notifying],
+        "agentStop": [notifying],
         "sessionStart": [hook],
         "sessionEnd": [hook],
     }
@@ -149,9 +170,16 @@ def _read_own(payload: Json, caller: Caller) -> HookEvent:
     event = HookEvent(
         "shell", take(payload, "sessionId", str, ""), cwd, caller.folder("COPILOT_PROJECT_DIR", cwd)
     )
-    if not payload.keys() & {"toolName", "toolArgs"} and payload.keys() & {"source", "reason"}:
-        return replace(event, kind="start" if "source" in payload else "end")
-    if not is_shell_tool(take(payload, "toolName", str), ("bash",)):
+    if not payload.keys() & {"toolName", "toolArgs"}:
+        for key, kind in _TELLING_FIELDS.items():
+            if key in payload:
+                return replace(event, kind=kind, prompt=take(payload, "prompt", str, ""))
+    tool, later = take(payload, "toolName", str), bool(payload.keys() & {"toolResult", "error"})
+    access = _FILE_TOOLS.get(tool)
+    if access == "write" or (access and not later):
+        event = replace(event, kind="edited" if later else "file", tool_input=_arguments(payload))
+        return file_tools.read(replace(event, failed="error" in payload), tool, access, caller)
+    if later or not is_shell_tool(tool, ("bash",)):
         return HookEvent("other")
     arguments = _arguments(payload)
     call = str(payload.get("timestamp", ""))
@@ -165,10 +193,12 @@ def _rules(caller: Caller, option: str) -> tuple[str, ...]:
 
 
 def _arguments(payload: Json) -> Json:
-    """Some versions send them as JSON text."""
+    """Some versions send them as JSON text. A patch is sent as it is."""
     if isinstance(text := payload.get("toolArgs"), str):
         try:
             payload = {"toolArgs": json.loads(text)}
         except (ValueError, RecursionError):
+            if payload["toolName"] == file_tools.PATCH:
+                return {"patch": text}
             raise BadPayload("has `toolArgs` that are not JSON") from None
     return dict(take(payload, "toolArgs", dict))

@@ -8,7 +8,7 @@ from sandgate.base.folders import Folders
 from sandgate.hooks import claude_format, files, settings
 from sandgate.hooks.files import Element, File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
-from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take, take_folder
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, Notice, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles
 
@@ -55,8 +55,8 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
     return {"permission": "allow"} if answer.permission else {}
 
 
-def greet(text: str) -> Json | None:
-    return {"additional_context": text}
+def tell(event: HookEvent, notice: Notice) -> Json | None:
+    return {"additional_context": notice.model} if notice.model and event.kind == "start" else None
 
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:

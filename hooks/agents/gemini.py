@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandgate.base.folders import Folders
-from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks import claude_format, file_tools, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take_folder
@@ -29,9 +29,16 @@ _REWRITES = rb"hookSpecificOutput\W{1,40}(hookEventName\W+\w+\W+)?tool_input"
 _SYSTEM = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
 _ACTIONS = {"deny": "deny", "ask_user": "ask", "allow": "allow"}
 _TOOL = "run_shell_command"
-_EVENTS: Mapping[str, Kind] = {"SessionStart": "start", "SessionEnd": "end", "BeforeTool": "shell"}
+_EVENTS: Mapping[str, Kind] = {
+    "SessionStart": "start", "SessionEnd": "end", "BeforeAgent": "prompt", "AfterAgent": "stop",
+    "BeforeTool": "shell", "AfterTool": "edited",
+}  # fmt: skip
+_FILE_TOOLS: file_tools.Tools = {
+    "read_file": "read", "grep_search": "search", "search_file_content": "search",
+    "glob": "list", "list_directory": "list", "write_file": "write", "replace": "write",
+}  # fmt: skip
 
-greet = claude_format.greet
+tell = claude_format.tell
 
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
@@ -39,12 +46,14 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 
 def read(payload: Json, caller: Caller) -> HookEvent:
-    event = claude_format.read_common(payload, caller, (_TOOL,), "GEMINI_PROJECT_DIR", _EVENTS)
+    event = claude_format.read_common(payload, caller, (_TOOL,), "GEMINI_PROJECT_DIR", _EVENTS, _FILE_TOOLS)
+    if event.prompt.startswith("<hook_context>"):  # Under -p, what hooks said at the start comes first.
+        event = replace(event, prompt=event.prompt.rpartition("</hook_context>")[2].lstrip())
     # With nobody to ask, it waits for an answer for ever.
     attended = (
         caller.process is None or caller.process.has_terminal() or caller.has("--acp", "--experimental-acp")
     )
-    cwd = take_folder(event.tool_input, "dir_path", event.cwd)
+    cwd = event.cwd if event.file else take_folder(event.tool_input, "dir_path", event.cwd)
     return replace(event, cwd=cwd, can_ask=attended and not caller.has("-p", "--prompt"))
 
 
@@ -52,8 +61,8 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
     output: Json = {}
     if answer.permission is not None:
         output |= {"decision": answer.permission, "reason": answer.reason}
-    if answer.permission == "ask":
-        output["systemMessage"] = answer.reason
+    if shown := answer.reason if answer.permission == "ask" else answer.shown:
+        output["systemMessage"] = shown
     if answer.command is not None:
         tool_input = event.tool_input | {"command": answer.command}
         output["hookSpecificOutput"] = {"hookEventName": "BeforeTool", "tool_input": tool_input}
@@ -84,10 +93,8 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 
 def hook_files(site: Site, folders: Folders) -> list[File]:
     file = (site.project / ".gemini" if site.project else site.folder) / "settings.json"
-    command = files.hook_command(site, folders, file)
-    hooks = claude_format.grouped_hooks(
-        "BeforeTool", "run_shell_command", command, unit=1000, name="sandgate"
-    )
+    commands = files.hook_commands(site, folders, file)
+    hooks = claude_format.grouped_hooks(commands, _TOOL, _FILE_TOOLS, _EVENTS, unit=1000, name="sandgate")
     # Gemini CLI reads no policies from a project.
     return [JsonEntries(file, hooks, comments=True), *([] if site.project else [_policy(site, folders)])]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sandgate.base.folders import PACKAGE, Folders
-from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks import claude_format, file_tools, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import BadPayload, Caller, HookEvent, Json, take, take_folder
@@ -26,9 +26,13 @@ READS_BOM = True
 NEXT_STEP = ""
 
 _OLDEST, _FIRST_UNKNOWN = (1, 19), (3, 0)
+_FILE_TOOLS: file_tools.Tools = {
+    "read": "read", "grep": "search", "glob": "list", "list": "list",
+    "write": "write", "edit": "write", "multiedit": "write", "patch": "write", file_tools.PATCH: "write",
+}  # fmt: skip
 
 answer = claude_format.answer
-greet = claude_format.greet
+tell = claude_format.tell
 read_answer = claude_format.read_answer
 
 
@@ -37,7 +41,7 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 
 def read(payload: Json, caller: Caller) -> HookEvent:
-    event = claude_format.read_common(payload, caller, ("bash",))
+    event = claude_format.read_common(payload, caller, ("bash",), own_tools=_FILE_TOOLS)
     # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
     merged = (_agents_rules(payload) if "rules" in payload else _rules(payload.get("permission")))._replace(
         allow=()
@@ -68,6 +72,7 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     file = (site.project / ".opencode" if site.project else site.folder) / "plugins/sandgate.js"
     marker = "// Written by `sandgate install`"
     source = (PACKAGE / "plugin/opencode/sandgate.js").read_text("utf-8")
+    source = source.replace('"@FILE_TOOLS@"', json.dumps(_FILE_TOOLS))
     return [OwnFile(file, f"{marker}.\n" + source.replace('"@HOOK@"', json.dumps(str(folders.hook))), marker)]
 
 

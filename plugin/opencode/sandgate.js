@@ -2,6 +2,7 @@
 import { execFile } from "node:child_process";
 
 const HOOK = "@HOOK@";
+const FILE_TOOLS = "@FILE_TOOLS@";
 const TIMEOUT_MS = 30_000;
 
 // Resolves to the hook's answer. Any failure rejects, and so blocks the call.
@@ -12,7 +13,7 @@ function callHook(payload) {
     const child = execFile(HOOK, ["opencode", import.meta.url], options, (error, stdout, stderr) => {
       try {
         if (error) throw error;
-        resolve(stdout ? JSON.parse(stdout).hookSpecificOutput : {});
+        resolve(stdout ? JSON.parse(stdout) : {});
       } catch (cause) {
         const advice = `Install Sandgate again, or remove ${new URL(import.meta.url).pathname}`;
         reject(new Error(stderr?.trim() || `sandgate: blocked: the hook failed (${cause.message}). ${advice}`));
@@ -23,35 +24,61 @@ function callHook(payload) {
   });
 }
 
-// The sessions of one project folder.
-function sessions(directory) {
+// The sessions of one project folder. `show` puts a line before the user.
+function sessions(directory, show = () => {}) {
   const greetings = new Map();
-  const send = (event, session, fields) =>
-    callHook({ hook_event_name: event, session_id: session, cwd: directory, ...fields });
+  const notes = new Map(); // What the model is told during a turn, by session.
+  async function send(event, session, fields) {
+    const answer = await callHook({ hook_event_name: event, session_id: session, cwd: directory, ...fields });
+    if (answer.systemMessage) show(answer.systemMessage);
+    return answer.hookSpecificOutput ?? {};
+  }
+  const notify = (...call) => send(...call).catch(() => ({}));
+  async function ask(session, fields) {
+    const answer = await send("PreToolUse", session, fields);
+    if (answer.permissionDecision === "deny") throw new Error(answer.permissionDecisionReason);
+    return answer;
+  }
   const end = (session) => {
     greetings.delete(session);
-    return send("SessionEnd", session).catch(() => {});
+    notes.delete(session);
+    return notify("SessionEnd", session);
   };
+  const greeting = (session) => {
+    if (!greetings.has(session)) greetings.set(session, notify("SessionStart", session));
+    return greetings.get(session);
+  };
+  const described = (tool, call, input) => ({ tool_name: tool, tool_use_id: call, tool_input: input });
   return {
     end,
     endAll: () => Promise.all([...greetings.keys()].map(end)),
-    async greeting(session) {
-      if (!greetings.has(session)) greetings.set(session, send("SessionStart", session).catch(() => ({})));
-      return (await greetings.get(session)).additionalContext;
+    context: async (session) => [(await greeting(session)).additionalContext, notes.get(session)].filter(Boolean),
+    async prompted(session, prompt) {
+      await greeting(session);
+      notes.set(session, (await notify("UserPromptSubmit", session, { prompt })).additionalContext);
+    },
+    async stopped(session) {
+      if (notes.delete(session)) await notify("Stop", session);
     },
     // Resolves to the command to run. Each rule is [tool, pattern, action], and the last that matches wins.
     async route(session, call, input, rules) {
-      const fields = { tool_name: "bash", tool_use_id: call, tool_input: input, rules };
-      const answer = await send("PreToolUse", session, fields);
-      if (answer.permissionDecision === "deny") throw new Error(answer.permissionDecisionReason);
+      const answer = await ask(session, { ...described("bash", call, input), rules });
       return (answer.updatedInput ?? input).command;
+    },
+    async guard(session, tool, call, input) {
+      if (Object.hasOwn(FILE_TOOLS, tool)) await ask(session, described(tool, call, input));
+    },
+    async edited(session, tool, call, input, failed) {
+      const event = failed ? "PostToolUseFailure" : "PostToolUse";
+      if (FILE_TOOLS[tool] === "write") await notify(event, session, described(tool, call, input));
     },
   };
 }
 
 // OpenCode 1.
 async function server({ directory, client }) {
-  const project = sessions(directory);
+  const toast = (message) => client.tui.showToast({ body: { message, variant: "info" } }).catch(() => {});
+  const project = sessions(directory, toast);
   const agents = new Map();
   async function rules(id) {
     const [all, session] = await Promise.all([client.app.agents(), client.session.get({ path: { id } })]);
@@ -63,13 +90,21 @@ async function server({ directory, client }) {
       agents.set(sessionID, message.agent);
     },
     "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
-      const text = sessionID && (await project.greeting(sessionID));
-      if (text) system.push(text);
+      if (sessionID) system.push(...(await project.context(sessionID)));
+    },
+    "chat.message": async ({ sessionID: id }, { parts }) => {
+      const typed = parts.filter((part) => part.type === "text" && !part.synthetic).map((part) => part.text);
+      // A subagent's prompt is not the user's.
+      const session = await client.session.get({ path: { id } }).catch(() => ({}));
+      if (!session.data?.parentID) await project.prompted(id, typed.join("\n"));
     },
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
       if (tool === "bash") args.command = await project.route(sessionID, callID, args, await rules(sessionID));
+      else await project.guard(sessionID, tool, callID, args);
     },
+    "tool.execute.after": ({ tool, sessionID, callID, args }) => project.edited(sessionID, tool, callID, args),
     event: async ({ event }) => {
+      if (event.type === "session.idle") await project.stopped(event.properties.sessionID);
       if (event.type === "session.deleted") await project.end(event.properties.info.id);
     },
     dispose: project.endAll,
@@ -86,14 +121,23 @@ async function setup(context) {
   }
   await context.tool.hook("execute.before", async (call) => {
     // It takes `bash` as a misspelling of `shell`.
-    if (call.tool !== "shell" && call.tool !== "bash") return;
+    if (call.tool !== "shell" && call.tool !== "bash") {
+      return project.guard(call.sessionID, call.tool, call.id, call.input);
+    }
     const command = await project.route(call.sessionID, call.id, call.input, await rules(call));
     call.input = { ...call.input, command };
   });
   await context.session.hook("context", async ({ sessionID, system }) => {
-    const text = await project.greeting(sessionID);
-    if (text) system.push({ type: "text", text });
+    for (const text of await project.context(sessionID)) system.push({ type: "text", text });
   });
+  await context.tool.hook("execute.after", (call) =>
+    project.edited(call.sessionID, call.tool, call.id, call.input, call.status === "error"),
+  );
+  await context.session.hook("prompt", async ({ sessionID, prompt }) => {
+    const session = await context.session.get({ sessionID }).catch(() => ({}));
+    if (!session.parentID) await project.prompted(sessionID, prompt.text);
+  });
+  await context.session.hook("experimental.idle", ({ sessionID }) => project.stopped(sessionID));
   return project.endAll;
 }
 

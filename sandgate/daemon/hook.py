@@ -13,7 +13,7 @@ from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.hooks import process
 from sandgate.hooks.agents import AGENTS, identify
-from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json
+from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json, Notice
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
@@ -62,7 +62,7 @@ def _respond(
     agent = identify(named, payload, caller)
     adapter = AGENTS[agent]
     event = adapter.read(payload, caller)
-    debug.log.debug("%s event from %s: %s", event.kind, agent, event.command)
+    debug.log.debug("%s event from %s: %s", event.kind, agent, event.command or event.file or "")
     if event.kind == "other":
         return None
     name = event.conversation or str(event.project)  # Calls that name none must not share one workspace.
@@ -88,7 +88,7 @@ def _respond(
     debug.log.debug("session %s in %s", session.id, session.workspace.root)
     if not judge.policy.config.routing.enabled:
         debug.log.debug("no verdict: routing is off")
-        return adapter.answer(event, Answer(None)) if event.kind == "shell" else None
+        return adapter.answer(event, Answer(None)) if event.kind in ("shell", "file") else None
     # Not before: `sandgate off` must work even if an earlier call hangs with the conversation's lock.
     conversation = conversations.join(session, pid)
     judge.open_folders()
@@ -96,9 +96,12 @@ def _respond(
     if event.kind == "start":
         session.warm(request.env)
         workspace = "the project that it is in" if sessions.is_scratch(session) else session.workspace.root
-        return adapter.greet(
-            _GREETING.format(workspace=workspace, program=sessions.folders.commands / "sandgate")
-        )
+        greeting = _GREETING.format(workspace=workspace, program=sessions.folders.commands / "sandgate")
+        return adapter.tell(event, Notice(model=greeting))
+    if event.kind in ("prompt", "edited", "stop"):
+        return adapter.tell(event, Notice())
+    if event.kind == "file":
+        return adapter.answer(event, Answer(None))
     asker = " ".join(request.arguments)
     with conversation.lock:
         answer = conversation.repeated(event, asker)

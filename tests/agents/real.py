@@ -94,6 +94,15 @@ AGENTS = {
     ),
 }
 
+_FILE_TOOLS = {
+    "claude": "Read Grep Write file_path path content",
+    "codebuddy": "Read Grep Write file_path path content",
+    "gemini": "read_file grep_search write_file file_path dir_path content",
+    "opencode": "read grep write filePath path content",
+    "opencode2": "read grep write path path content",
+    "copilot": "view grep create path paths file_text",
+}
+
 
 def configure(world, name):
     for path, text in AGENTS[name].files.items():
@@ -113,6 +122,21 @@ def shell(name, command, **fields):
     agent = AGENTS[name]
     described = {} if name == "codex" else {"description": "A step"}
     return agent.tool, {agent.command_field: command, **described, **fields}
+
+
+def file_step(name, action, path):
+    """A step in which the agent's own tool does `action`: read, search (for "needle") or write."""
+    path = str(path)
+    if name == "codex":  # It reads only images, and has no tool that searches.
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+written\n*** End Patch"
+        patching = shell(name, f"apply_patch <<'END'\n{patch}\nEND")
+        return patching if action == "write" else ("view_image", {"path": path})
+    read, search, write, file, folder, content = _FILE_TOOLS[name].split()
+    return {
+        "read": (read, {file: path}),
+        "search": (search, {"pattern": "needle", folder: path}),
+        "write": (write, {file: path, content: "written\n"}),
+    }[action]
 
 
 def manage(world, name, *arguments, **options):

@@ -30,7 +30,7 @@ def answer(event, answer):
     return {"may": answer.permission, "why": answer.reason, "run": answer.command}
 
 
-def greet(text):
+def tell(event, notice):
     return None
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sandgate.base.errors import Refused
 from sandgate.base.folders import Folders
-from sandgate.hooks import claude_format, files, settings
+from sandgate.hooks import claude_format, file_tools, files, settings
 from sandgate.hooks.agents.codex import sandbox, trust
 from sandgate.hooks.files import File, JsonEntries, OwnFile, Site, TomlTable
 from sandgate.hooks.interface import Evidence, Inspector, Problem
@@ -33,6 +33,8 @@ OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = False
 NEXT_STEP = f"Codex skips a hook until you trust it. {trust.FIX}."
 
+_FILE_TOOLS: file_tools.Tools = {"view_image": "read", file_tools.PATCH: "write"}
+_EVENTS = {name: kind for name, kind in claude_format.EVENTS.items() if name != "PostToolUseFailure"}
 _INPUT = ("PermissionRequest", "write_stdin")
 """Codex asks before it types into a process outside its own sandbox, as every routed one is."""
 _PATCH = re.compile(
@@ -40,7 +42,7 @@ _PATCH = re.compile(
     re.ASCII,
 )
 
-greet = claude_format.greet
+tell = claude_format.tell
 read_answer = claude_format.read_answer
 
 
@@ -52,7 +54,7 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     if (payload.get("hook_event_name"), payload.get("tool_name")) == _INPUT:
         started = take(take(payload, "tool_input", dict), "parent_call_id", str, "")
         return HookEvent("input", take(payload, "session_id", str, ""), call=started)
-    event = claude_format.read_common(payload, caller, ("Bash",))
+    event = claude_format.read_common(payload, caller, ("Bash",), own_tools=_FILE_TOOLS)
     if event.kind != "shell":
         return event
     if _is_patch(event.command):
@@ -80,8 +82,8 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
     if answer.permission == "deny":
         return claude_format.answer(event, answer)
     if answer.command is None:
-        return None
-    return claude_format.answer(event, Answer("allow", answer.reason, answer.command))
+        return claude_format.answer(event, Answer(None, shown=answer.shown))
+    return claude_format.answer(event, Answer("allow", answer.reason, answer.command, shown=answer.shown))
 
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
@@ -110,15 +112,15 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 def hook_files(site: Site, folders: Folders) -> list[File]:
     holder = site.project / ".codex" if site.project else site.folder
     file = holder / "hooks.json"
-    command = files.hook_command(site, folders, file)
+    commands = files.hook_commands(site, folders, file)
     marker = "# Written by `sandgate install`"
     pattern = json.dumps([str(folders.executor), "--routed"], ensure_ascii=False)
     rule = (
         f"{marker}: Codex's own sandbox would keep a routed command from reaching Sandgate's.\n"
         f'prefix_rule(pattern={pattern}, decision="allow")\n'
     )
-    hooks = claude_format.grouped_hooks("PreToolUse", "Bash", command, onFailure="block")
-    on_input = claude_format.grouped_hooks(*_INPUT, command)[0]
+    hooks = claude_format.grouped_hooks(commands, "Bash", _FILE_TOOLS, _EVENTS, onFailure="block")
+    on_input = claude_format.group(*_INPUT, commands[0])
     return [
         JsonEntries(file, [*hooks, on_input]),
         OwnFile(holder / "rules/sandgate.rules", rule, marker),

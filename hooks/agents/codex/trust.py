@@ -18,7 +18,7 @@ from sandgate.hooks.protocol import Json
 from sandgate.hooks.settings import dig
 from sandgate.workspace import writable
 
-FIX = "Start codex, type /hooks, and trust Sandgate's four"
+FIX = "Start codex, type /hooks, and trust all of Sandgate's"
 _SECONDS = 20
 
 
