@@ -21,7 +21,7 @@ from sandgate.config import files
 from sandgate.hooks.interface import Agent
 from sandgate.hooks.protocol import Answer
 
-_CONVERSATION = f"sandgate-trial-{os.urandom(4).hex()}"
+CONVERSATION = f"sandgate-trial-{os.urandom(4).hex()}"
 """New each time, since a session keeps the backend that it began with."""
 _SECRET = "a canary that no sandbox may read"
 Result = subprocess.CompletedProcess[str]
@@ -60,7 +60,7 @@ class Trial:
 
     def ask(self, hook: str, agent: Agent, command: str) -> Answer:
         """Run the shell command `hook` as `agent` does before it runs `command`."""
-        result = self.shell(hook, json.dumps(agent.sample_call(command, self.project, _CONVERSATION)))
+        result = self.shell(hook, json.dumps(agent.sample_call(command, self.project, CONVERSATION)))
         if result.returncode:
             raise SandgateError(last_error(result))
         try:

@@ -11,6 +11,7 @@ from sandgate.agents.conversations import Conversations
 from sandgate.agents.verdicts import Judge
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
+from sandgate.daemon.prompts import TurnRecorder
 from sandgate.hooks import process
 from sandgate.hooks.agents import AGENTS, identify
 from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json, Notice
@@ -98,11 +99,14 @@ def _respond(
         workspace = "the project that it is in" if sessions.is_scratch(session) else session.workspace.root
         greeting = _GREETING.format(workspace=workspace, program=sessions.folders.commands / "sandgate")
         return adapter.tell(event, Notice(model=greeting))
-    if event.kind in ("prompt", "edited", "stop"):
-        return adapter.tell(event, Notice())
-    if event.kind == "file":
-        return adapter.answer(event, Answer(None))
     asker = " ".join(request.arguments)
+    recorder = TurnRecorder(sessions, conversation, judge.policy, asker)
+    if event.kind in ("prompt", "edited", "stop"):
+        return adapter.tell(event, recorder.observe(agent, event))
+    if event.kind == "file":
+        recorder.before_tool(event)
+        return adapter.answer(event, Answer(None))
+    recorder.before_tool(event)
     with conversation.lock:
         answer = conversation.repeated(event, asker)
         if answer is None:

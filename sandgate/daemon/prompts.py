@@ -5,6 +5,7 @@ timeline's lock on a thread that the conversation owns, and the agent goes on af
 before its hook would time out.
 """
 
+import functools
 import logging
 import os
 import time
@@ -16,6 +17,7 @@ from sandgate.agents.conversations import Conversation, OpenTurn
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
+from sandgate.hooks.protocol import HookEvent, Notice
 from sandgate.policy import Policy, grants
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
@@ -38,6 +40,32 @@ class TurnRecorder:
         self._sessions, self._conversation, self._policy, self._asker = sessions, conversation, policy, asker
         self._root = policy.workspace.root
 
+    def before_tool(self, event: HookEvent) -> None:
+        """A command or a file tool may be about to run."""
+        if event.file is None and self._conversation.turn:
+            # A command gets its record in the worktree where it starts.
+            trees = [] if event.cwd == self._root else grants.worktrees(self._policy)
+            holders = [tree for tree in trees if within(event.cwd, tree)]
+            self._extend(Path(max(holders, key=len, default=self._root)))
+        elif event.file and event.file.access == "write":
+            from sandgate.undo import edits
+
+            for root, names in self._by_folder(event.file.paths).items():
+                if root:
+                    self._extend(root)
+                    self._locked(root, edits.begin, self._policy.session, event.call, names)
+
+    def observe(self, agent: str, event: HookEvent) -> Notice:
+        """For a prompt, an edit that is over, and a turn's end."""
+        if event.kind == "prompt":
+            note = self.prompt(agent, event.prompt)
+            return Notice(model=f"Sandgate: {note}" if note else "")
+        if event.file:
+            self._after_edit(event.call, event.file.tool, event.file.paths, failed=event.failed)
+            return Notice()
+        note = self._turn_ended()
+        return Notice(user=f"Sandgate: {note}" if note else "")
+
     def prompt(self, agent: str, text: str) -> str | None:
         """Begin a turn. Returns what the model must be told."""
         from sandgate.undo import edits, turn_notes
@@ -53,7 +81,7 @@ class TurnRecorder:
             conversation.turn = OpenTurn(line, self._root, {self._asker})
         sessions = {self._root: policy.session} | (last.elsewhere if last else {})
         notes = [
-            self._locked(root, lambda timeline, session=session: turn_notes.taken_back(timeline, session))
+            self._locked(root, turn_notes.taken_back, session)
             for root, session in sessions.items()
             if turn_notes.any_undo(journal.location(policy.folders, root), session)
         ]
@@ -68,39 +96,20 @@ class TurnRecorder:
             self._locked(self._root, checkpoint, seconds=0)
         return "\n".join(filter(None, notes)) or None
 
-    def command(self, cwd: Path) -> None:
-        """A command is about to start there, and gets its record in the worktree that holds the folder."""
-        inside = (
-            [] if cwd == self._root else [one for one in grants.worktrees(self._policy) if within(cwd, one)]
-        )
-        self._extend(Path(max(inside, key=len, default=self._root)))
-
-    def before_edit(self, call: str, paths: Sequence[Path]) -> None:
-        from sandgate.undo import edits
-
-        session = self._policy.session
-        for root, names in self._by_folder(paths).items():
-            if root:
-                self._extend(root)
-                self._locked(root, lambda timeline, names=names: edits.begin(timeline, session, call, names))
-
-    def after_edit(self, call: str, tool: str, paths: Sequence[Path], *, failed: bool = False) -> None:
+    def _after_edit(self, call: str, tool: str, paths: Sequence[Path], *, failed: bool) -> None:
         from sandgate.undo import edits
 
         policy = self._policy
         for root, names in self._by_folder(paths).items():
             text = " ".join([tool, *names])
             recorded = root and self._locked(
-                root,
-                lambda timeline, names=names, text=text: edits.end(
-                    timeline, policy.session, call, names, text, failed=failed
-                ),
+                root, functools.partial(edits.end, failed=failed), policy.session, call, names, text
             )
             if not (recorded or failed):
                 line = journal.opening("unrecorded" if root else "verdict", policy.session, text)
                 journal.log(policy.folders, root or self._root, line | {"verdict": "edit", "state": ""})
 
-    def turn_ended(self) -> str | None:
+    def _turn_ended(self) -> str | None:
         """Returns what the user must be told."""
         from sandgate.undo import turn_notes
 
@@ -112,9 +121,7 @@ class TurnRecorder:
         turn = self._conversation.turn
         for root, session in ({self._root: self._policy.session} | (turn.elsewhere if turn else {})).items():
             if self._sessions.workspaces.timelines.is_open(root):
-                note: str | None = self._locked(
-                    root, lambda timeline, session=session: look(timeline, session)
-                )
+                note: str | None = self._locked(root, look, session)
                 if note and root != self._root:
                     note += f" (in {root})"
                 if note and not (turn and turn.told == note):
@@ -143,7 +150,9 @@ class TurnRecorder:
             found.setdefault(Path(top) if top else None, []).append(path[len(top) + bool(top) :])
         return found
 
-    def _locked(self, root: Path, work: Callable[..., Any], seconds: float = _WAIT_SECONDS) -> Any:
+    def _locked(
+        self, root: Path, work: Callable[..., Any], *arguments: object, seconds: float = _WAIT_SECONDS
+    ) -> Any:
         """What `work` returns for the folder's timeline. None if undo is off, fails or takes too long."""
         policy, result = self._policy, list[Any]()
 
@@ -151,7 +160,7 @@ class TurnRecorder:
             workspace = policy.workspace if root == self._root else locate.at(root)
             try:
                 with timelines.locked(policy.folders, workspace, policy.config.undo) as timeline:
-                    result.append(work(timeline))
+                    result.append(work(timeline, *arguments))
             except (SandgateError, OSError) as error:
                 logging.warning("%s", error)
 

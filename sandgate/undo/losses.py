@@ -119,7 +119,7 @@ def discarded(timeline: Timeline, since: int, changes: Mapping[str, Change], *, 
     """The files whose unsaved content the records from `since` on threw away, and did not merely edit.
 
     Such a file is gone, has lost most of its lines, or is back to what git held. Any of the user's counts,
-    and an agent's own earlier work only if it is much.
+    and the files that an agent made earlier only if they are much.
     """
     store, ranking = timeline.store, Ranking(timeline.workspace)
     victims = {
@@ -138,12 +138,21 @@ def discarded(timeline: Timeline, since: int, changes: Mapping[str, Change], *, 
             small = after and after.kind == "file" and after.size <= _MUCH_BYTES
             reset = after and small and size and was_staged(store.blobs.read(after.content))
             if (reset or size * 2 > before.size) and not generated(path):
-                last = store.last_changed_by(path, since)
                 lost[path] = lines, size
                 # Rewriting a line or two is an edit, even if the file has no more.
                 trifle = small and not reset and lines < _FEW_LINES
-                by_user |= not trifle and (last is None or last.kind == "outside")
+                by_user |= not trifle and not _made_by_agent(timeline, path, since)
     return list(lost) if by_user or _much(lost) else []
+
+
+def _made_by_agent(timeline: Timeline, path: str, before: int) -> bool:
+    """Whether a command or an edit made the file, and the user has not changed it since."""
+    query = """SELECT records.kind, changes.kind FROM records CROSS JOIN changes ON record = id
+        WHERE path = ? AND id < ? ORDER BY id DESC"""
+    for writer, earlier in timeline.store.database.execute(query, (os.fsencode(path), before)):
+        if writer == "outside" or earlier is None:
+            return writer not in ("outside", "undo")
+    return False
 
 
 def _victims(

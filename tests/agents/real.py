@@ -144,9 +144,16 @@ def manage(world, name, *arguments, **options):
     return world.run(*OFFLINE, BIN / name, *arguments, env=AGENTS[name].env, **options)
 
 
-def run(world, name, steps, *options, prompt="go", env=None, cwd=None):
-    """Have the agent take `steps` (see `Model`; a string is a shell command). Returns the model."""
+def run(world, name, steps, *options, prompt="go", env=None, cwd=None, resume=False):
+    """Have the agent take `steps` (see `Model`; a string is a shell command). Returns the model.
+
+    With `resume` it goes on with its last conversation, whose results count as steps.
+    """
     arguments = [prompt if word == "go" else word for word in AGENTS[name].arguments.split()]
+    if resume and name == "codex":
+        arguments[-1:-1] = ["resume", "--last"]
+    elif resume:
+        arguments += ["--resume", "latest"] if name == "gemini" else ["--continue"]
     with serving(name, steps) as (model, launcher, fd):
         configure(world, name)
         variables = AGENTS[name].env | (env or {})

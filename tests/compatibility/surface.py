@@ -47,6 +47,10 @@ sandgate call greet
 sandgate call no-such-tool
 sandgate host -c 'exit 7'
 sandgate host -c 'terraform destroy'
+sandgate log --turns --json
+sandgate diff --turn 1 --json
+sandgate rewind 1 --json
+sandgate rewind 1 --yes --json
 sandgate off --json
 sandgate on --json
 sandgate stop --all --json
@@ -81,6 +85,9 @@ def observed(world):
     for step in _TOUR.splitlines():
         if step == "sandgate approve --json":
             world.hook("sudo true", "codex")
+        if step == "sandgate log --turns --json":
+            world.send({"hook_event_name": "UserPromptSubmit", "session_id": "conversation", "prompt": "go"})
+            world.through_hook("echo turn > edited")
         typed = step.replace("TICKET", world.report("approve")[0]["id"]) if "TICKET" in step else step
         program, *arguments = shlex.split(typed)
         result = world.run(world.folders.commands / program, *arguments)

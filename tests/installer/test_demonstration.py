@@ -12,7 +12,7 @@ demonstration.show(folders.current(), os.environ, lambda line, style: print(line
 
 @pytest.mark.slow
 @pytest.mark.sandbox
-def test_a_risky_command_is_contained_and_undone(user):
+def test_a_risky_command_is_contained_and_undone_and_a_turn_is_rewound(user):
     result = user.run(sys.executable, "-c", SHOW)
     assert result.returncode == 0, result.stderr
-    assert "Contained: " in result.stdout and "Undone: " in result.stdout
+    assert all(word in result.stdout for word in ("Contained: ", "Undone: ", "Rewound: "))

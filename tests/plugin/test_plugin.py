@@ -51,8 +51,8 @@ def test_the_plugin_finds_the_hook_wherever_the_data_folder_is(world):
     assert world.run("sh", script, env={"XDG_DATA_HOME": str(world.root / "other")}).stdout == "usual\n"
 
 
-def test_of_the_slash_commands_only_the_undo_itself_prompts(world):
+def test_of_the_slash_commands_only_undo_and_rewind_themselves_prompt(world):
     text = "".join(file.read_text() for file in (PLUGIN / "commands").iterdir())
     commands = {command.replace("ID", "7") for command in re.findall(r"[Rr]un\s`(sandgate [^`]+)`", text)}
     prompting = {command for command in commands if world.hook(command).permission != "allow"}
-    assert len(commands) == 4 and prompting == {"sandgate undo 7 --yes"}
+    assert len(commands) == 6 and prompting == {"sandgate undo 7 --yes", "sandgate rewind 7 --yes"}

@@ -124,7 +124,7 @@ class LocalNetwork(Middleware):
         link = self._gate.dial(network(), host, port, plain=plain, by=owner)
         self._acceptor.hold(link.sock)
         if own or port not in _WEB_PORTS:
-            server = f"{'localhost' if own else self._names.name_at(host) or host}:{port}"
+            server = f"{'localhost' if own else host}:{port}"
             running = self._modes.commands()
             if any(server not in command.reached for command in running):
                 for command in owner() or running:
