@@ -8,6 +8,7 @@ SUITES = (
     "snapshot",
     "peers",
     "throughput",
+    "gateway",
     "writes",
     "undo",
     "large",

@@ -15,7 +15,7 @@ from bench.harness import Figure, Machine
 from sandgate.config import files
 
 _GIGABYTE = 1 << 30
-_MOST_GROWTH_MB = 16
+MOST_GROWTH_MB = 16
 _WAYS = {"HTTP": "", "CONNECT": "--proxytunnel", "SOCKS5": '--socks5-hostname "${HTTP_PROXY#http://}"'}
 
 
@@ -39,16 +39,16 @@ def _transfer(machine: Machine, name: str, command: str) -> Figure:
         "pid"
     ]
     Path(f"/proc/{daemon}/clear_refs").write_text("5")  # Resets the peak.
-    before, started = _peak_mb(daemon), time.perf_counter()
+    before, started = peak_mb(daemon), time.perf_counter()
     if (arrived := int(machine.run("sh", "-c", command % _GIGABYTE))) != _GIGABYTE:
         raise RuntimeError(f"{arrived} bytes came through {name}")
     speed = f"{1024 / (time.perf_counter() - started):.0f} MB/s"
     return Figure(
-        f"daemon's growth, 1 GB through {name}", _peak_mb(daemon) - before, "MB", _MOST_GROWTH_MB, speed
+        f"daemon's growth, 1 GB through {name}", peak_mb(daemon) - before, "MB", MOST_GROWTH_MB, speed
     )
 
 
-def _peak_mb(pid: int) -> float:
+def peak_mb(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 

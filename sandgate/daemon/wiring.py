@@ -56,7 +56,7 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
 @functools.cache
 def _remote_stack() -> "Stack[RemoteSandbox, RemoteMiddleware]":
     from sandgate.backends.remote.sandbox import RemoteSandbox
-    from sandgate.execution.middleware import container_network, control, history, host, sync
+    from sandgate.execution.middleware import container_network, control, history, host, remote_logins, sync
 
     return Stack(
         start=RemoteSandbox,
@@ -65,6 +65,7 @@ def _remote_stack() -> "Stack[RemoteSandbox, RemoteMiddleware]":
             control.for_remote,
             container_network.for_remote,
             sync.WorkspaceSync,  # Inside `history` and `control`, so that both see what comes back.
+            remote_logins.RemoteLogins,
             host.RemoteHostServices,  # Inside `sync`, which may have to make the sandbox again.
         ],
     )

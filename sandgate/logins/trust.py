@@ -13,17 +13,17 @@ VARIABLES = (
     "npm_config_cafile", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "NIX_SSL_CERT_FILE",
     "BUNDLE_SSL_CA_CERT", "CONDA_SSL_VERIFY", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
 )  # fmt: skip
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _SYSTEM = (
     "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )  # fmt: skip
 
 
-def bundle(company: tuple[str, ...]) -> bytes:
-    """Certificates alone: a company's file may hold a client's key too."""
+def certificates(company: tuple[str, ...]) -> list[bytes]:
+    """In PEM, the gateway's first. Nothing else is taken: a company's file may hold a client's key too."""
     found = [authority.current().pem.strip()]
     for path in (*[path for path in _SYSTEM if os.path.isfile(path)][:1], *company):
         with contextlib.suppress(OSError):
             found += _CERTIFICATE.findall(safefs.read(os.path.realpath(path)))
-    return b"\n".join(dict.fromkeys(found)) + b"\n"
+    return [pem + b"\n" for pem in dict.fromkeys(found)]

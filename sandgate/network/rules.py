@@ -36,6 +36,10 @@ def kind(address: Address) -> Kind:
     return next((name for network, name in _NETWORKS if address in network), "private")
 
 
+def is_localhost(host: str) -> bool:
+    return host in LOCALHOST or host.rpartition(".")[2] == "localhost"
+
+
 def listed(network: Network, host: str) -> list[HostEntry]:
     """The entries that cover `host`, on whichever port."""
     same = {host, *(LOCALHOST if host == "localhost" else ["localhost"] if host in LOCALHOST else [])}

@@ -21,7 +21,7 @@ _SET = (
 )
 _REPLACED = {name.lower() for name in _SET} | {"ftp_proxy", "grpc_proxy", "yarn_proxy", "yarn_http_proxy"}
 # JAVA_TOOL_OPTIONS would reach every JVM, but makes each print a line. The others go by the name server.
-_JVM_NAMES = ("MAVEN_OPTS", "GRADLE_OPTS")
+JVM_NAMES = ("MAVEN_OPTS", "GRADLE_OPTS")
 _JVM = (
     " ".join(f"-D{one}.proxyHost={PROXY.address} -D{one}.proxyPort={PROXY.port}" for one in ("http", "https"))
     + " -Daether.connector.http.useSystemProperties=true"
@@ -32,7 +32,7 @@ def point_at_proxy(env: dict[str, str]) -> None:
     for name in [name for name in env if name.lower() in _REPLACED]:
         del env[name]
     env.update(_SET)
-    for name in _JVM_NAMES:
+    for name in JVM_NAMES:
         env[name] = f"{env.get(name, '')} {_JVM}".lstrip()
 
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.keyrings import keyring_of
 from tests.world import processes, wait_for
 
 slow = pytest.mark.slow
@@ -66,31 +67,15 @@ def test_without_a_keyring_login_says_so_and_stores_nothing(place_for):
 def test_login_and_logout_with_a_real_keyring(place_for):
     place = place_for("e2b")
     key = place.env.pop("E2B_API_KEY")
-    (runtime := place.root / "runtime").mkdir(0o700)
-    place.env |= {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={runtime}/bus", "XDG_RUNTIME_DIR": str(runtime)}
-    # With no folder of services, the bus starts nothing by itself.
-    config = place.write(
-        place.root / "bus.conf",
-        f"<busconfig><type>session</type><listen>unix:path={runtime}/bus</listen><policy context='default'>"
-        "<allow send_destination='*'/><allow receive_sender='*'/><allow own='*'/></policy></busconfig>",
-    )
-    with place.start("dbus-daemon", f"--config-file={config}", "--print-address") as bus:
-        bus.stdout.readline()
-        with place.start("gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets") as ring:
-            try:
-                ring.stdin.write(b"dummy password")
-                ring.stdin.close()
-                wait_for(lambda: place.sandgate("login", "e2b", input="dummy-wrong\n").returncode == 0)
-                assert "refused the key" in place.sh("true").stderr
-                assert "no key was stored" in place.sandgate("login", "e2b", input="two words").stderr
-                assert place.sandgate("login", "e2b", input=key).returncode == 0
-                assert place.out("echo in") == "in\n"
-                assert "Removed" in place.sandgate("logout", "e2b").stdout
-                assert "sandgate login e2b" in place.sh("true").stderr
-                assert "no key" in place.sandgate("logout", "e2b").stdout
-            finally:
-                ring.kill()
-                bus.kill()
+    with keyring_of(place):
+        wait_for(lambda: place.sandgate("login", "e2b", input="dummy-wrong\n").returncode == 0)
+        assert "refused the key" in place.sh("true").stderr
+        assert "no key was stored" in place.sandgate("login", "e2b", input="two words").stderr
+        assert place.sandgate("login", "e2b", input=key).returncode == 0
+        assert place.out("echo in") == "in\n"
+        assert "Removed" in place.sandgate("logout", "e2b").stdout
+        assert "sandgate login e2b" in place.sh("true").stderr
+        assert "no key" in place.sandgate("logout", "e2b").stdout
 
 
 @slow

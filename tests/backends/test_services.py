@@ -11,6 +11,7 @@ import pytest
 from sandgate import client
 from sandgate.api import FileError, Session
 from tests.backends import places
+from tests.logins import api_server
 from tests.logins.test_registries import LOGINS, TOKEN, serving
 from tests.logins.test_signing import configure_git, ssh_key
 from tests.mcp.test_server import connected, until
@@ -23,12 +24,10 @@ LARGE = os.urandom(3 << 19)
 
 @pytest.fixture(scope="module", params=BACKENDS)
 def place(request, tmp_path_factory):
-    with places.opened(tmp_path_factory.mktemp("place"), request.param) as made, serving(LOGINS) as registry:
-        registry.pages = {"/file": ("application/octet-stream", LARGE)}
+    with places.opened(tmp_path_factory.mktemp("place"), request.param) as made:
         made.env["ACME"] = TOKEN
         with made.folders.config_file.open("a") as config:
-            config.write(f"\n[host.registries.acme]\nurl = '{registry.origin}'\ntoken_env = 'ACME'\n")
-            config.write("[host.tools.length]\nargv = ['sh', '-c', 'echo ${#ACME}']\n")
+            config.write("\n[host.tools.length]\nargv = ['sh', '-c', 'echo ${#ACME}']\n")
         signers = made.write(
             made.home / "signers", f"test@example.invalid {ssh_key(made, made.home / '.ssh/id')}"
         )
@@ -145,21 +144,33 @@ def test_a_caller_can_leave_during_the_bootstrap_and_its_command_is_not_run(plac
     assert place.out("cat /tmp/began; ls") == "once\n"
 
 
-def test_the_bootstrap_has_the_private_registries_also_in_a_sandbox_that_expired(place_for):
-    place = place_for("cube")
+def test_a_container_and_its_bootstrap_have_api_keys_and_private_registries(place_for):
+    place = place_for("container")
     fetch = "import os, urllib.request as r; r.urlretrieve(os.environ['SANDGATE_REGISTRY_ACME'], '/tmp/got')"
-    with serving(LOGINS) as registry:
+    call = (
+        "import os, urllib.request as r; login = {'Authorization': 'Bearer ' + os.environ['API_KEY']}\n"
+        "print(r.urlopen(r.Request('https://api.invalid/check', headers=login)).read().decode(), end='')"
+    )
+    with serving(LOGINS) as registry, api_server.granted(place):
         registry.pages = {"/": ("text/plain", b"private\n")}
         place.env["ACME"] = TOKEN
         place.set(
             host={"registries": {"acme": {"url": registry.origin, "token_env": "ACME"}}},
             remote={"bootstrap": f'python3 -c "{fetch}"; echo "[$ACME$ONE]" >> /tmp/got'},
         )
-        assert place.out("cat /tmp/got", "--env", "ONE=command's") == "private\n[]\n"
-        place.server.expire()
-        assert place.sh("cat /tmp/got").stdout == "private\n[]\n"
-        # Here the old line is still open when the command starts.
-        (box,) = place.server.live()
-        shutil.rmtree(f"{box.machine.tree}{place.project}/.git")
-        assert place.sh("cat /tmp/got").stdout == "private\n[]\n"
-    assert len(registry.seen) == 3
+        shown = place.out(f'cat /tmp/got; python3 -c "{call}"; env', "--env", "ONE=command's")
+        assert shown.startswith("private\n[]\ngood\n") and api_server.KEY not in shown
+        client.shut_down(place.env)  # The next daemon has another authority.
+        assert place.out(f'python3 -c "{call}"') == "good\n"
+
+
+def test_a_hosted_sandbox_says_that_it_has_no_gateway(place_for):
+    place = place_for("cube")
+    place.env["OPENAI_API_KEY"] = api_server.KEY
+    place.report("allow", "--secret", "OPENAI_API_KEY")
+    place.set(host={"registries": {"acme": {"url": "https://a.invalid", "kind": "pip", "token_env": "ACME"}}})
+    refused = place.sh("echo $OPENAI_API_KEY")
+    assert (refused.returncode, refused.stdout) == (125, "") and "cannot be used on cube" in refused.stderr
+    failed = place.sh("env; false")
+    assert "PIP_INDEX_URL=https://a.invalid" in failed.stdout and api_server.KEY not in failed.stdout
+    assert "$SANDGATE_REGISTRY_ACME cannot be used on cube" in failed.stderr

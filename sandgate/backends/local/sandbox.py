@@ -166,6 +166,12 @@ class LocalSandbox:
         """A folder as the sandbox sees it. Whatever is below it is untrusted: reach it through `safefs`."""
         return self._keeper.ask("open_folder", path)
 
+    def replace_file(self, path: str, data: bytes) -> None:
+        """From now on the sandbox reads `data` in this file of the system's or a toolchain's."""
+        with self._lock:
+            mounts = self.plan.mounts | {path: Mount("mask", "tools", path, self.storage.file(data))}
+            self._apply(MountPlan(mounts, self.plan.shared, copied=self.plan.copied))
+
     def stop(self) -> None:
         with self._lock:
             self._stopped = True

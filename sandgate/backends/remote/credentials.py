@@ -131,20 +131,14 @@ class Credentials:
 
     def _from_keyring(self, env: Mapping[str, str]) -> tuple[str, str]:
         """The key, and why there is none."""
-        theirs = {name: env[name] for name in _FOR_KEYRING if name in env}
+        theirs = for_keyring(env)
         with safefs.PrivateFolder(self._folders.state) as state:
             inputs = (theirs, state.read(_LOGINS))
         known = self._remembered
         if known is None or known[0] != inputs or (KINDS[self._name].hosted and not known[1]):
-            module = "sandgate.backends.remote.keychain"
-            argv = [*bootstrap.command(sys.executable, str(PACKAGE.parent), module, site=True), self._name]
             try:
-                done = subprocess.run(
-                    argv, env=theirs, cwd="/", capture_output=True, text=True, timeout=_KEYRING_SECONDS
-                )
-                complaint = done.stderr.strip().rpartition("\n")[2] if done.returncode else ""
-                known = self._remembered = (inputs, done.stdout, complaint)
-            except subprocess.TimeoutExpired:
+                known = self._remembered = (inputs, *ask_keyring(self._name, theirs))
+            except TimeoutError:
                 return "", "the keyring does not answer"
         return known[1], known[2]
 
@@ -169,6 +163,23 @@ class Credentials:
             run_options=container.run_options,
             env=tuple(sorted(own.items())),
         )
+
+
+def for_keyring(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: env[name] for name in _FOR_KEYRING if name in env}
+
+
+def ask_keyring(entry: str, env: Mapping[str, str]) -> tuple[str, str]:
+    """What it holds under that name, and why it cannot be asked. Raises TimeoutError."""
+    module = "sandgate.backends.remote.keychain"
+    argv = [*bootstrap.command(sys.executable, str(PACKAGE.parent), module, site=True), entry]
+    try:
+        done = subprocess.run(
+            argv, env=env, cwd="/", capture_output=True, text=True, timeout=_KEYRING_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    return done.stdout, done.stderr.strip().rpartition("\n")[2] if done.returncode else ""
 
 
 def announce_login(folders: Folders) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sandgate.base import secrets
 from sandgate.execution.explanations.evidence import Evidence
+from sandgate.grants import secret_hosts
 from sandgate.shell import mentions
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -17,8 +18,9 @@ def explain(evidence: Evidence) -> Iterator[tuple[str, str]]:
         if secret and _NAME.fullmatch(name) and _wanted(name, evidence):
             yield (
                 f"variable {name}",
-                f"${name} looks secret, so it is not set in the sandbox. If commands need it, "
-                f"the user can add it to sandbox.pass_env in {evidence.policy.folders.config_file}",
+                f"${name} looks secret, so it is not set in the sandbox. For an API key, the user can run: "
+                f"sandgate allow --secret {name}{'' if name in secret_hosts.KNOWN else ' --to HOST'}. "
+                f"To pass in the value itself: sandgate allow --env {name}",
             )
 
 

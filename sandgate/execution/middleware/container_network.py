@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from sandgate.logins.line import HostLine
 
 _PROXY, _PORTS = "the proxy", "this machine's ports"
+_BUNDLE, _JAVA_STORE = "/tmp/.sandgate-authorities.pem", "/tmp/.sandgate-authorities.jks"
 _NO_WAY = re.compile(rb"etwork is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution")
 
 
@@ -52,7 +53,7 @@ class ContainerEgress(RemoteMiddleware):
         self._lines: dict[str, tuple[object, HostLine]] = {}
         """By purpose, each with what it was opened for."""
         self._era = 0
-        self._logins = Logins(session, self._gate, policy, self._store_trust)
+        self.logins = Logins(session, self._gate, policy, self._store_trust)
         self._trust: dict[str, bytes] = {}
         """The files that the container is to have, by path."""
         self._trust_copied: object = None
@@ -75,8 +76,7 @@ class ContainerEgress(RemoteMiddleware):
         with self._lock:
             self._modes.enter(choice)
         try:
-            with self._logins.around(command) if proxied else contextlib.nullcontext():
-                yield
+            yield
         finally:
             with self._lock, contextlib.suppress(SandgateError):  # The next command tries again.
                 era = self._era
@@ -110,7 +110,7 @@ class ContainerEgress(RemoteMiddleware):
         # Tools send nothing for localhost to a proxy, so these ports have to be there inside.
         ports = {
             (address, entry.port)
-            for entry in self._logins.widen(policy.config.network).entries()
+            for entry in self.logins.widen(policy.config.network).entries()
             for address in _loopback(entry.host)
             if entry.port and entry.port not in (*policy.config.remote.ports, variables.PROXY.port)
         }
@@ -120,13 +120,13 @@ class ContainerEgress(RemoteMiddleware):
             self._offer(_PORTS, sorted(ports))
             self._copy_trust()
 
-    def _store_trust(self, bundle: bytes) -> dict[str, str]:
-        """The files follow in `open_network`, by when the container is known to be there."""
-        from sandgate.logins import trust
+    def _store_trust(self, certificates: list[bytes], policy: Policy) -> dict[str, str]:
+        """The files follow in `open_network`, which also serves a container that is made anew."""
+        from sandgate.logins import java_trust, trust
 
-        path = f"{self._sandbox.lease.folder}/authorities.pem"
-        self._trust = {path: bundle}
-        return dict.fromkeys(trust.VARIABLES, path)
+        self._trust = {_BUNDLE: b"".join(certificates), _JAVA_STORE: java_trust.extended(b"", certificates)}
+        java = dict.fromkeys(variables.JVM_NAMES, f"-Djavax.net.ssl.trustStore={_JAVA_STORE}")
+        return dict.fromkeys(trust.VARIABLES, _BUNDLE) | java
 
     def _copy_trust(self) -> None:
         wanted = (self._trust, self._sandbox.lease.state.instance)
@@ -179,7 +179,7 @@ class ContainerEgress(RemoteMiddleware):
     def _dial(
         self, era: int, client: socket.socket, host: str, port: int, *, plain: bool = False
     ) -> dial.Outbound | proxy.Opened:
-        if opened := self._logins.open(host, port, functools.partial(self._network, era)):
+        if opened := self.logins.open(host, port, functools.partial(self._network, era)):
             return opened
         network = self._network(era)
         try:

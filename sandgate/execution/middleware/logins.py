@@ -6,6 +6,7 @@ service has an origin. `_lock` is held only to put the trust files in place.
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,9 +15,11 @@ from typing import Protocol
 from sandgate.config.hosts import HostEntry
 from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
+from sandgate.grants import store as grant_store
+from sandgate.logins.api_keys import ApiKeys
 from sandgate.logins.registries import Registries
 from sandgate.logins.service import HttpRequest, Origin, Service
-from sandgate.network import dial, ports, proxy, rules, upstream
+from sandgate.network import dial, ports, proxy, rules, upstream, variables
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
@@ -27,12 +30,29 @@ _MOST_LISTED = 64
 
 def _services(logins: "Logins") -> list[Service]:
     """In the order in which they are asked."""
-    return [Registries(logins.policy)]
+    return [ApiKeys(logins.policy, _from_keyring), Registries(logins.policy)]
+
+
+def _from_keyring(name: str, policy: Policy) -> str:
+    """Asking takes a process, so the answer stands until a grant is given or removed."""
+    from sandgate.backends.remote import credentials
+
+    env = tuple(credentials.for_keyring(policy.env).items())
+    return _asked_keyring(name, env, os.stat(grant_store.location(policy.folders)).st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _asked_keyring(name: str, env: tuple[tuple[str, str], ...], _stamp: int) -> str:
+    from sandgate.backends.remote import credentials
+
+    with contextlib.suppress(TimeoutError):
+        return credentials.ask_keyring(name, dict(env))[0]
+    return ""
 
 
 class TrustStore(Protocol):
-    def __call__(self, bundle: bytes) -> dict[str, str]:
-        """Put a bundle of authorities in the sandbox. Returns the variables that lead to it."""
+    def __call__(self, certificates: list[bytes], policy: Policy) -> dict[str, str]:
+        """Put authorities in the sandbox, the gateway's first. Returns the variables that lead to them."""
 
 
 class Logins:
@@ -45,9 +65,10 @@ class Logins:
         self._services = _services(self)
 
     def policy(self) -> Policy:
-        """The last command's, with `[host]` read again: a background process outlives the command."""
+        """The last command's, with `[host]` and the grants read again: its processes may outlive it."""
         last = self._last
-        return replace(last, config=replace(last.config, host=self.session.policy(last.env).config.host))
+        now = self.session.policy(last.env)
+        return replace(last, config=replace(last.config, host=now.config.host), grants=now.grants)
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
@@ -59,7 +80,9 @@ class Logins:
                 service.prepare(command)
             if self.origins():
                 command.env.pop("NPM_CONFIG_CAFILE", None)  # npm reads its variables in any case.
-                command.env |= self._trust_variables()
+                for name, value in self._trust_variables().items():
+                    before = command.env.get(name, "") if name in variables.JVM_NAMES else ""
+                    command.env[name] = f"{before} {value}".lstrip()
             yield
         finally:
             self.running.remove(command)
@@ -118,7 +141,7 @@ class Logins:
         company = self.authorities()
         with self._lock:
             if company not in self._trust:
-                self._trust[company] = self._store(trust.bundle(company))
+                self._trust[company] = self._store(trust.certificates(company), self._last)
             return self._trust[company]
 
     def _dial(
@@ -141,8 +164,7 @@ class Logins:
 
 def _same(one: str, other: str) -> bool:
     """A connection to this machine arrives without the name that its client knows it by."""
-    here = (host in rules.LOCALHOST or host.rpartition(".")[2] == "localhost" for host in (one, other))
-    return one == other or all(here)
+    return one == other or (rules.is_localhost(one) and rules.is_localhost(other))
 
 
 def _with(network: Network, origins: Sequence[Origin]) -> Network:

@@ -17,6 +17,7 @@ from dataclasses import replace
 from sandgate.backends.local.plan import SHELL_FOLDER
 from sandgate.backends.local.processes import Processes
 from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.base import safefs
 from sandgate.base.errors import SandboxGone
 from sandgate.config import hosts
 from sandgate.config.network import Network
@@ -94,10 +95,14 @@ class LocalNetwork(Middleware):
             self._explain_no_route(command)
         self._gate.finish()
 
-    def _store_trust(self, bundle: bytes) -> dict[str, str]:
-        from sandgate.logins import trust
+    def _store_trust(self, certificates: list[bytes], policy: Policy) -> dict[str, str]:
+        from sandgate.logins import java_trust, trust
 
-        return dict.fromkeys(trust.VARIABLES, f"{SHELL_FOLDER}/{self._sandbox.storage.shell_script(bundle)}")
+        for path in java_trust.stores(policy.env, policy.folders):
+            with contextlib.suppress(OSError, ValueError):  # That Java is told of when it meets the gateway.
+                self._sandbox.replace_file(path, java_trust.extended(safefs.read(path), certificates[:1]))
+        name = self._sandbox.storage.shell_script(b"".join(certificates))
+        return dict.fromkeys(trust.VARIABLES, f"{SHELL_FOLDER}/{name}")
 
     def _open(self, family: int, kind: int, protocol: int) -> socket.socket:
         try:

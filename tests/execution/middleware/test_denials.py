@@ -19,7 +19,7 @@ def test_each_cause_is_explained_once_whatever_the_status(world):
     cases = {
         "cat ~/data/table.csv 2>&1 | tail -1": f"sandgate allow {world.home}/data/table.csv",
         "cat $HOME/.aws/credentials 2>/dev/null; true": "sandgate host --cmd",
-        "echo ${DEPLOY_TOKEN}": "sandbox.pass_env",
+        "echo ${DEPLOY_TOKEN}": "sandgate allow --secret DEPLOY_TOKEN --to HOST",
         "touch /usr/made 2>&1 | tail -1": "/usr/made is read-only",
         "echo x > /etc/made; true": "/etc/made is read-only",
         "/bin/mkdir /opt/made; true": "/opt/made is read-only",
@@ -127,8 +127,8 @@ def test_a_script_that_reads_a_removed_variable_gets_a_fix_that_works(world):
     silent = world.sh("python3 main.py")
     assert silent.stdout == "None\n"
     (note,) = notes(silent)
-    assert note.endswith(f"sandbox.pass_env in {world.folders.config_file}")
-    world.configure('sandbox.pass_env = ["DEPLOY_TOKEN"]')
+    assert note.endswith("sandgate allow --env DEPLOY_TOKEN")
+    world.report("allow", "--env", "DEPLOY_TOKEN")
     result = world.sh("python3 main.py")
     assert (result.stdout, result.stderr) == ("dummy\n", "")
 
