@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -69,6 +70,40 @@ class Approvals:
         if found is wanted:
             self.tickets = [*self.tickets[1 - _MOST_TICKETS :], wanted]
         return found
+
+    def find(self, ticket_id: str) -> Ticket:
+        for ticket in self.tickets:
+            if ticket.id == ticket_id:
+                return ticket
+        raise SandgateError(
+            f"no command waits under the id {ticket_id!r}. `sandgate approve` lists those that do"
+        )
+
+    def approve_prefix(self, text: str, asker: Ticket | str) -> Prefix:
+        """For the session of this ticket, or with this id."""
+        try:
+            words = shlex.split(text)
+        except ValueError:
+            words = []
+        if not words or any("*" in word for word in words):
+            raise SandgateError(f"a prefix is a command's first words, such as 'git push', not {text!r}")
+        if isinstance(asker, Ticket):
+            once = f"`sandgate approve {asker.id}` allows one use"
+            if not asker.session:
+                raise SandgateError(f"the session that asked has ended. {once}")
+            if not any(covers([words], [command]) for command in asker.outside):
+                cause = "does not start a part of it that asks" if asker.outside else "cannot cover all of it"
+                raise SandgateError(f"{text!r} {cause}. {once}")
+        self.prefixes.append(Prefix(asker if isinstance(asker, str) else asker.session, words))
+        return self.prefixes[-1]
+
+    def waiting(self) -> list[Ticket]:
+        def covered(ticket: Ticket) -> bool:
+            return covers(
+                [one.words for one in self.prefixes if one.session == ticket.session], ticket.outside
+            )
+
+        return [ticket for ticket in self.tickets if not (ticket.approved or covered(ticket))]
 
     def end(self, session: str) -> None:
         self.prefixes = [prefix for prefix in self.prefixes if prefix.session != session]

@@ -63,6 +63,9 @@ class Sandbox(Protocol):
     def busy(self) -> bool:
         """Whether any process but the guest is running."""
 
+    def processes(self) -> dict[int, str] | None:
+        """Each one's command line, untrusted, by its number inside. None if they cannot be seen from here."""
+
     def writes_to(self) -> Set[str]:
         """The host's folders that its processes can change, directly or through a sync."""
 

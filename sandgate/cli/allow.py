@@ -1,6 +1,5 @@
 """`sandgate allow`."""
 
-import os
 from pathlib import Path
 
 import click
@@ -11,13 +10,10 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.text import printable
 from sandgate.cli import output
-from sandgate.config import files
 from sandgate.grants import Grant, naming, store
 from sandgate.grants.store import Scope, StoredGrant
-from sandgate.policy import grants
-from sandgate.workspace import locate, writable
-
-_LASTS = {"session": " until this session ends", "project": " in this project", "always": ""}
+from sandgate.policy import allowing
+from sandgate.workspace import locate
 
 
 @click.command()
@@ -70,11 +66,11 @@ def allow(
     elif push is not None:
         grant = naming.push(push)
     elif target and (write or naming.is_path(target)):
-        grant = _path(target, where, write=write, checked=not remove)
+        grant = allowing.path(target, where, write=write, checked=not remove)
     else:
         grant = naming.host(target or "")
     entry = StoredGrant(grant, scope, holder)
-    said = _remove(where, entry) if remove else _add(where, entry)
+    said = allowing.remove(where, entry) if remove else allowing.add(where, entry)
     output.print_json(_report(where, entry)) if as_json else click.echo(printable(said))
 
 
@@ -88,34 +84,6 @@ def _holder(scope: Scope, where: Folders) -> str:
     if (workspace := locate.find(Path.cwd(), where)) is None:
         raise SandgateError("this folder is in no project. Change to one, or leave out --project")
     return store.project_of(workspace)
-
-
-def _path(target: str, where: Folders, *, write: bool, checked: bool) -> Grant:
-    path = os.path.join(os.getcwd(), os.path.expanduser(target))
-    if checked and (refusal := grants.refusal(path, where, locate.find(Path.cwd(), where), write=write)):
-        raise SandgateError(refusal)
-    return Grant("write" if write else "read", writable.resolve(path)[0])
-
-
-def _add(where: Folders, entry: StoredGrant) -> str:
-    store.add(where, entry)
-    said = f"Sandboxes can now {entry.grant.effect}{_LASTS[entry.scope]}"
-    if entry.grant.kind == "host" and files.load(where).network.mode == "off":
-        said = f'{entry.grant.name} is listed, but nothing is reached while network.mode is "off"'
-    return said + (f". See {'.'.join(entry.setting)} in {where.config_file}" if entry.setting else "")
-
-
-def _remove(where: Folders, entry: StoredGrant) -> str:
-    kind, name = entry.grant.kind, entry.grant.name
-    removed = store.remove(where, entry)
-    if kind == "read":  # Whoever takes back a path means all access to it.
-        removed |= store.remove(where, StoredGrant(Grant("write", name), entry.scope, entry.holder))
-    others = sorted({one.scope for one in store.listed(where) if one.grant.name == name})
-    rest = f"It is still granted with the scope {' and '.join(others)}: see `sandgate allow --list`"
-    if not removed:
-        hint = rest.replace("still ", "") if others else "`sandgate allow --list` shows what is"
-        raise SandgateError(f"{name} is not granted with the scope {entry.scope}. {hint}")
-    return f"Removed the grant for {name}" + (f". {rest}" if others else "")
 
 
 def _report(where: Folders, entry: StoredGrant) -> dict[str, object]:

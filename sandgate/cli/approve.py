@@ -7,7 +7,7 @@ import click
 
 from sandgate import client
 from sandgate.agents import approvals
-from sandgate.agents.approvals import Approvals, Prefix, Ticket
+from sandgate.agents.approvals import Ticket
 from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
@@ -28,51 +28,22 @@ def approve(ticket_id: str | None, prefix: str | None, as_json: bool) -> None:
     Type it in your own terminal: from an agent it is refused.
     """
     with approvals.held(folders.current()) as known:
-        ticket = None if ticket_id is None else _find(known, ticket_id)
+        ticket = None if ticket_id is None else known.find(ticket_id)
         if prefix is not None:
-            granted = _prefix(prefix, ticket)
-            known.prefixes.append(granted)
+            granted = known.approve_prefix(prefix, ticket or _last_session())
         elif ticket is not None:
             ticket.approved = True
     if prefix is not None:
         text = f"Approved until the session ends: commands that start with `{shlex.join(granted.words)}`"
         output.print_json(asdict(granted)) if as_json else click.echo(printable(text))
     elif ticket is None:
-        _list([ticket for ticket in known.tickets if not ticket.approved], as_json)
+        _list(known.waiting(), as_json)
     elif as_json:
         output.print_json(asdict(ticket))
     else:
         click.echo(f"Approved for one use by {ticket.agent}. Tell it to run the command again.")
         rows = {"Command": ticket.command, "Folder": ticket.cwd, "Effect": ticket.reason}
         output.print_table(("", ""), rows.items())
-
-
-def _find(known: Approvals, ticket_id: str) -> Ticket:
-    for ticket in known.tickets:
-        if ticket.id == ticket_id:
-            return ticket
-    raise SandgateError(
-        f"no command waits under the id {ticket_id!r}. `sandgate approve` lists those that do"
-    )
-
-
-def _prefix(text: str, ticket: Ticket | None) -> Prefix:
-    try:
-        words = shlex.split(text)
-    except ValueError:
-        words = []
-    if not words or any("*" in word for word in words):
-        raise SandgateError(f"--prefix takes a command's first words, such as 'git push', not {text!r}")
-    if ticket is None:
-        return Prefix(_last_session(), words)
-    if not ticket.session:
-        raise SandgateError(
-            f"the session that asked has ended. `sandgate approve {ticket.id}` allows one use"
-        )
-    if not any(approvals.covers([words], [command]) for command in ticket.outside):
-        cause = "does not start a part of it that asks" if ticket.outside else "cannot cover all of it"
-        raise SandgateError(f"{text!r} {cause}. `sandgate approve {ticket.id}` allows one use")
-    return Prefix(ticket.session, words)
 
 
 def _last_session() -> str:

@@ -72,9 +72,3 @@ def reading(workspace: Path) -> Iterator[Store]:
         raise SandgateError(
             f"cannot read the history in {place}: {error}. Free some room, or remove it"
         ) from None
-
-
-def git_folder(path: str) -> str | None:
-    """For showing a git folder's many files as one line."""
-    head, found, _ = f"/{path}".partition("/.git/")
-    return f"{head}/.git"[1:] if found else None

@@ -7,6 +7,7 @@ import click
 
 from sandgate.cli import history, output
 from sandgate.undo import reports
+from sandgate.undo.reports import git_folder
 
 _STATES = {"running": "running", "timed_out": "timed out", "abandoned": "killed", "lost": "killed"}
 _WIDEST_COMMAND = 200
@@ -65,8 +66,7 @@ def _row(record: dict[str, Any]) -> list[str]:
 
 def _extent(record: dict[str, Any]) -> list[str]:
     in_git = [
-        change["path"].startswith("/") or bool(history.git_folder(change["path"]))
-        for change in record["changes"]
+        change["path"].startswith("/") or bool(git_folder(change["path"])) for change in record["changes"]
     ]
     files = in_git.count(False)
     parts = [f"{files:,} file{'s' * (files > 1)}"] if files else []

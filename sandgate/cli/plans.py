@@ -10,7 +10,8 @@ import click
 
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
-from sandgate.cli import history, output
+from sandgate.cli import output
+from sandgate.undo.reports import git_folder
 
 _MOST_SHOWN = 40
 force_option = click.option("--force", is_flag=True, help="Also overwrite files that were changed since.")
@@ -47,7 +48,7 @@ def _show(items: list[tuple[str, str, str]], colour: str | None) -> None:
     in_git: Counter[tuple[str, str, str]] = Counter()
     whole = {path for verb, path, _ in items if verb in ("remove", "bring back")}
     for verb, path, reason in items:
-        if (top := history.git_folder(path)) and verb != "cannot":
+        if (top := git_folder(path)) and verb != "cannot":
             if top not in whole:
                 in_git[verb if reason else "revert", top, reason] += 1
         else:

@@ -1,7 +1,6 @@
 """`sandgate on` and `sandgate off`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -29,11 +28,8 @@ def off(as_json: bool) -> None:
 
 
 def _switch(enabled: bool, as_json: bool) -> None:
-    def change(document: Any) -> None:
-        document.setdefault("routing", {})["enabled"] = enabled
-
     where = folders.current()
-    files.edit(where, change)
+    files.put(where, {"routing.enabled": enabled})
     workspace = locate.find(Path.cwd(), where)
     try:
         here = files.load(where, workspace.root if workspace else None).routing.enabled

@@ -90,6 +90,21 @@ def add(folders: Folders, section: str, key: str, *values: str) -> None:
     edit(folders, change)
 
 
+def put(folders: Folders, values: Mapping[str, object]) -> None:
+    """Set single values in the user's file, each under its dotted key."""
+
+    def change(document: Any) -> None:
+        for key, value in values.items():
+            *sections, name = key.split(".")
+            table = document
+            for section in sections:
+                table.setdefault(section, {})
+                table = table[section]
+            table[name] = value
+
+    edit(folders, change)
+
+
 def _project(workspace: Path) -> bytes | None:
     with _holding:
         for project_files in _held.values():

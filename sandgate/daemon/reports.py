@@ -1,10 +1,12 @@
 """The daemon's side of `sandgate status`, `sessions`, `stop` and `snapshot`."""
 
+import contextlib
 import os
 from typing import Any
 
 from sandgate import __version__
-from sandgate.base.errors import SandgateError
+from sandgate.base import secrets
+from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
@@ -17,6 +19,19 @@ def status(known: Sessions, request: Request) -> dict[str, Any]:
 
 def sessions(known: Sessions, request: Request) -> list[dict[str, Any]]:
     return [_describe(session) for session in known.running() if session.sandbox and session.sandbox.alive()]
+
+
+def inspect(known: Sessions, request: Request) -> list[dict[str, Any]]:
+    """As `sessions`, with each one's processes and published ports."""
+    found = []
+    for session in known.running():
+        if (sandbox := session.sandbox) and sandbox.alive():
+            with contextlib.suppress(SandboxGone, OSError):  # It has just ended.
+                lines = sandbox.processes()
+                processes = None if lines is None else [[pid, secrets.mask(lines[pid])] for pid in lines]
+                ports = [port for one in session.middleware for port in one.ports()]
+                found.append(_describe(session) | {"processes": processes, "ports": ports})
+    return found
 
 
 def elsewhere(known: Sessions, request: Request) -> dict[str, Any]:

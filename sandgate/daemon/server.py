@@ -212,6 +212,8 @@ class _Server:
                 return reports.status(sessions, request)
             case "sessions":
                 return reports.sessions(sessions, request)
+            case "inspect":
+                return reports.inspect(sessions, request)
             case "elsewhere":
                 return reports.elsewhere(sessions, request)
             case "stop":
@@ -224,11 +226,12 @@ class _Server:
                 from sandgate.daemon import explain
 
                 return explain.explain(sessions, request, **body)
-            case "history" | "records" | "turns" | "revert":
+            case "history" | "journal" | "records" | "turns" | "revert":
                 from sandgate.daemon import undo
 
                 handlers: dict[str, Callable[..., object]] = {
                     "history": undo.update,
+                    "journal": undo.take_journal,
                     "records": undo.records,
                     "turns": undo.turns,
                     "revert": undo.revert,

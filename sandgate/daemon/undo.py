@@ -32,6 +32,12 @@ def update(sessions: Sessions, request: Request, root: str, reread: Sequence[str
             timeline.store.prune(timeline.settings.max_days * 86400, timeline.store.blobs.bytes)
 
 
+def take_journal(sessions: Sessions, request: Request, root: str) -> None:
+    """The cheap part of `update`, for a caller that asks again and again: the workspace is not looked at."""
+    with histories.locked(sessions, request, root) as timeline:
+        timeline.store.take_journal()
+
+
 def records(
     sessions: Sessions, request: Request, root: str, limit: int = 0, turn: int | None = None
 ) -> list[dict[str, Any]]:

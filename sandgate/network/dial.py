@@ -14,7 +14,7 @@ from sandgate.base.folders import Folders
 from sandgate.config import hosts
 from sandgate.config.hosts import Address, HostEntry
 from sandgate.config.network import Network
-from sandgate.network import rules, upstream
+from sandgate.network import reserved, rules, upstream
 
 CONNECT_SECONDS = 30.0
 _HEAD_START_SECONDS = 0.25
@@ -22,6 +22,11 @@ _HEAD_START_SECONDS = 0.25
 
 class Denied(Exception):
     """The rules forbid a connection. Its text is the note, with the fix."""
+
+    def __init__(self, note: str, entry: HostEntry | None = None, *, grantable: bool = False) -> None:
+        """`entry` names what was refused. If it is `grantable`, allowing that would open it."""
+        super().__init__(note)
+        self.entry, self.grantable = entry, grantable
 
 
 @dataclass
@@ -35,7 +40,7 @@ def denial(network: Network, host: str, port: int, address: Address | None = Non
     entry = rules.needed(host, port, address)
     if network.mode == "off":
         return Denied(
-            f'{rules.needed(host, port)} was not reached: the network mode is "off" for this command'
+            f'{rules.needed(host, port)} was not reached: the network mode is "off" for this command', entry
         )
     if address is not None and not hosts.address(host) and host != "localhost":
         kind = rules.kind(address)
@@ -45,7 +50,9 @@ def denial(network: Network, host: str, port: int, address: Address | None = Non
     else:
         cause = f"{entry} is not an allowed host"
     return Denied(
-        f"{cause}, so the connection was refused. To open it: sandgate allow {shlex.quote(str(entry))}"
+        f"{cause}, so the connection was refused. To open it: sandgate allow {shlex.quote(str(entry))}",
+        entry,
+        grantable=True,
     )
 
 
@@ -56,6 +63,8 @@ def dial(
     if not rules.may_resolve(network, host, port):
         raise denial(network, host, port)
     found = resolve(host)
+    if any(rules.kind(one) == "loopback" for one in found) and reserved.holds(folders, port):
+        raise Denied(f"port {port} is `sandgate ui`, which no sandbox may reach", rules.needed(host, port))
     fit = [one for one in found if rules.may_connect(network, host, port, one)]
     fit = [one for one in fit if rules.may_connect(network, host, port, one, own=_is_own(one))]
     refused = [one for one in found if one not in fit]

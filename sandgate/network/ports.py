@@ -114,6 +114,10 @@ class Ports:
                     self.serve_inside(place, functools.partial(proxy.relay, self._dialler, *place))
                     self._mirrored.add(place)
 
+    def published(self) -> list[int]:
+        with self._lock:
+            return sorted(self._published)
+
     def refused(self) -> list[tuple[SocketAddress, bool]]:
         """Where connections inside were refused since the last call, and whether the host would answer."""
         with self._lock:

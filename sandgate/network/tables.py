@@ -44,7 +44,7 @@ class Listeners:
                 return set(_dump(self._netlink))
             except OSError:
                 self.close()
-        return {local for local, _, state, _ in _rows(self._process) if state == _LISTEN}
+        return {row.local for row in _rows(self._process) if row.state == _LISTEN}
 
     def close(self) -> None:
         if self._netlink is not None:
@@ -67,10 +67,16 @@ def _dump(netlink: socket.socket) -> Iterator[SocketAddress]:
             start += (length + 3) & ~3
 
 
-def _rows(
-    process: int | str, protocol: str = "tcp"
-) -> Iterator[tuple[SocketAddress, SocketAddress, int, int]]:
-    """Both ends, state and inode of every socket. This takes milliseconds."""
+class _SocketRow(NamedTuple):
+    local: SocketAddress
+    remote: SocketAddress
+    state: int
+    user: int
+    inode: int
+
+
+def _rows(process: int | str, protocol: str = "tcp") -> Iterator[_SocketRow]:
+    """Every socket. This takes milliseconds."""
 
     def place(field: str) -> SocketAddress:
         words, _, port = field.partition(":")
@@ -80,12 +86,13 @@ def _rows(
     for name in (protocol, protocol + "6"):
         with contextlib.suppress(OSError), open(f"/proc/{process}/net/{name}") as table:
             for fields in map(str.split, table.readlines()[1:]):
-                yield place(fields[1]), place(fields[2]), int(fields[3], 16), int(fields[9])
+                ends = place(fields[1]), place(fields[2])
+                yield _SocketRow(*ends, int(fields[3], 16), int(fields[7]), int(fields[9]))
 
 
 def listening(process: int) -> set[int]:
     """The inodes of the namespace's listeners."""
-    return {inode for _, _, state, inode in _rows(process) if state == _LISTEN}
+    return {row.inode for row in _rows(process) if row.state == _LISTEN}
 
 
 def other_programs_ports() -> set[int]:
@@ -95,20 +102,23 @@ def other_programs_ports() -> set[int]:
         with contextlib.suppress(OSError):
             own.add(os.readlink(f"/proc/self/fd/{fd}"))
     rows = _rows("self")
-    return {
-        here.port for here, _, state, inode in rows if state == _LISTEN and f"socket:[{inode}]" not in own
-    }
+    return {row.local.port for row in rows if row.state == _LISTEN and f"socket:[{row.inode}]" not in own}
 
 
 def peer_inode(process: int, accepted: socket.socket) -> int | None:
     """The socket at the other end of a connection within the namespace."""
     ends = accepted.getpeername()[:2], accepted.getsockname()[:2]
-    return next((inode for local, remote, _, inode in _rows(process) if (local, remote) == ends), None)
+    return next((row.inode for row in _rows(process) if (row.local, row.remote) == ends), None)
+
+
+def peer_user(client: SocketAddress, server: SocketAddress) -> int | None:
+    """Who opened a connection between two sockets of this machine. None without Linux's tables."""
+    return next((row.user for row in _rows("self") if (row.local, row.remote) == (client, server)), None)
 
 
 def sender_inode(process: int, port: int) -> int | None:
     """The UDP socket that sends from this port."""
-    return next((inode for local, _, _, inode in _rows(process, "udp") if local.port == port), None)
+    return next((row.inode for row in _rows(process, "udp") if row.local.port == port), None)
 
 
 class Refusals:

@@ -14,6 +14,7 @@ from sandgate.shell.wrappers import subcommand_starts
 _SANDGATE_NEEDS: dict[str | None, str | None] = {
     "call": None,
     "with": None,
+    "ui": "prints a link with which commands can be approved and access granted",
     "host": "runs all of its command unsandboxed",
 }
 _HELP = ("--help", "--version")

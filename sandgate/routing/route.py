@@ -97,7 +97,7 @@ def _decide(command: str, context: Context) -> Decision:
     else:
         decision = _place(command, calls, context)
     if decision.verdict == "ask":
-        decision = replace(decision, approved=decision.approved and "host" not in verbs)
+        decision = replace(decision, approved=decision.approved and not verbs & {"host", "ui"})
         if any(call.program == "git" for call in calls):
             decision = _naming_hooks(decision, context)
         decision = replace(decision, reason=decision.reason + _steering(decision))

@@ -57,6 +57,9 @@ class Command:
     """The agent whose MCP server sent it. It belongs to that agent's turn."""
     reached: frozenset[str] = frozenset()
     """The servers outside the sandbox that it connected to, other than the web's."""
+    hosts: frozenset[str] = frozenset()
+    refused: frozenset[str] = frozenset()
+    """All the hosts that it reached, and those that it could not, as `sandgate allow` names them."""
     outcome: Outcome = field(default_factory=Outcome)
     changed: list[str] | None = None
     """The workspace paths that changed while it ran, if undo recorded them."""

@@ -30,6 +30,10 @@ class Middleware:
     def close(self) -> None:
         """The sandbox has ended. Commands that it took with it may still have to leave `around`."""
 
+    def ports(self) -> list[int]:
+        """The sandbox's ports that it shows on the host's loopback."""
+        return []
+
     def limits(self) -> dict[str, str]:
         """The caps that it keeps, each with its method, for `doctor`."""
         return {}

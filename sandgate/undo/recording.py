@@ -110,7 +110,8 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
         run.line |= ending
         return Recorded([], None, [])
     timeline.lock.acquire()
-    line = {"token": run.token, "state": state, "status": status, "reached": run.line.get("reached", [])}
+    line = {"token": run.token, "state": state, "status": status}
+    line |= {name: run.line.get(name, []) for name in ("reached", "hosts", "refused")}
     postponed: list[str] = []
     try:
         with timeline.guarded():

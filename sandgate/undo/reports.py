@@ -48,6 +48,8 @@ def _of_record(store: Store, record: Record) -> dict[str, Any]:
         "exact": bool(record.exact),
         "conflicts": sorted(store.conflicts(record.id).keys() & changes.keys()),
         "parts": record.parts,
+        "hosts": record.hosts,
+        "refused": record.refused,
     }
 
 
@@ -68,3 +70,9 @@ def _of_turn(store: Store, turn: Turn) -> dict[str, Any]:
 
 def _listed(changes: Mapping[str, Change]) -> list[dict[str, str]]:
     return [{"path": path, "change": describe(change)} for path, change in changes.items()]
+
+
+def git_folder(path: str) -> str | None:
+    """For showing a git folder's many files as one line."""
+    head, found, _ = f"/{path}".partition("/.git/")
+    return f"{head}/.git"[1:] if found else None

@@ -72,6 +72,9 @@ class Record:
     """The turn from which a rewind took everything back."""
     reached: list[str]
     """The servers outside the sandbox that it connected to, other than web servers."""
+    hosts: list[str]
+    refused: list[str]
+    """All the hosts that it reached through the proxy, and those that it was refused."""
 
     @property
     def reverted(self) -> list[int]:
@@ -90,7 +93,7 @@ class Step(NamedTuple):
 
 
 _COLUMNS = tuple(field.name for field in fields(Record))
-_LISTS = ("uncovered", "parts", "targets", "reached")
+_LISTS = ("uncovered", "parts", "targets", "reached", "hosts", "refused")
 _ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, **dict.fromkeys(_LISTS, json.dumps)}
 
 

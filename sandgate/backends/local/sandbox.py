@@ -19,6 +19,7 @@ from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
 from sandgate.backends.local.mount_table import MountTable
 from sandgate.backends.local.plan import Mount, MountPlan
+from sandgate.backends.local.processes import Processes
 from sandgate.backends.local.storage import Storage
 from sandgate.backends.local.supervisor import Supervisor
 from sandgate.base.errors import SandboxGone, SandgateError
@@ -132,6 +133,13 @@ class LocalSandbox:
     def busy(self) -> bool:
         with self._lock:
             return not self._stopped and activity.busy(self._processes)
+
+    def processes(self) -> dict[int, str] | None:
+        with contextlib.closing(Processes(self.open_folder("/proc"))) as table:
+            lines = {pid: table.read(pid, "cmdline") for pid in sorted(table.pids())}
+        return {
+            pid: os.fsdecode(line.rstrip(b"\0").replace(b"\0", b" ")) for pid, line in lines.items() if line
+        }
 
     def writes_to(self) -> Set[str]:
         return self.plan.shared

@@ -117,6 +117,9 @@ class RemoteSandbox:
         """As of the last sync: until the next, the host's files may be behind."""
         return self.lease.state.busy
 
+    def processes(self) -> dict[int, str] | None:
+        return None
+
     def writes_to(self) -> Set[str]:
         return {str(self.lease.policy.workspace.root)}
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from sandgate.base.errors import SandgateError
 from sandgate.config import files
 from sandgate.config.network import Network
+from sandgate.execution.middleware.host_log import HostLog
 from sandgate.grants import store
-from sandgate.network import dial
+from sandgate.network import dial, rules
+from sandgate.network.dial import Denied
 from sandgate.network.upstream import UpstreamError
 from sandgate.policy import Policy, restrictions
 from sandgate.sessions.command import Command
@@ -25,6 +27,7 @@ class Gate:
         self._project_stamp = _stamp(self._project_file)
         self._loaded: tuple[object, Network] = (None, Network(mode="off"))
         self._room = _MOST_NOTES
+        self.hosts = HostLog(session)
 
     def begin(self, policy: Policy) -> None:
         """A command is about to start."""
@@ -59,15 +62,17 @@ class Gate:
         """`by` finds the command that is asking. It is called only if there is something to tell."""
         self.check(network, host, port, by=by)
         try:
-            return dial.dial(network, host, port, self._env, self._session.folders, plain=plain)
+            link = dial.dial(network, host, port, self._env, self._session.folders, plain=plain)
         except dial.Denied as denied:
-            self.note(str(denied), once=str(denied), by=by())
+            self.refuse(denied, by())
             raise
         except UpstreamError as error:
             self.note(
                 f"{host} was not reached: {error}. Check the user's proxy settings", once=str(error), by=by()
             )
             raise
+        self.hosts.add(str(rules.needed(host, port)), by)
+        return link
 
     def check(
         self, network: Network, host: str, port: int, *, by: Callable[[], Sequence[Command] | None]
@@ -75,13 +80,18 @@ class Gate:
         """Raises Denied for what not even a login opens."""
         if restrictions.load(self._session.record.restrictions).refuses(host, port):
             cause = "the agent's own sandbox settings do not allow it. Only the user can change them"
-            denied = dial.Denied(f"{host} was not reached: {cause}")
+            denied = dial.Denied(f"{host} was not reached: {cause}", rules.needed(host, port))
         elif network.mode == "off":
             denied = dial.denial(network, host, port)
         else:
             return
-        self.note(str(denied), once=str(denied), by=by())
+        self.refuse(denied, by())
         raise denied
+
+    def refuse(self, denied: Denied, by: Sequence[Command] | None) -> None:
+        if denied.entry:
+            self.hosts.add(str(denied.entry), lambda: by, refused=True, grantable=denied.grantable)
+        self.note(str(denied), once=str(denied), by=by)
 
     def note(self, message: str, *, once: str, by: Sequence[Command] | None = None) -> None:
         if self._room > 0 and self._session.note(message, once=once, by=by):

@@ -73,7 +73,7 @@ class History(Middleware):
                     "status": command.outcome.status,
                     "ended": time.time(),
                 }
-                journal.log(policy.folders, root, line | ending | {"kind": "unrecorded"})
+                journal.log(policy.folders, root, line | ending | _hosts(command) | {"kind": "unrecorded"})
             return
         with self._recording(command, self._timeline(root)):
             yield
@@ -144,7 +144,13 @@ def recorded(timelines: OpenTimelines, command: Command, text: str) -> Iterator[
 def end_run(timeline: Timeline, run: ActiveRun, command: Command) -> None:
     if command.reached and run.first is None:
         run.line["reached"] = sorted(command.reached)
+    if run.first is None:
+        run.line |= _hosts(command)
     result = recording.end(timeline, run, command.outcome.state, command.outcome.status)
     command.notes += result.notes
     if run.first is None:
         command.changed, command.undo_id = result.changed, result.record
+
+
+def _hosts(command: Command) -> dict[str, list[str]]:
+    return {"hosts": sorted(command.hosts), "refused": sorted(command.refused)}

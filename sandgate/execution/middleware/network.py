@@ -69,6 +69,9 @@ class LocalNetwork(Middleware):
             parts.callback(self._poller.stop)
             self._parts = parts.pop_all()
 
+    def ports(self) -> list[int]:
+        return self._ports.published()
+
     def close(self) -> None:
         self._parts.close()
 
@@ -84,7 +87,11 @@ class LocalNetwork(Middleware):
         command.taps.append(self._on_output)
         mode = command.policy.config.network.mode
         choice = None if mode == self._gate.configured().mode else mode
-        with self._modes.running(command, choice), self._logins.around(command):
+        with (
+            self._modes.running(command, choice),
+            self._logins.around(command),
+            self._gate.hosts.around(command),
+        ):
             self._ports.mirror(self._loosest())
             command.underway.append(self._poller.wake)
             yield
@@ -148,9 +155,8 @@ class LocalNetwork(Middleware):
         return self._dial(client, host, port, plain=plain)
 
     def _refuse_name(self, name: str, asker: int) -> None:
-        message = str(dial.denial(self._loosest(), name, 443))
         owner = self._modes.owner(lambda: tables.sender_inode(self._sandbox.pid, asker))
-        self._gate.note(message, once=message, by=owner)
+        self._gate.refuse(dial.denial(self._loosest(), name, 443), owner)
 
     def _on_output(self, _: bytes, data: bytes) -> None:
         """A server's "listening on" line is passed on only once that is true on the host as well."""
@@ -171,10 +177,9 @@ class LocalNetwork(Middleware):
                     f"a program that ignores the proxy tried {name}:{port}, and reaches only ports that are "
                     f"listed. To open it: sandgate allow {name}:{port}"
                 )
-                self._gate.note(message, once=message, by=by)
+                self._gate.refuse(dial.Denied(message, hosts.HostEntry(name, port), grantable=True), by)
             elif host_answers:
-                message = str(dial.denial(network, address, port))
-                self._gate.note(message, once=message, by=by)
+                self._gate.refuse(dial.denial(network, address, port), by)
 
     def _explain_no_route(self, command: Command) -> None:
         """The output may only be quoting such an error, so the kernel's count has to agree."""

@@ -30,6 +30,10 @@ class WorkspaceSync(RemoteMiddleware):
         self._chain = session.middleware
         """This sandbox's, still: the session lets go of it before the last `catch_up`."""
 
+    def ports(self) -> list[int]:
+        sandbox = self._sandbox
+        return [port for port in sandbox.lease.policy.config.remote.ports if port not in sandbox.taken_ports]
+
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
 
