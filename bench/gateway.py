@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import ssl
 import subprocess
 import tempfile
@@ -30,8 +29,8 @@ def measure() -> Iterator[Figure]:
                 'git -c http.extraHeader="Authorization: Bearer $GIT_KEY"',
                 f"https://localhost:{port}/",
             )
-            # Outside the workspace, so that undo's copy of the clone is no part of the figure.
-            clone = f'd=$(mktemp -d) && {git} clone -q {url} "$d" && rm -rf "$d"'
+            # Both write to memory, so that neither the disk nor undo is a part of the figure.
+            clone = f'd=$(mktemp -d -p /dev/shm) && {git} clone -q {url} "$d" && rm -rf "$d"'
             machine.sandboxed(f"{git} ls-remote {url}")  # Loads the code, which is no growth.
             Path(f"/proc/{(daemon := machine.daemon_pid())}/clear_refs").write_text("5")
             before = peak_mb(daemon)
@@ -65,6 +64,8 @@ def _git_server(machine: Machine, folder: str) -> Iterator[int]:
     """Git's own `upload-pack` behind TLS, for those who have the key."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
         def do_GET(self) -> None:
             if self.headers["Authorization"] != f"Bearer {_KEY}":
                 return self.send_error(403)
@@ -73,6 +74,7 @@ def _git_server(machine: Machine, folder: str) -> Iterator[int]:
             self.send_header(
                 "Content-Type", f"application/x-git-upload-pack-{'advertisement' if listing else 'result'}"
             )
+            self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             argv = ["git", "upload-pack", "--stateless-rpc", *["--advertise-refs"] * listing, folder]
             env = machine.env | {"GIT_PROTOCOL": "version=2"}
@@ -80,7 +82,9 @@ def _git_server(machine: Machine, folder: str) -> Iterator[int]:
                 assert git.stdin and git.stdout
                 with git.stdin:
                     git.stdin.write(self.rfile.read(int(self.headers.get("Content-Length", 0))))
-                shutil.copyfileobj(git.stdout, self.wfile)
+                while data := git.stdout.read(1 << 16):
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.wfile.write(b"0\r\n\r\n")
 
         do_POST = do_GET
 

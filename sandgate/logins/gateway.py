@@ -12,7 +12,7 @@ import select
 import socket
 import ssl
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -280,13 +280,12 @@ def _pass_answer(
     if credential:
         secrets = [*credential.secrets, *(value.rpartition(" ")[2] for value in credential.headers.values())]
         dropped = {b"set-cookie"}  # A session's cookie is as good as the login that it was given for.
-        codings = [value.lower() for name, value in answer.headers if name == b"content-encoding"]
-        if codings in ([b"gzip"], [b"deflate"]):
-            dropped |= {b"content-encoding", b"content-length"}
-            pieces = _inflated(pieces)
-        elif codings not in ([], [b"identity"]):
-            raise ConnectionError("its answer is compressed in a way that hides it from the gateway")
     mask = Mask(secret.encode() for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+    codings = [value.lower() for name, value in answer.headers if name == b"content-encoding"]
+    if secrets and codings in ([b"gzip"], [b"deflate"]):
+        pieces = mask.screen_compressed(pieces)
+    elif secrets and codings not in ([], [b"identity"]):
+        raise ConnectionError("its answer is compressed in a way that hides it from the gateway")
     headers = [(mask.whole(name), mask.whole(value)) for name, value in forward.passed(answer, dropped)]
     status, reason = answer.status_code, mask.whole(answer.reason)
     if isinstance(answer, h11.InformationalResponse):
@@ -303,11 +302,3 @@ def _pass_answer(
     if rest := mask.finish():
         client.send(h11.Data(rest))
     client.send(h11.EndOfMessage())
-
-
-def _inflated(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    for piece in pieces:
-        while not inflater.eof and (data := inflater.decompress(piece, pump.PIECE)):
-            yield data
-            piece = inflater.unconsumed_tail

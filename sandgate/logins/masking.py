@@ -1,6 +1,10 @@
 """Hides secrets in a stream, however it is cut into pieces. Lengths stay, so framing stays valid."""
 
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
+
+_ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
+_MOST_INFLATED = 1 << 18
 
 
 class Mask:
@@ -27,6 +31,21 @@ class Mask:
 
     def finish(self) -> bytes:
         return self._tail[self._sent :]
+
+    def screen_compressed(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """They pass unchanged, as a download's hash may be of them. A secret in them ends the stream."""
+        inflater, text = zlib.decompressobj(_ZLIB_OR_GZIP), b""
+        overlap = max(map(len, self._secrets), default=1)
+        for piece in pieces:
+            rest, more = piece, b""
+            while rest or more:
+                if inflater.eof:
+                    inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
+                text = text[-overlap:] + (more := inflater.decompress(rest, _MOST_INFLATED))
+                if self.whole(text) != text:
+                    raise ConnectionError("its compressed answer repeats the login")
+                rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            yield piece
 
 
 def _start_of_prefix(data: bytes, secret: bytes) -> int:

@@ -52,10 +52,12 @@ def test_the_key_is_added_whichever_way_a_client_connects(user, api):
 
 def test_an_echoed_key_is_masked(user, api):
     basic = f'curl -sS -i -u "$API_KEY:" {API}/'
-    result = user.sh(f"{CURL} -i {API}/; {CURL} --compressed {API}/gzip; {basic}")
-    assert result.stdout.count(MASKED) == 3 and result.stdout.count("Basic ****") == 2, result
-    assert KEY not in result.stdout and logins(api)[2].removeprefix("Basic ") not in result.stdout
-    assert logins(api)[2].startswith("Basic c2stcHJvai1kdW1teTRy")
+    result = user.sh(f"{CURL} -i {API}/; {basic}")
+    assert result.stdout.count(MASKED) == 2 and result.stdout.count("Basic ****") == 2, result
+    assert KEY not in result.stdout and logins(api)[1].removeprefix("Basic ") not in result.stdout
+    assert logins(api)[1].startswith("Basic c2stcHJvai1kdW1teTRy")
+    cut = user.attempt(f"{CURL} --compressed {API}/gzip")
+    assert cut.returncode and cut.stdout == "" and logins(api)[-1] == f"Bearer {KEY}"
     api.pages["/brotli"] = 200, {"Content-Encoding": "br"}, KEY.encode()
     assert "compressed" in user.sh(f"{CURL} {API}/brotli").stdout
 
@@ -107,6 +109,12 @@ def test_the_key_goes_to_no_other_host_and_in_no_other_place(user, api):
     assert "not in a URL" in result.stderr
     assert '"off"' in user.attempt(f"{CURL} {API}/", "--network=off").stderr
     assert api.seen == []
+
+
+def test_a_company_proxy_may_itself_speak_tls(user, api):
+    with contextlib.closing(Web(behind=api.port, tls=api.context)) as proxy:
+        result = user.sh(f"{CURL} {API}/check", env={"https_proxy": f"https://localhost:{proxy.port}"})
+    assert result.stdout == "good\n" and KEY not in str(proxy.seen[0][1])
 
 
 def test_a_server_that_is_not_trusted_is_sent_nothing(user, api):
@@ -221,6 +229,7 @@ def test_a_key_can_come_from_the_keyring(world):
         assert world.sh(f"{CURL} {API}/check").stdout == "good\n"
 
 
+@pytest.mark.slow
 def test_a_call_without_a_login_loads_no_cryptography(world):
     def loaded():
         assert world.sh("true").returncode == 0

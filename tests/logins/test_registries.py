@@ -169,6 +169,7 @@ def test_pip_installs_from_it_and_the_kernel_imports_that(world, registry):
     assert {login for *_, login in registry.seen} == {LOGINS[1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pip", "pip-extra"])
 def test_uv_installs_from_it_and_its_lock_file_keeps_real_addresses(world, registry, kind):
     shutil.copy(uv.find_uv_bin(), world.project / "uv")

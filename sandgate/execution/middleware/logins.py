@@ -139,10 +139,11 @@ class Logins:
         from sandgate.logins import trust
 
         company = self.authorities()
+        inputs = (*company, *(self._last.env.get(name, "") for name in ("PATH", "JAVA_HOME")))
         with self._lock:
-            if company not in self._trust:
-                self._trust[company] = self._store(trust.certificates(company), self._last)
-            return self._trust[company]
+            if inputs not in self._trust:
+                self._trust[inputs] = self._store(trust.certificates(company), self._last)
+            return self._trust[inputs]
 
     def _dial(
         self,
