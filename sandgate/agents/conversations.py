@@ -42,6 +42,8 @@ class OpenTurn:
     askers: set[str]
     elsewhere: dict[Path, str] = field(default_factory=dict)
     """The other folders that it has worked in, each with the session."""
+    may_write: bool = False
+    """The hook has seen a command or an edit of it."""
     told: str = ""
     """What the user was told when it ended."""
 

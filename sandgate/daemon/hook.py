@@ -28,6 +28,7 @@ credentials, and reaches only allowed hosts. Servers keep running between calls.
 - When a line starting with `sandgate:` reports a refusal, use the fix that it names, such as \
 `sandgate allow HOST`. The last resort is `sandgate host --cmd 'COMMAND'`. Both need the user's consent.
 - `sandgate log` and `sandgate diff` show what commands changed, and `sandgate undo` takes it back. \
+`sandgate rewind` takes back a whole turn. \
 If it is not on PATH, it is {program}."""
 
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from sandgate.undo.timeline import Timeline
 
 _WAIT_SECONDS = 10
+_BRIEF_SECONDS = 0.3
+"""For the end of a turn that only talked, or worked through MCP: it should not wait for a first snapshot."""
 _REPEAT_SECONDS = 30
 
 
@@ -42,7 +44,9 @@ class TurnRecorder:
 
     def before_tool(self, event: HookEvent) -> None:
         """A command or a file tool may be about to run."""
-        if event.file is None and self._conversation.turn:
+        if turn := self._conversation.turn:
+            turn.may_write |= event.file is None or event.file.access == "write"
+        if event.file is None and turn:
             # A command gets its record in the worktree where it starts.
             trees = [] if event.cwd == self._root else grants.worktrees(self._policy)
             holders = [tree for tree in trees if within(event.cwd, tree)]
@@ -52,8 +56,9 @@ class TurnRecorder:
 
             for root, names in self._by_folder(event.file.paths).items():
                 if root:
+                    deadline = time.monotonic() + _WAIT_SECONDS
                     self._extend(root)
-                    self._locked(root, edits.begin, self._policy.session, event.call, names)
+                    self._locked(root, edits.begin, self._policy.session, event.call, names, deadline)
 
     def observe(self, agent: str, event: HookEvent) -> Notice:
         """For a prompt, an edit that is over, and a turn's end."""
@@ -119,9 +124,10 @@ class TurnRecorder:
             return turn_notes.destroyed(timeline, session)
 
         turn = self._conversation.turn
+        seconds = _BRIEF_SECONDS if turn and not turn.may_write else _WAIT_SECONDS
         for root, session in ({self._root: self._policy.session} | (turn.elsewhere if turn else {})).items():
             if self._sessions.workspaces.timelines.is_open(root):
-                note: str | None = self._locked(root, look, session)
+                note: str | None = self._locked(root, look, session, seconds=seconds)
                 if note and root != self._root:
                     note += f" (in {root})"
                 if note and not (turn and turn.told == note):

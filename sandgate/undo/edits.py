@@ -17,12 +17,17 @@ _GRACE_SECONDS = 60
 """A background agent's call may be under way when the main one gets a prompt."""
 
 
-def begin(timeline: Timeline, session: str, call: str, paths: list[str]) -> None:
-    """Keep the files as they are now. Raises SandgateError if they could not be brought back."""
+def begin(timeline: Timeline, session: str, call: str, paths: list[str], deadline: float) -> None:
+    """Keep the files as they are now. Raises SandgateError if they could not be brought back.
+
+    At `deadline`, on the monotonic clock, the tool goes ahead, so a later snapshot says nothing of its work.
+    """
     timeline.trees.configure(timeline.settings)
     timeline.trees.mark_dirty(paths)
     timeline.look()
     pruning.check(timeline)
+    if time.monotonic() > deadline:
+        return
     with timeline.saving():
         edit = PendingEdit(os.urandom(8).hex(), session[:12], call, sorted(paths), time.time())
         pending_edits.add(timeline.store, edit)

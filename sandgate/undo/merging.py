@@ -26,6 +26,9 @@ def merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
         # Of two insertions at one place, nothing says which comes first.
         if number and (hunk.start < previous.end or hunk[:2] == previous[:2]):
             return None
+        # Lines that both sides add next to each other are likely the same ones, and would be doubled.
+        if hunk.start == previous.end and any(line.strip() for line in {*hunk.lines} & {*previous.lines}):
+            return None
         merged += [*lines[previous.end : hunk.start], *hunk.lines]
         previous = hunk
     merged += lines[previous.end :]

@@ -32,8 +32,9 @@ def plan(timeline: Timeline, records: list[Record], *, force: bool) -> Plan:
     store, own = timeline.store, {record.id for record in records}
     chains: defaultdict[str, list[tuple[Record, Change]]] = defaultdict(list)
     objections: dict[str, str] = {}
+    done = _done_in_part(store, records[0].id)
     for record in records:
-        changes = store.changes(record.id)
+        changes = {path: one for path, one in store.changes(record.id).items() if path not in done[record.id]}
         objections |= planning.objections(timeline, record, changes, store.conflicts(record.id), own)
         for path, change in changes.items():
             chains[path].append((record, change))
@@ -65,6 +66,16 @@ def plan(timeline: Timeline, records: list[Record], *, force: bool) -> Plan:
     return result
 
 
+def _done_in_part(store: Store, since: int) -> defaultdict[int, set[str]]:
+    """By record, the paths that an undo has taken back already, though it was refused others."""
+    done: defaultdict[int, set[str]] = defaultdict(set)
+    for undo in store.records("kind = 'undo' AND undone_by IS NULL AND status AND id > ?", since):
+        paths = store.changes(undo.id).keys()
+        for number in undo.reverted:
+            done[number] |= paths
+    return done
+
+
 def _in_order(chain: list[tuple[Record, Change]]) -> list[Change]:
     """A command gets its id when it starts, and may have changed the path after a later record did."""
     by_start = [change for _, change in chain]
@@ -92,7 +103,7 @@ def _walk_back(
         elif all(entry and entry.kind in ("folder", "left out") for entry in (state, after)):
             state = before if before is None else state  # A folder goes only if it is empty by then.
         elif any(_alike(store, path, state, earlier.before) for earlier in chain):
-            # An earlier undo has taken it a part of the way.
+            # Someone has put one of the versions in between back.
             rest = next(at for at, one in enumerate(chain) if _alike(store, path, state, one.before))
             state, again = _walk_back(timeline, path, chain[:rest], state)
             return state, merged or again

@@ -12,7 +12,7 @@ from typing import Any
 
 from sandgate.base.errors import SandgateError
 from sandgate.undo import selection
-from sandgate.undo.importance import Ranking
+from sandgate.undo.importance import Importance, Ranking
 from sandgate.undo.store import Record, Store
 from sandgate.workspace.locate import Workspace
 from sandgate.workspace.snapshot import Change, same
@@ -57,7 +57,11 @@ def last(store: Store, workspace: Workspace, session: str | None = None) -> Turn
         left = [one for one in in_force(store, [turn]) if not rewound or (one.settled and one.id > rewound)]
         if (turn.parts and not rewound) or any(one.parts for one in left):
             return turn
-        if selection.matters(ranking, changes(store, left)):
+        # A watcher builds again after each rewind, also under names that say nothing.
+        rebuilt = rewound and all(one.kind == "background" for one in left)
+        if selection.matters(
+            ranking, changes(store, left), Importance.OWN if rebuilt else Importance.IGNORED
+        ):
             return turn
     if known:
         raise SandgateError("no turn has changes left to rewind here. See `sandgate log --turns`")

@@ -10,6 +10,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
+from sandgate.workspace import journal
 from tests.agents import real
 from tests.world import CHECKOUT, TOOLS, processes
 
@@ -198,3 +199,20 @@ async def test_bad_parameters_are_named_and_cost_nothing(world):
             assert result.is_error and said in result.content[0].text
         assert not (world.project / "made").exists()
         assert (await call("run_code", code="kept")).structured_content["stdout"] == "1\n"
+
+
+@pytest.mark.slow
+async def test_its_calls_belong_to_the_agents_turn_and_are_rewound(world):
+    world.commit({"a": "old"})
+    # This process starts the server, so it stands for the agent.
+    turn = journal.turn_opening("conversation", "claude", os.getpid(), "Change a")
+    journal.log(world.folders, world.project, turn)
+    async with connected(world) as (_, call):
+        await call("write_file", path="a", content="new")
+        assert world.sh("echo mine > b").returncode == 0
+        (listed,) = (await call("list_turns")).structured_content["turns"]
+        assert (listed["prompt"], listed["paths"]) == ("Change a", ["a"])
+        assert (await call("rewind", dry_run=True)).structured_content["undo_id"] is None
+        assert (await call("rewind")).structured_content["paths"] == ["a"]
+        assert "no turn" in (await call("rewind", turn=10**30)).content[0].text
+    assert [(world.project / name).read_text() for name in "ab"] == ["old", "mine\n"]

@@ -11,6 +11,7 @@ from sandgate.undo.merging import merge
         (b"a\r\nb\r\n\xff", b"A\r\nb\r\n\xff", b"a\r\nB\r\n\xff", b"A\r\nB\r\n\xff"),
         (b"a\nb\nc\n", b"A\nb\nc\n", b"A\nb\nC\n", b"A\nb\nC\n"),
         (b"a\nb\n", b"x\nb\n", b"y\nb\n", None),
+        (b"a\nb\n", b"a\nx\nb\n", b"a\nx\nB\n", None),
         (b"a\n", b"a\nx\n", b"a\ny\n", None),
         (b"a\nb\nc\n", b"a\nb\nmine\nc\n", b"a\n", None),
         (b"a\nb\n", b"a\nb\nc\n", b"a\nB", None),

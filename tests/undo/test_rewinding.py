@@ -130,21 +130,21 @@ def test_the_users_changes_stay_and_a_clash_needs_force(world, chat):
     world.write(world.project / "mine.txt", "mine\n")
     chat.prompt("Two")
     chat.run("sed -i 's/line 9/agent 9/' a.txt && git add a.txt && git commit -qm agent")
-    replace(a, "line 7", "mine 7")
+    replace(a, "line 8", "mine 8")
     replace(b, "agent 1", "mine 1")
     world.git("status")
     world.git("branch", "kept")
 
     done = rewind(world, 1)
 
-    assert a.read_text() == TEXT.replace("line 5", "mine 5").replace("line 7", "mine 7")
+    assert a.read_text() == TEXT.replace("line 5", "mine 5").replace("line 8", "mine 8")
     assert {"path": "a.txt", "action": "merge"} in done["steps"]
     assert [one["path"] for one in done["refused"]] == ["b.txt"] and "mine 1" in b.read_text()
     assert world.git("log", "--format=%s") == "change\n"
     assert world.git("log", "--format=%s", "kept") == "agent\nchange\n"
     assert not rewind(world, 1, force=True)["refused"]
     assert b.read_text() == TEXT and (world.project / "mine.txt").exists()
-    assert a.read_text() == TEXT.replace("line 5", "mine 5").replace("line 7", "mine 7")
+    assert a.read_text() == TEXT.replace("line 5", "mine 5").replace("line 8", "mine 8")
     world.git("fsck", "--strict")
 
 
@@ -283,3 +283,17 @@ def test_the_user_hears_of_destroyed_work_and_not_of_ordinary_edits(world, chat)
     chat.prompt("Overwrite")
     chat.write("ideas.md", "nothing\n")
     assert chat.stop().endswith("unsaved work in ideas.md. To take it back: sandgate rewind 4")
+
+
+def test_without_a_supervisor_edits_and_commands_still_rewind(world, chat):
+    world.configure("[sandbox]\nsupervisor = false\n")
+    chat.prompt("One")
+    with chat.editing("b.txt", outcome=None):
+        pass
+    chat.edit("a.txt", "line 1", "agent")
+    replace(world.project / "a.txt", "line 5", "mine")
+    chat.run("sed -i s/agent/again/ a.txt && rm b.txt")
+
+    assert not rewind(world)["refused"]
+    assert (world.project / "a.txt").read_text() == TEXT.replace("line 5", "mine")
+    assert (world.project / "b.txt").read_text() == TEXT
