@@ -10,6 +10,7 @@ import json
 import os
 import stat
 import time
+from json.encoder import encode_basestring_ascii as _quote
 
 FILE = "claims-1.jsonl"
 ANYWHERE = "?"
@@ -32,7 +33,9 @@ def line(writer: str, path: str, found: Stamp | None, source: str = "", tree: bo
     `source` is what is being renamed to `path`. `tree` claims all below `path` too.
     """
     # The leading line end closes a line that a full disk cut short.
-    return b"\n" + json.dumps((writer, path, time.time_ns(), found, source, tree)).encode()
+    # It is put together by hand because `json.dumps` takes several times as long, at each write of a sandbox.
+    rest = f"{'null' if found is None else found},{_quote(source)},{'true' if tree else 'false'}"
+    return f"\n[{_quote(writer)},{_quote(path)},{time.time_ns()},{rest}]".encode()
 
 
 def parse(data: bytes) -> list[tuple[str, str, int, Stamp | None, str, bool]]:

@@ -19,10 +19,12 @@ class Attempts:
         """Mount points, each with whether paths below it are noted. Those below none are."""
         self._paths: dict[int, dict[tuple[str, ...], str]] = {}
 
+    def concerns(self, folder: str) -> bool:
+        """Whether `add` could note any path that is directly in `folder`, other than a mount point."""
+        return self.places.get(self._top(folder), True)
+
     def add(self, writer: int, call: str, path: str, before: claims.Stamp) -> None:
-        top = path
-        while top and top not in self.places:
-            top = top.rpartition("/")[0]
+        top = self._top(path)
         if not self.places.get(top, True) and not (top == path and call in _REMOVING):
             return
         # `mkdir -p` tries each folder on its way, and Python a cache beside each module.
@@ -38,3 +40,8 @@ class Attempts:
 
     def take(self, writer: int) -> list[str]:
         return list(self._paths.pop(writer, {}).values())
+
+    def _top(self, path: str) -> str:
+        while path and path not in self.places:
+            path = path.rpartition("/")[0]
+        return path

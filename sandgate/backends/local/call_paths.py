@@ -4,17 +4,18 @@ import ctypes
 import errno
 import os
 import struct
+import sys
 
 from sandgate.protocol import claims
 
-_OPENAT2, _CURRENT_FOLDER = 437, -100
+_OPENAT2, _CURRENT_FOLDER = 437, -100 & 0xFFFFFFFF
 _NO_LINKS, _IN_ROOT = 0x04, 0x10
-_PAGE, _LONGEST, _MOST_LINKS = 4096, 4096, 40
+_PAGE, _PIECE, _LONGEST, _MOST_LINKS = 4096, 256, 4096, 40
 _OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/dev/fd/")
-_libc = ctypes.CDLL(None, use_errno=True)
-_VECTORS = (ctypes.c_void_p, ctypes.c_ulong)
-_libc.process_vm_readv.argtypes = (ctypes.c_int, *_VECTORS, *_VECTORS, ctypes.c_ulong)
-_libc.syscall.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_long]
+_ENCODING = sys.getfilesystemencoding()
+# Every write passes through here. So the interpreter's lock is kept, and no `argtypes` convert the arguments.
+_libc = ctypes.PyDLL(None, use_errno=True)
+_read_memory, _syscall = _libc.process_vm_readv, _libc.syscall
 _PLAIN = struct.pack("3Q", os.O_PATH | os.O_NOFOLLOW, 0, _IN_ROOT | _NO_LINKS)
 _FOLDER = struct.pack("3Q", os.O_PATH | os.O_DIRECTORY, 0, _IN_ROOT)
 
@@ -25,23 +26,26 @@ class CallPaths:
     def __init__(self, root: int) -> None:
         self._root = root
         self._buffer = ctypes.create_string_buffer(_PAGE)
+        self._view = memoryview(self._buffer)
         self._ours = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._theirs = (ctypes.c_size_t * 2)()
 
     def read(self, thread: int, address: int, size: int) -> bytes:
-        self._theirs[0], self._theirs[1] = address, size
-        if _libc.process_vm_readv(thread, self._ours, 1, self._theirs, 1, 0) != size:
+        theirs = self._theirs
+        theirs[0], theirs[1] = address, size
+        if _read_memory(thread, self._ours, 1, theirs, 1, None) != size:
             raise OSError(ctypes.get_errno() or errno.EFAULT, "cannot read its memory")
-        return ctypes.string_at(self._buffer, size)
+        return self._view[:size].tobytes()
 
     def name(self, thread: int, address: int) -> bytes:
         found = b""
         while len(found) < _LONGEST:
-            start = address + len(found)
-            piece, end, _ = self.read(thread, start, min(512, _PAGE - start % _PAGE)).partition(b"\0")
+            size = _PAGE - address % _PAGE
+            piece, end, _ = self.read(thread, address, size if size < _PIECE else _PIECE).partition(b"\0")
             found += piece
             if end:
                 return found
+            address += len(piece)
         raise OSError(errno.ENAMETOOLONG, "the name has no end")
 
     def find(
@@ -51,8 +55,8 @@ class CallPaths:
         if name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
             number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
             name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
-        elif not name.startswith(b"/"):
-            fd = _CURRENT_FOLDER if descriptor is None else ctypes.c_int(descriptor).value
+        elif name[:1] != b"/":
+            fd = _CURRENT_FOLDER if descriptor is None else descriptor & 0xFFFFFFFF
             link = b"/proc/%d/cwd" % thread if fd == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, fd)
             name = os.readlink(link) + b"/" + name
         for _ in range(_MOST_LINKS):
@@ -63,11 +67,11 @@ class CallPaths:
                 name = self._real_folder(folder) + b"/" + last
                 found = self._open(name, _PLAIN)
             if found < 0:
-                return os.path.normpath(os.fsdecode(b"/" + name.lstrip(b"/"))), []
+                return _plain(name), []
             try:
                 info = os.fstat(found)
                 if not (follow and info.st_mode >> 12 == 0o12):
-                    return os.path.normpath(os.fsdecode(b"/" + name.lstrip(b"/"))), claims.stamp(info)
+                    return _plain(name), claims.stamp(info)
                 name = os.path.join(name.rpartition(b"/")[0] + b"/", os.readlink(b"", dir_fd=found))
             finally:
                 os.close(found)
@@ -75,7 +79,7 @@ class CallPaths:
 
     def _open(self, path: bytes, how: bytes) -> int:
         """A descriptor, or minus the error's number."""
-        found = _libc.syscall(_OPENAT2, self._root, path, how, len(how))
+        found = _syscall(_OPENAT2, self._root, path, how, len(how))
         return found if found >= 0 else -ctypes.get_errno()
 
     def _real_folder(self, path: bytes) -> bytes:
@@ -85,3 +89,10 @@ class CallPaths:
             return os.readlink(b"/proc/self/fd/%d" % found)
         finally:
             os.close(found)
+
+
+def _plain(name: bytes) -> str:
+    path = name.decode(_ENCODING, "surrogateescape")
+    if "/." in path or "//" in path or path[:1] != "/":
+        return os.path.normpath("/" + path.lstrip("/"))
+    return path

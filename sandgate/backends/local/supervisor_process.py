@@ -32,10 +32,11 @@ from sandgate.protocol import claims
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _NOTICE, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-_SOONEST, _LATEST = 0.005, 1.0
-"""Seconds between looks at the threads that may still be in a call."""
+_SOONEST, _LATEST = 5, 1000
+"""Milliseconds between looks at the threads that may still be in a call."""
 _CALL_NANOSECONDS = 100_000_000
 """A thread that has computed for longer than this has left its call."""
+_USER_CLOCK = 1
 _MOST_REMEMBERED = 4096
 _LONGEST_REQUEST = 120_000
 
@@ -43,12 +44,13 @@ Notice = tuple[int, ...]
 
 
 class _Call:
-    __slots__ = ("claimed", "number", "runtime", "writer")
+    __slots__ = ("claimed", "number", "runtime", "user_time", "writer")
 
     def __init__(self, number: int, writer: int) -> None:
         self.number, self.writer = number, writer
         self.claimed: list[str] = []
         self.runtime: int | None = None
+        self.user_time: int | None = None
 
 
 class _Loop:
@@ -62,6 +64,8 @@ class _Loop:
         self._sessions: dict[int, tuple[int, int]] = {}
         """By the host's number: the sandbox's number, and the writer."""
         self._folders: list[str] = []
+        self._parents: dict[str, tuple[str | None, bool]] = {}
+        """For the folders written in of late: which covered one holds each, and if attempts there count."""
         self._files: dict[tuple[int, int], int] = {}
         self._admitted: dict[tuple[int, str], tuple[str, int]] = {}
         """By writer and folder: its token, and the file for its claims."""
@@ -76,67 +80,68 @@ class _Loop:
         poller, listener = select.poll(), self._listener
         poller.register(listener, select.POLLIN)
         poller.register(self._requests, select.POLLIN)
+        ioctl, unpack, size = fcntl.ioctl, _NOTICE.unpack, _NOTICE.size
         while True:
-            for fd, event in poller.poll(self._pause * 1000 if self._calls else None):
+            for fd, event in poller.poll(self._pause if self._calls else None):
                 if fd != listener:
                     self._obey()
                 elif event & select.POLLIN:
-                    self._receive()
+                    data = bytearray(size)
+                    try:
+                        ioctl(listener, _RECEIVE, data)
+                    except OSError:
+                        continue  # A signal took the call back.
+                    self._handle(unpack(data))
                 elif event & select.POLLHUP:
                     poller.unregister(listener)
             if self._calls and time.monotonic() >= self._due:
                 self._review()
 
-    def _receive(self) -> None:
-        data = bytearray(_NOTICE.size)
-        try:
-            fcntl.ioctl(self._listener, _RECEIVE, data)
-        except OSError:
-            return  # A signal took the call back.
-        self._handle(_NOTICE.unpack(data))
-
     def _handle(self, notice: Notice) -> None:
-        thread, number, error = notice[1], notice[3], 0
+        """The command waits for all of this, thousands of times a second: keep it to plain loops."""
+        thread, number, calls = notice[1], notice[3], self._calls
         try:
             writer = self._sessions.get(os.getsid(thread), (0, 0))[1]
         except ProcessLookupError:
-            return
+            return None
         call = self._table[number]
         if not call.paths:
             with contextlib.suppress(OSError):
                 self._new_session(thread, writer)
             return self._answer(notice, 0)
-        if not self._calls:
+        if not calls:
             self._spans.append([time.time(), 0])
-            self._due = time.monotonic() + _SOONEST
-        last = self._calls.get(thread)
-        under_way = self._calls[thread] = _Call(number, writer)
+            self._due = time.monotonic() + _SOONEST / 1000
+        last = calls.get(thread)
+        under_way = calls[thread] = _Call(number, writer)
         self._pause = _SOONEST
         if call.name == "fchmod" and last and last.claimed == [_open_file(thread, notice[6])]:
             under_way.claimed = last.claimed  # It has just made the file, and that claim is still open.
             return self._answer(notice, 0)
-        found = self._find(thread, call, notice[6:]) if writer else []
+        found, wanted = self._find(thread, call, notice[6:]) if writer else [], []
         for path, before in found:
-            self._attempts.add(writer, call.name, path, before)
-        wanted = [(path, before, folder) for path, before in found if (folder := self._folder_of(path))]
-        for path, _, folder in wanted:
-            if (writer, folder) not in self._admitted:
+            folder, noted = self._place_of(path)
+            if noted:
+                self._attempts.add(writer, call.name, path, before)
+            if folder is None:
+                continue
+            if (admitted := self._admitted.get((writer, folder))) is None:
                 if (writer, folder) not in self._waiting:
                     self._events.send(json.dumps([writer, folder, path]).encode())
                 return self._waiting.setdefault((writer, folder), []).append(notice)
-        moved = len(found) == 2 and call.name.startswith("rename")
-        tree = moved and any(before and stat.S_ISDIR(before[1]) for _, before in found)
+            if admitted[0]:
+                wanted.append((path, before, admitted))
+        source, tree = "", False
+        if len(found) == 2 and call.name.startswith("rename"):
+            source, tree = found[0][0], any(before and stat.S_ISDIR(before[1]) for _, before in found)
         try:
-            for path, before, folder in wanted:
-                token, file = self._admitted[writer, folder]
-                if token:
-                    source = found[0][0] if moved and path != found[0][0] else ""
-                    claims.append(file, claims.line(token, path, before, source, tree))
-                    under_way.claimed.append(path)
+            for path, before, (token, file) in wanted:
+                claims.append(file, claims.line(token, path, before, "" if path == source else source, tree))
+                under_way.claimed.append(path)
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
-            error = 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO
-        return self._answer(notice, error)
+            return self._answer(notice, 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO)
+        return self._answer(notice, 0)
 
     def _find(
         self, thread: int, call: write_calls.WriteCall, arguments: Notice
@@ -155,6 +160,17 @@ class _Loop:
         except OSError:
             return []
         return found
+
+    def _place_of(self, path: str) -> tuple[str | None, bool]:
+        """The covered folder that holds it, and whether an attempt there may be worth noting."""
+        if path in self._attempts.places or path in self._folders or path == claims.ANYWHERE:
+            return self._folder_of(path), True
+        parent = path.rpartition("/")[0]
+        if (place := self._parents.get(parent)) is None:
+            if len(self._parents) >= _MOST_REMEMBERED:
+                self._parents.clear()
+            place = self._parents[parent] = self._folder_of(parent), self._attempts.concerns(parent)
+        return place
 
     def _folder_of(self, path: str) -> str | None:
         for folder in self._folders:
@@ -187,7 +203,7 @@ class _Loop:
         self._calls = {thread: call for thread, call in self._calls.items() if _may_be_in(thread, call)}
         if not self._calls and not self._spans[-1][1]:
             self._spans[-1][1] = time.time()
-        self._due, self._pause = time.monotonic() + _SOONEST, min(self._pause * 2, _LATEST)
+        self._due, self._pause = time.monotonic() + _SOONEST / 1000, min(self._pause * 2, _LATEST)
 
     def _obey(self) -> None:
         message, fds, _, _ = socket.recv_fds(self._requests, _LONGEST_REQUEST, 1)
@@ -199,7 +215,7 @@ class _Loop:
     # What the daemon can ask for. `Supervisor` describes each.
 
     def cover(self, folders: list[str]) -> None:
-        self._folders = folders
+        self._folders, self._parents = folders, {}
 
     def admit(self, writer: int, folder: str, token: str, fd: int = -1) -> None:
         if fd >= 0:
@@ -220,7 +236,7 @@ class _Loop:
             self._admitted.pop((writer, folder), None)
 
     def watch(self, places: dict[str, bool]) -> None:
-        self._attempts.places = places
+        self._attempts.places, self._parents = places, {}
 
     def tried(self, writer: int) -> list[str]:
         return self._attempts.take(writer)
@@ -251,6 +267,11 @@ def _open_file(thread: int, descriptor: int) -> str:
         return ""
 
 
+def _user_time(process: int) -> int:
+    """From the clock ticks that found it outside the kernel. The figure in /proc is only an estimate."""
+    return time.clock_gettime_ns(~process << 3 | _USER_CLOCK)
+
+
 def _may_be_in(thread: int, call: _Call) -> bool:
     def read(name: str) -> bytes:
         with open(f"/proc/{thread}/{name}", "rb", buffering=0) as file:
@@ -266,6 +287,11 @@ def _may_be_in(thread: int, call: _Call) -> bool:
         if doing != b"running":
             return int(doing) == call.number
         runtime = int(read("schedstat").split()[0])
+        if call.user_time is not None and _user_time(thread) > call.user_time:
+            return False
+        # With no other thread, only this one can add to that time or start another, and not within a call.
+        if call.runtime is None and read("stat").rpartition(b") ")[2].split()[17] == b"1":
+            call.user_time = _user_time(thread)
     except OSError:
         return os.path.exists(f"/proc/{thread}")
     call.runtime = runtime if call.runtime is None else call.runtime
