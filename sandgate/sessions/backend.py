@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sandgate.backends.base import Capabilities, Memory, Sandbox
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base.watch import Watchers
 from sandgate.policy import Policy
 from sandgate.protocol.request import Request

@@ -2,7 +2,7 @@
 
 import collections
 
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base.watch import Watchers
 from sandgate.control.open_guards import OpenGuards
 from sandgate.sessions.creation_queue import CreationQueue

@@ -45,8 +45,11 @@ def open_files(pid):
 
 
 def kill_daemon(world):
-    os.kill(pid := daemon_pid(world), signal.SIGKILL)
-    wait_for(lambda: not open_files(pid))
+    pid = daemon_pid(world)
+    tasks = list(Path(f"/proc/{pid}/task").iterdir())
+    os.kill(pid, signal.SIGKILL)
+    # Its first thread lets go of the files before the others do.
+    wait_for(lambda: not any(open_files(task.name) for task in tasks))
 
 
 @contextlib.contextmanager
@@ -91,10 +94,10 @@ def test_an_undo_that_a_new_daemon_finishes_holds_up_only_its_own_project(world,
         assert_served(world, other)
         stuck()
         # Nothing but the recovery keeps this call waiting: its verdict needs no check of control files.
-        call = pool.submit(world.hook, "pwd")
+        call = pool.submit(world.sh, "ls .claude/settings.json || echo gone")  # A hook would give up in time.
         assert_served(world, other)
         assert not call.done()
-    assert call.result().permission != "deny"
+    assert call.result().stdout == "gone\n"
     assert world.sh("cat kept").stdout == "text"
 
 

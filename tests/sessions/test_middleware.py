@@ -8,8 +8,8 @@ from sandgate import __version__
 from sandgate.base.errors import SandgateError
 from sandgate.daemon import wiring
 from sandgate.execution import execute
+from sandgate.execution.explanations import variables
 from sandgate.execution.middleware.control import Control
-from sandgate.execution.middleware.denials import Denials
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request, RequestFlags
 from sandgate.sessions.registry import Sessions
@@ -37,7 +37,7 @@ def run(world, command):
 
 @pytest.mark.parametrize("status", [0, 7])
 def test_a_command_keeps_its_status_and_its_record_when_a_later_step_fails(world, monkeypatch, status):
-    monkeypatch.setattr(Denials, "_causes", fail)
+    monkeypatch.setattr(variables, "explain", fail)
     found, errors = run(world, f"touch ran; exit {status}")
     assert found == status and (world.project / "ran").exists()
     assert (

@@ -27,7 +27,7 @@ from sandgate.backends.remote.provider import (
     Unavailable,
     Unsupported,
 )
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base import bootstrap, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import PACKAGE

@@ -25,7 +25,7 @@ from sandgate.backends.remote.provider import KINDS, Access, BadKey, Gone, Handl
 from sandgate.backends.remote.snapshots import SavedSandbox
 from sandgate.backends.remote.state import RemoteState, StateChanges
 from sandgate.backends.remote.tickets import Ticket
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base import safefs
 from sandgate.base.errors import ConfigError, SandgateError
 from sandgate.base.folders import Folders

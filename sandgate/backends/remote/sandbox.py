@@ -27,7 +27,7 @@ from sandgate.backends.remote.provider import KINDS, Gone
 from sandgate.backends.remote.share import WORKSPACE
 from sandgate.backends.remote.snapshots import SavedSandbox
 from sandgate.backends.remote.sync import Progress, Sync
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base import secrets, threads
 from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.base.folders import within

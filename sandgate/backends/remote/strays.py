@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sandgate.backends.remote import gateway, lease, tickets
 from sandgate.backends.remote.credentials import Credentials
 from sandgate.backends.remote.provider import KINDS, Access, Labels
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders

@@ -1,4 +1,4 @@
-"""The daemon's provider workers. `gateway` starts and uses them; this module is cheap to import."""
+"""The daemon's provider workers. `remote.gateway` starts and uses them; this module is cheap to import."""
 
 import socket
 from collections.abc import Hashable
