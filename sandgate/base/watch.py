@@ -40,6 +40,7 @@ _REST_PER_POLL = 10
 _FIRST_WATCHES = 64
 _MOST_PATHS = 100_000
 _ARRIVED = inotify.CREATE | inotify.MOVED_TO
+_WRITTEN = inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE
 _GONE = inotify.DELETE | inotify.MOVED_FROM
 
 
@@ -222,7 +223,11 @@ class _Watcher:
             if mask & inotify.IS_FOLDER:
                 self._folder_changed(events, path, mask, dirty)
 
+        last = None
         for watch, mask, name in events.read():
+            if not mask & ~_WRITTEN and (watch, name) == last:
+                continue  # A new file gives several events in a row, which say no more than the first.
+            last = watch, name
             folder = self._folders.get(watch)
             if name and folder is not None:
                 note(join(folder, os.fsdecode(name)), mask)

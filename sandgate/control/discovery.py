@@ -36,15 +36,19 @@ class Finder:
         if not dirty.paths and not dirty.trees:
             return None
         found: set[Place] = set()
+        in_store: dict[str, bool] = {}
         for path in dirty.paths:
             folder, _, name = path.rpartition("/")
-            self.touched.add(folder)
+            if folder not in in_store:
+                self.touched.add(folder)
+                names = f"{self._root}/{folder}".split("/")
+                in_store[folder] = not control_files.GIT_STORES.isdisjoint(names)
             if name in _TELLING:
                 walked = folder in self._git_folders
                 found.update(self._places(folder, {name}))
                 if not walked and folder in self._git_folders:
                     dirty.trees.add(folder)  # Links may have been laid before it became one.
-            if not control_files.GIT_STORES.isdisjoint(f"{self._root}/{folder}".split("/")):
+            if in_store[folder]:
                 found.update(self._stores(folder) if os.path.islink(f"{self._root}/{path}") else ())
         for tree in dirty.trees:
             if dirty.trees.isdisjoint(watch.above(tree)):

@@ -193,7 +193,7 @@ class Blobs:
             if self._missed < _WORTH_SHARING:
                 return None
             self._siblings = SiblingHistories(self._place, first=self._empty)
-        for history, extent in self._siblings.find(digest):
+        for history, extent in self._siblings.find(digest) if self._siblings.indexes else ():
             self._packs.share(history, extent.pack)
             if self._packs.read(extent) == data:
                 return extent

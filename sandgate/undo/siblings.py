@@ -24,7 +24,7 @@ class SiblingHistories:
 
     def __init__(self, place: Path, *, first: bool) -> None:
         """A repository's `first` snapshots take turns, or none would find what the others are storing."""
-        self._indexes: dict[Path, sqlite3.Connection] = {}
+        self.indexes: dict[Path, sqlite3.Connection] = {}
         with contextlib.ExitStack() as stack:
             if own := heartbeat.read(place):
                 workspace = locate.at(own.workspace.root)
@@ -37,15 +37,15 @@ class SiblingHistories:
                 for root in others:
                     history = place.parent / locate.Workspace(root).key
                     with contextlib.suppress(sqlite3.Error):
-                        self._indexes[history] = stack.enter_context(schema.reading(history))
+                        self.indexes[history] = stack.enter_context(schema.reading(history))
             self.close = stack.pop_all().close
 
     def find(self, digest: bytes) -> Iterator[tuple[Path, Extent]]:
-        for history, index in list(self._indexes.items()):
+        for history, index in list(self.indexes.items()):
             try:
                 row = index.execute(schema.EXTENT, (digest,)).fetchone()
             except sqlite3.Error:  # It is of another version, or damaged.
-                del self._indexes[history]
+                del self.indexes[history]
                 continue
             if row:
                 yield history, Extent(*row)

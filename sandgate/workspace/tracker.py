@@ -111,13 +111,14 @@ class Tracker(SnapshotListing):
     def sizes(self, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
         """The present size of each of these files whose content is to be covered."""
         for folder, names in _by_folder(paths).items():
+            top = join(folder, "")
             with self._enter(folder) as fd:
                 for name in names if fd is not None else ():
                     try:
                         size = os.stat(name, dir_fd=fd, follow_symlinks=False).st_size
                     except OSError:
                         continue
-                    if not self._is_large(path := join(folder, name), size):
+                    if not self._is_large(path := top + name, size):
                         yield path, size
 
     def listed(self) -> list[str]:

@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import subprocess
 import time
 
 import pytest
 
 from sandgate.backends import guest_command
+from sandgate.backends.local import supervisor_process
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.config import Config
 from sandgate.policy import Policy
@@ -52,6 +54,21 @@ def test_a_call_counts_for_as_long_as_it_lasts(world, sandbox):
     wait_for(lambda: all(sandbox.supervisor.in_call_between(time.time(), time.time()) for _ in range(200)))
     assert (world.project / "pipe").read_text() == "x\n"
     quiet_moment(sandbox.supervisor)
+
+
+def test_a_process_that_computes_is_seen_to_have_left_its_call(world):
+    with subprocess.Popen(["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE) as busy:
+        busy.stdout.readline()
+        call = supervisor_process._Call(0, 1)
+
+        def has_left():
+            call.runtime = call.runtime and 1 << 62  # Not merely for having run so long.
+            return not supervisor_process._may_be_in(busy.pid, call)
+
+        try:
+            wait_for(has_left)
+        finally:
+            busy.kill()
 
 
 def test_a_descriptor_that_is_hidden_in_a_socket_counts_as_open(world, sandbox):
