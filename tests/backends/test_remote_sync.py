@@ -303,3 +303,14 @@ def test_what_a_file_over_the_limit_replaces_is_not_deleted_here(place_for):
     assert sorted(os.listdir(place.project)) == [".git", "moved", "new"]
     assert (place.project / "moved").read_bytes() == data
     assert place.git("log", "--format=%s") + place.git("fsck") == "moved\nchange\n"
+
+
+def test_a_remote_command_is_charged_only_with_what_comes_back(place):
+    place.write(place.project / "old/file", "precious\n")
+    script = "rm -r old; mkdir new; echo x > new/file; echo half; read go; kill -9 $$"
+    with place.start(place.folders.executor, "--keep-alive", "-c", script) as command:
+        assert command.stdout.readline() == b"half\n"
+        mine = place.write(place.project / "mine", "mine\n")
+        command.communicate(b"\n")
+    steps = {step["path"] for step in place.report("undo", "--yes")["steps"]}
+    assert steps == {"old", "old/file", "new", "new/file"} and mine.read_text() == "mine\n"

@@ -6,11 +6,12 @@ and hidden files. No write follows a link. What was not taken is marked dirty, s
 sandbox. The caller holds the lock of `Sync`.
 """
 
+import contextlib
 import hashlib
 import io
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO
 
 from sandgate import control
@@ -27,10 +28,15 @@ from sandgate.workspace import snapshot
 _NAMED = 3
 _KEPT_SECONDS = 14 * 24 * 3600
 
+Writing = Callable[[str], contextlib.AbstractContextManager[object]]
+"""Surrounds each change of a path on the host."""
+
 
 class IncomingChanges:
-    def __init__(self, shares: Mapping[str, Share], policy: Policy) -> None:
-        self._shares, self._policy = shares, policy
+    def __init__(
+        self, shares: Mapping[str, Share], policy: Policy, writing: Writing = contextlib.nullcontext
+    ) -> None:
+        self._shares, self._policy, self._writing = shares, policy, writing
         self._limit = policy.config.remote.max_download_mib * (1 << 20)
         self._conflicts: list[str] = []
         self._refused: dict[str, list[str]] = {}
@@ -78,12 +84,14 @@ class IncomingChanges:
             if now != change.old:
                 return self._conflict(share, change, content, now)
             if new is None:
-                share.tree.remove(path)
+                with self._writing(f"{share.root}/{path}"):
+                    share.tree.remove(path)
                 return None
             if new.kind == FILE and share.is_git_config(path):
                 new, content = self._merged_config(share, path, now, new, content)
             share.passing(path, content)
-            share.tree.put(path, new, content, max(0, min(change.mtime_ns, time.time_ns())))
+            with self._writing(f"{share.root}/{path}"):
+                share.tree.put(path, new, content, max(0, min(change.mtime_ns, time.time_ns())))
         except NotADirectoryError:
             self._refuse(path, "a link or a file is on the way there")
             self._save(share, change, content)

@@ -23,7 +23,7 @@ from typing import IO, Any
 from sandgate.backends.remote import caller as calls
 from sandgate.backends.remote import share as shares
 from sandgate.backends.remote.caller import GuestCaller
-from sandgate.backends.remote.incoming import IncomingChanges, listed
+from sandgate.backends.remote.incoming import IncomingChanges, Writing, listed
 from sandgate.backends.remote.share import GIT, WORKSPACE, Share
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
@@ -52,6 +52,7 @@ class Sync:
         self.shares: dict[str, Share] = {}
         self.roots: dict[str, str] = {}
         """Where each share is in the sandbox."""
+        self.writing: Writing = contextlib.nullcontext
         self.kernel = self.bootstrapped = ""
         self._caller, self._lease, self._notes = caller, caller.lease, notes
         self._inputs: object = None
@@ -179,7 +180,7 @@ class Sync:
         if not batches:
             return
         policy = self._lease.policy
-        incoming = IncomingChanges(self.shares, policy)
+        incoming = IncomingChanges(self.shares, policy, self.writing)
         room = 2 * policy.config.remote.max_download_mib * _MIB
         try:
             with _untrusted():

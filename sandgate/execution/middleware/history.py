@@ -10,10 +10,11 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sandgate.backends.base import Sandbox
 from sandgate.base.errors import SandgateError
 from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
+from sandgate.execution.middleware.sync_claims import SyncClaims
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware, RemoteMiddleware
@@ -23,16 +24,21 @@ from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import ActiveRun, Timeline
 from sandgate.workspace import journal, locate
 
+if TYPE_CHECKING:
+    from sandgate.backends.remote.sandbox import RemoteSandbox
 
-def for_remote(session: SandboxSession, sandbox: Sandbox, policy: Policy) -> "RemoteHistory | None":
-    return None if policy.source else RemoteHistory(session, policy, None)
+
+def for_remote(session: SandboxSession, sandbox: "RemoteSandbox", policy: Policy) -> "RemoteHistory | None":
+    return None if policy.source else RemoteHistory(session, sandbox, policy)
 
 
 class History(Middleware):
     after_step = "record it for undo"
     follows_writes = True
 
-    def __init__(self, session: SandboxSession, policy: Policy, processes: SandboxProcesses | None) -> None:
+    def __init__(
+        self, session: SandboxSession, policy: Policy, processes: SandboxProcesses | SyncClaims
+    ) -> None:
         self._session = session
         self.policy = policy
         """The last command's."""
@@ -56,8 +62,7 @@ class History(Middleware):
                         timeline.beat()
             finally:
                 self._session.workspaces.timelines.release(timeline)
-        if self._processes:
-            self._processes.close()
+        self._processes.close()
 
     @contextlib.contextmanager
     def around(self, command: Command) -> Iterator[None]:
@@ -91,8 +96,7 @@ class History(Middleware):
         try:
             yield run
         finally:
-            if self._processes:
-                self._processes.command_ended()
+            self._processes.command_ended()
             end_run(timeline, run, command)
 
     def _timeline(self, root: Path) -> Timeline:
@@ -105,13 +109,31 @@ class History(Middleware):
                 timeline = self._timelines[root] = self._session.workspaces.timelines.hold(
                     policy.folders, workspace, policy.config.undo
                 )
-                if self._processes:
-                    timeline.sandboxes = [*timeline.sandboxes, self._processes]
+                timeline.sandboxes = [*timeline.sandboxes, self._processes]
             return self._timelines[root]
 
 
 class RemoteHistory(History, RemoteMiddleware):
     """A remote sandbox changes only the workspace, and only through a sync."""
+
+    _processes: SyncClaims
+
+    def __init__(self, session: SandboxSession, sandbox: "RemoteSandbox", policy: Policy) -> None:
+        super().__init__(session, policy, SyncClaims())
+        sandbox.sync.writing = self._processes.claimed
+
+    @contextlib.contextmanager
+    def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:
+        policy = command.policy
+        line = journal.opening("command", policy.session, command.text)
+        run = ActiveRun(line | {"exact": True, "pid": command.agent_pid})
+        recording.admit(timeline, run, policy.config.undo, command.progress)
+        self._processes.runs[run] = timeline
+        try:
+            yield run
+        finally:
+            self._processes.runs.pop(run, None)
+            end_run(timeline, run, command)
 
 
 def look_ahead(timelines: OpenTimelines, policy: Policy) -> None:
