@@ -16,6 +16,7 @@ from sandgate.config import files
 from sandgate.undo import selection, turns
 from sandgate.undo.diffs import Differ, FileDiff
 from sandgate.undo.reports import git_folder
+from sandgate.undo.importance import Ranking
 from sandgate.undo.store import Store
 from sandgate.workspace import locate
 from sandgate.workspace.snapshot import Change
@@ -46,7 +47,8 @@ def diff(record: int | None, turn: int | None, as_json: bool) -> None:
 
 
 def _of_record(store: Store, root: Path, number: int | None) -> _Subject:
-    one = selection.last(store, locate.at(root)).record if number is None else store.choose(number)
+    ranking = Ranking(locate.at(root), folders.current())
+    one = selection.last(store, ranking).record if number is None else store.choose(number)
     fields = {"id": one.id, "command": one.command, "uncovered": one.uncovered, "parts": one.parts}
     return f"{one.id}: {one.command or 'between commands'}", fields, selection.work_of(store, one).changes
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from sandgate.base.folders import Folders
 from sandgate.base.stamps import Stamp, stamp
 from sandgate.config.files import PROJECT_FILE
-from sandgate.control import records
+from sandgate.control import corrections, records
 from sandgate.control.open_guards import ActiveSandbox, OpenGuards
 from sandgate.control.review import Review
 from sandgate.control.survey import TICK_NS, Item, Place, unchanged
@@ -86,6 +86,9 @@ class Checker:
         review = Review(self._folders, store, lambda path: writable.covers(exposed, path), suspect)
         review.by_sandbox = lambda path: any(writer.may_have_written(path) for writer in writers())
         review.views = lambda path: [one.view for one in writers() if one.view and one.can_write(path)]
+        review.rewriting = lambda path: corrections.claimed(
+            self._folders, {root for writer in writers() for root in writer.histories_of(path)}, path
+        )
         review.patient = self._guards.is_running(place.path)
         started = time.time_ns()
         record, survey = review.run(place)

@@ -3,7 +3,7 @@
 The guard opens when a command starts, and shuts once no process is left in the sandbox and a last check is
 done. What changes while it is shut is the user's. What changes while it is open is the sandbox's, unless
 `authorship` proves otherwise. The caller holds the repository's lock, but any project's check may call
-`can_write`, `may_have_written` and `tell`.
+`can_write`, `may_have_written`, `histories_of` and `tell`.
 """
 
 import os
@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from sandgate.base.folders import Folders
+from sandgate.base.folders import Folders, within
 from sandgate.base.stamps import Stamp
 from sandgate.config import files
-from sandgate.control import checker, config_edit, messages
+from sandgate.control import checker, config_edit, corrections, messages
 from sandgate.control.authorship import Authorship
 from sandgate.control.discovery import Finder
 from sandgate.control.inside import InsideView
@@ -84,6 +84,11 @@ class Guard:
     def may_have_written(self, path: str) -> bool:
         return self.can_write(path) and not (self.authorship and self.authorship.excludes(path))
 
+    def histories_of(self, path: str) -> set[str]:
+        """The folders in whose history the sandbox's change of `path` may be."""
+        holders = {tree for tree in self._reach.trees if within(path, tree)}
+        return holders and holders | {self._root}
+
     def renew(self) -> None:
         """Have the sandbox's calls so far count no longer against the user's next change."""
         if self.is_open and self.authorship:
@@ -150,7 +155,8 @@ class Guard:
                 struck, self._struck = self._struck, set()
             for path in struck:
                 if not any(writer.can_write(path) for writer in self._guards.writers):
-                    config_edit.tidy(path)
+                    with corrections.claimed(self._folders, self.histories_of(path), path):
+                        config_edit.tidy(path)
 
     def close(self) -> None:
         self.shut()

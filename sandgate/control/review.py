@@ -44,6 +44,8 @@ class Review:
     """False if it is certain that none did, although one could."""
     views: Callable[[str], list[InsideView]] = lambda _: []
     """The sandboxes that are to go on seeing what is taken from a path."""
+    rewriting: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    """Surrounds each change that the review itself makes to a path."""
     patient: bool = False
     """A command is running, and may be in the middle of a rebase or of removing a worktree."""
     events: list[ReviewEvent] = field(default_factory=list)
@@ -114,7 +116,8 @@ class Review:
         for path in dict.fromkeys(item.path for item in due):
             items = tuple(item for item in due if item.path == path)
             try:
-                self._put_aside(record, survey, items)
+                with self.rewriting(path):
+                    self._put_aside(record, survey, items)
             except FileNotFoundError:
                 pass
             except OSError as error:
@@ -160,8 +163,10 @@ class Review:
         if record.place.kind != "top" or not mine or os.path.lexists(path):
             return False
         self.unfinished |= self.patient
-        with contextlib.suppress(OSError):
-            if not self.patient and aside.bring_back_original(record, path):
+        if self.patient:
+            return False
+        with contextlib.suppress(OSError), self.rewriting(path):
+            if aside.bring_back_original(record, path):
                 self.events.append(ReviewEvent("restored", mine))
                 return True
         return False

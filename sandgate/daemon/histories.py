@@ -92,11 +92,13 @@ def carry_out(parts: list[FolderPlan], text: str, **marks: object) -> tuple[int,
     return made, failures
 
 
-def mount_again(sessions: Sessions) -> None:
+def mount_again(sessions: Sessions, parts: list[FolderPlan]) -> None:
     """What undo brought back may need a guard or a mask, and background processes wait for no command."""
+    changed = [part.timeline.workspace for part in parts if part.plan.steps]
+    folders = {str(folder) for one in changed for folder in (one.root, one.common_dir) if folder}
     for session in sessions.running():
         with contextlib.suppress(SandgateError):
-            session.prepare_again()
+            session.prepare_again(folders)
 
 
 def answer(parts: list[FolderPlan], plan: str, made: int | None, failures: dict[str, str]) -> dict[str, Any]:

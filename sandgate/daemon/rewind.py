@@ -11,6 +11,7 @@ from sandgate.daemon.histories import FolderPlan
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
 from sandgate.undo import irreversible, rewinding, selection, turns
+from sandgate.undo.importance import Ranking
 from sandgate.undo.store import Record, Store
 from sandgate.undo.timeline import Timeline
 from sandgate.undo.turns import Turn
@@ -35,7 +36,8 @@ def rewind(
             raise SandgateError("undo.enabled is false here. To rewind an earlier turn, name it")
         histories.look_closely(home)
         home.store.take_journal()
-        first = turns.last(home.store, home.workspace) if turn is None else turns.choose(home.store, turn)
+        ranking = Ranking(home.workspace, home.folders)
+        first = turns.last(home.store, ranking) if turn is None else turns.choose(home.store, turn)
         taken = turns.find(home.store, "session = ? AND id >= ?", first.session, first.id)
         folders = {folder for one in taken for folder in one.parts}
         folders |= {folder for one in turns.in_force(home.store, taken) for folder in one.parts}
@@ -84,7 +86,7 @@ def rewind(
             marks = {} if refused else {"rewinds": first.id}
             made, failures = histories.carry_out(parts, f"sandgate rewind {first.id}", **marks)
     if made is not None:
-        histories.mount_again(sessions)
+        histories.mount_again(sessions, parts)
     return answer | histories.answer(parts, digest, made, failures)
 
 

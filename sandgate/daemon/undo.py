@@ -12,6 +12,7 @@ from sandgate.daemon.histories import FolderPlan
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
 from sandgate.undo import heartbeat, planning, reports, selection
+from sandgate.undo.importance import Ranking
 from sandgate.undo.store import Record
 from sandgate.undo.timeline import Timeline
 
@@ -98,7 +99,7 @@ def revert(
         if path is None and (refused or failures) and (apply or (record is None and not steps)):
             _mark_tried(timelines[root], chosen, "failed" if failures else "refused")
     if made is not None:
-        histories.mount_again(sessions)
+        histories.mount_again(sessions, parts)
     return {
         "id": chosen.id,
         "kind": chosen.kind,
@@ -117,7 +118,8 @@ def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: b
         _check_undoable(store.records("id = ?", number))
     histories.look_closely(timeline)
     if number is None:
-        choice = selection.last(store, timeline.workspace, functools.partial(_freed, timeline, force))
+        ranking = Ranking(timeline.workspace, timeline.folders)
+        choice = selection.last(store, ranking, functools.partial(_freed, timeline, force))
     else:
         choice = selection.Choice(store.choose(number), {})
     chosen, problem = choice.record, ""
@@ -139,7 +141,9 @@ def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: b
 def _freed(timeline: Timeline, force: bool, record: Record) -> bool:
     """Whether what stopped an earlier undo is gone, as when the server that held a file has been stopped."""
     if record.tried == "refused":
-        return bool(planning.undo(timeline, record, force=force).steps) or (force and bool(record.parts))
+        plan = planning.undo(timeline, record, force=force)
+        # A server that still runs may write again whatever is reverted, and so always offer more steps.
+        return bool(plan.steps and (force or not plan.in_use)) or (force and bool(record.parts))
     return force or record.tried == "running"
 
 
@@ -159,7 +163,8 @@ def _plan(timeline: Timeline, record: Record, path: str | None, *, force: bool, 
 def _mark_tried(timeline: Timeline, record: Record, outcome: str) -> None:
     with timeline.store.transaction():
         timeline.store.database.execute(
-            "UPDATE records SET tried = ?2 WHERE token = ?1 OR parent = ?1", (record.token, outcome)
+            "UPDATE records SET tried = ?2 WHERE ?1 IN (token, parent)",
+            (record.parent or record.token, outcome),
         )
 
 

@@ -1,5 +1,6 @@
 """Copies of the user's tool settings, without their credentials."""
 
+import functools
 import glob
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from sandgate.base import safefs, secrets
 from sandgate.base.folders import Folders, within
+from sandgate.base.stamps import stamp
 from sandgate.git import keys
 from sandgate.workspace import writable
 
@@ -134,6 +136,22 @@ def _in_home(given: str | None, default: str, folders: Folders) -> str:
 def git_hooks(env: Mapping[str, str], folders: Folders, git_dir: Path | None) -> str | None:
     """The folder of the hooks that the user has set for all repositories."""
     return _git_paths(git_settings(env, folders, git_dir, trusted=True), folders).get("core.hookspath")
+
+
+def git_ignores(folders: Folders, git_dir: Path | None) -> bytes:
+    """The text of the ignore file that the user has for all repositories."""
+    base = folders.config.parent if folders.config.name == "sandgate" else folders.home / ".config"
+    configs = (f"{folders.home}/.gitconfig", f"{base}/git/config")
+    stamps = tuple(stamp(os.path.realpath(path)) for path in configs)
+    named = _excludes_file(folders, git_dir, str(base), stamps) if any(stamps) else None
+    return read(named or f"{base}/git/ignore", folders) or b""
+
+
+@functools.lru_cache(maxsize=64)
+def _excludes_file(folders: Folders, git_dir: Path | None, base: str, _stamps: object) -> str | None:
+    """Git is asked again only when its settings have changed, since most commands that write need this."""
+    env = {"PATH": os.environ.get("PATH", os.defpath), "XDG_CONFIG_HOME": base}
+    return _git_paths(git_settings(env, folders, git_dir, trusted=True), folders).get("core.excludesfile")
 
 
 def _git_paths(entries: list[tuple[str, str]], folders: Folders) -> dict[str, str]:

@@ -15,6 +15,8 @@ from json.encoder import encode_basestring_ascii as _quote
 FILE = "claims-1.jsonl"
 ANYWHERE = "?"
 """Stands for a path that could not be read."""
+GUARD = "guard"
+"""The writer that takes what a sandbox wrote to a control file off the host again."""
 
 Stamp = list[int]
 """Inode, mode, size, time of writing and time of change; empty for a path that does not exist."""
@@ -25,6 +27,13 @@ def stamp(info: os.stat_result) -> Stamp:
     if stat.S_ISDIR(info.st_mode):
         return [info.st_ino, info.st_mode, 0, 0, 0]
     return [info.st_ino, info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
+
+
+def stamp_at(path: str) -> Stamp:
+    try:
+        return stamp(os.lstat(path))
+    except OSError:
+        return []
 
 
 def line(writer: str, path: str, found: Stamp | None, source: str = "", tree: bool = False) -> bytes:

@@ -10,7 +10,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -19,10 +19,10 @@ from sandgate import __version__
 from sandgate.backends.base import Memory, Sandbox
 from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
-from sandgate.base.folders import Folders
+from sandgate.base.folders import Folders, within
 from sandgate.config import files
 from sandgate.grants import store
-from sandgate.policy import Policy, restrictions
+from sandgate.policy import Policy, grants, restrictions
 from sandgate.policy.agent_files import AgentFiles
 from sandgate.protocol import wire
 from sandgate.sessions.backend import Backend
@@ -137,11 +137,14 @@ class SandboxSession:
             self._dismantle()
             return self._start(policy)
 
-    def prepare_again(self) -> None:
-        """The host's files have changed under processes that wait for no command."""
+    def prepare_again(self, changed: Collection[str]) -> None:
+        """These folders have changed on the host, perhaps under processes that wait for no command."""
         sandbox, last = self.sandbox, self._prepared_for
         if sandbox and last and last.source is None and self.backend.capabilities.shares_files:
-            sandbox.prepare(self.policy(last.env))
+            opened = [path for write in (True, False) for path in grants.opened(last, write=write).values()]
+            seen = [*grants.worktrees(last), *opened]
+            if any(within(one, other) or within(other, one) for one in changed for other in seen):
+                sandbox.prepare(self.policy(last.env))
 
     @contextlib.contextmanager
     def channel(self, policy: Policy) -> Iterator[tuple[Sandbox, list[Middleware], wire.Channel]]:

@@ -83,11 +83,14 @@ class Claims:
     def paths(self) -> Collection[str]:
         return self._paths.keys()
 
-    def closed(self) -> set[str]:
-        return self._paths.keys() - self._open
+    def rewritten(self) -> list[str]:
+        """The paths of closed claims, less those that their first writer made."""
+        return [path for path, one in self._paths.items() if one.found != [] and not one.open]
 
     def is_by(self, writer: str, path: str) -> bool:
         """Whether it has claimed the path or a tree above it."""
+        if (own := self._paths.get(path)) and (writer in own.writers or writer in own.open):
+            return True
         return any(writer in one.writers or writer in one.open for one in self._covering(path))
 
     def wrote_within(self, writer: str, folder: str) -> bool:
@@ -112,7 +115,9 @@ class Claims:
             self._claim(path, None).open.setdefault(writer, (None, 0))
         for path in stamps.keys() - unsure:
             one = self._paths[path]
-            for writer in [writer for writer in one.open if (writer, path) not in going_on]:
+            for writer in list(one.open):
+                if (writer, path) in going_on:
+                    continue
                 if not _unchanged(*one.open.pop(writer), stamps[path]) or self._in_transit(path):
                     one.writers.add(writer)
             if not one.open:

@@ -1,6 +1,6 @@
 """How much it would matter to lose a path.
 
-    Ranking(workspace).of("dist/app.js") is Importance.REGENERABLE
+    Ranking(workspace, folders).of("dist/app.js") is Importance.REGENERABLE
 
 Git's ignore rules say what is not the project's own work, and a name says whether a tool can make it again.
 In doubt a path ranks higher: an ignored file of an unknown kind counts as one that cannot be rebuilt.
@@ -9,9 +9,11 @@ In doubt a path ranks higher: an ignored file of an unknown kind counts as one t
 import enum
 import os
 
+from sandgate.base.folders import Folders
 from sandgate.base.watch import above
 from sandgate.git import index
 from sandgate.git.ignores import IgnoreRules
+from sandgate.policy import tool_settings
 from sandgate.policy.secret_files import is_secret
 from sandgate.workspace import locate
 from sandgate.workspace.snapshot import in_git
@@ -47,9 +49,10 @@ class Importance(enum.IntEnum):
 class Ranking:
     """It remembers the rules that it has read, so make a new one for each decision."""
 
-    def __init__(self, workspace: locate.Workspace) -> None:
+    def __init__(self, workspace: locate.Workspace, folders: Folders) -> None:
         self._workspace = workspace
-        self._rules = IgnoreRules(workspace.root, workspace.common_dir)
+        users = tool_settings.git_ignores(folders, workspace.git_dir)
+        self._rules = IgnoreRules(workspace.root, workspace.common_dir, users)
         self._tracked: dict[str, frozenset[str]] = {}
 
     def of(self, path: str, *, folder: bool = False) -> Importance:

@@ -16,6 +16,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from sandgate.base import safefs
+from sandgate.base.folders import Folders
 from sandgate.config.undo import Undo
 from sandgate.undo import databases, gaps, shedding
 from sandgate.undo.gaps import Cause, Gap
@@ -32,9 +33,12 @@ _ROW_BYTES = 400
 
 
 class Limits:
-    def __init__(self, tracker: Tracker, workspace: Workspace | None, settings: Undo, store: Store) -> None:
+    def __init__(
+        self, folders: Folders, tracker: Tracker, workspace: Workspace | None, settings: Undo, store: Store
+    ) -> None:
         """`workspace` is None for a git folder, from which nothing is shed."""
         self._tracker, self._workspace, self._store = tracker, workspace, store
+        self._folders = folders
         self.gaps = gaps.load(store.database) if workspace else {}
         self._unsaved: dict[str, Gap | None] = {}
         self.dropped: set[str] = set()
@@ -74,7 +78,7 @@ class Limits:
         """Cover again what no longer has to be left out."""
         if not (self.gaps and self._workspace):
             return
-        settings, ranking, (free, _) = self._settings, Ranking(self._workspace), self.free()
+        settings, ranking, (free, _) = self._settings, Ranking(self._workspace, self._folders), self.free()
         oldest = time.time() - max(settings.max_days, 1) * 86400
         before = dict(self.gaps)
         for path, gap in before.items():
@@ -120,7 +124,9 @@ class Limits:
             tracker.listed(),
             self._store.earlier_versions(),
         )
-        return shedding.candidates(weights, others, Ranking(self._workspace), tracker.coverage.keeps)
+        return shedding.candidates(
+            weights, others, Ranking(self._workspace, self._folders), tracker.coverage.keeps
+        )
 
     def shed(self, chosen: list[shedding.Candidate], cause: Cause) -> None:
         if not chosen:

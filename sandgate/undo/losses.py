@@ -121,7 +121,7 @@ def discarded(timeline: Timeline, since: int, changes: Mapping[str, Change], *, 
     Such a file is gone, has lost most of its lines, or is back to what git held. Any of the user's counts,
     and the files that an agent made earlier only if they are much.
     """
-    store, ranking = timeline.store, Ranking(timeline.workspace)
+    store, ranking = timeline.store, Ranking(timeline.workspace, timeline.folders)
     victims = {
         path: pair
         for path, pair in _victims(timeline, changes, []).items()

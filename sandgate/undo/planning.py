@@ -96,7 +96,7 @@ def take_back(
         else:
             planner.want(path, before, after, objection)
     plan = planner.finish(record, changes, git_untouched=git_untouched)
-    ranking = Ranking(timeline.workspace)
+    ranking = Ranking(timeline.workspace, timeline.folders)
     for path in [path for path in plan.refused if ranking.of(path) is Importance.REGENERABLE]:
         plan.kept[path] = f"{plan.refused.pop(path)}, and it can be built again"
     for folder in record.uncovered:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from sandgate.base.errors import SandgateError
 from sandgate.undo.importance import Importance, Ranking
 from sandgate.undo.store import Record, Store
-from sandgate.workspace.locate import Workspace
 from sandgate.workspace.snapshot import Change, same
 
 LONG_SECONDS = 10
@@ -51,9 +50,9 @@ def is_doubtful(record: Record) -> bool:
     return record.kind == "background" or killed or (record.ended or 0) - record.started > LONG_SECONDS
 
 
-def last(store: Store, workspace: Workspace, freed: Callable[[Record], bool] = lambda _: False) -> Choice:
+def last(store: Store, ranking: Ranking, freed: Callable[[Record], bool] = lambda _: False) -> Choice:
     """The last command that is worth taking back. `freed` says if more can be undone of one that stuck."""
-    ranking, passed, seen = Ranking(workspace), dict[int, str](), set[int]()
+    passed, seen = dict[int, str](), set[int]()
     for record in store.not_undone():
         parents = store.records("token = ?", record.parent) if record.parent else []
         undone = any(parent.undone_by for parent in parents)
@@ -63,9 +62,13 @@ def last(store: Store, workspace: Workspace, freed: Callable[[Record], bool] = l
             continue
         seen.add(record.id)
         # A watcher builds again after each undo, also under names that say nothing.
-        least = Importance.OWN if undone else Importance.IGNORED
-        if not record.parts and not matters(ranking, work_of(store, record).changes, least):
+        met = _met_before(store, record)
+        least = Importance.OWN if undone or (met and not record.tried) else Importance.IGNORED
+        changes = work_of(store, record).changes
+        if not record.parts and not matters(ranking, changes, least):
             passed[record.id] = "it changed only caches and build output"
+        elif met and not record.tried and changes.keys() <= met:
+            passed[record.id] = "a background process only wrote again what an earlier undo had dealt with"
         elif record.tried and not (record.settled and not is_doubtful(record) and freed(record)):
             passed[record.id] = "an earlier undo could not finish it"
         else:
@@ -79,6 +82,15 @@ def last(store: Store, workspace: Workspace, freed: Callable[[Record], bool] = l
 def matters(ranking: Ranking, changes: Mapping[str, Change], least: Importance = Importance.IGNORED) -> bool:
     """Whether there is more among the changes than caches and build output."""
     return any(_rank(ranking, *one) >= least for one in changes.items())
+
+
+def _met_before(store: Store, record: Record) -> set[str]:
+    """The paths of its command that were undone or refused, if only background work of it is left."""
+    if record.kind != "background" and (record.parts or store.changes(record.id)):
+        return set()
+    where = "?1 IN (token, parent) AND (undone_by NOT NULL OR tried NOT NULL)"
+    dealt_with = store.records(where, record.parent or record.token)
+    return {path for one in dealt_with for path in store.changes(one.id)}
 
 
 def _family(store: Store, record: Record) -> list[Record]:

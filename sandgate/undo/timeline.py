@@ -16,6 +16,7 @@ takes them in the order of their paths.
 import contextlib
 import os
 import sqlite3
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -28,8 +29,9 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
+from sandgate.protocol.claims import GUARD
 from sandgate.undo import gitfiles, heartbeat, pending_edits
-from sandgate.undo.attribution import Claims
+from sandgate.undo.attribution import Authors, Claims
 from sandgate.undo.store import Record, Store
 from sandgate.undo.trees import Trees
 from sandgate.workspace import journal
@@ -126,7 +128,7 @@ class Timeline:
     def trees(self) -> Trees:
         """The first use loads or takes the snapshot, and finishes what was cut short."""
         if self.open_trees is None:
-            self.open_trees = Trees(self.workspace, self.settings, self.store, self._watchers)
+            self.open_trees = Trees(self.folders, self.workspace, self.settings, self.store, self._watchers)
             try:
                 self._recover()
             except BaseException:
@@ -193,7 +195,7 @@ class Timeline:
         claims.begin_look()
         # A write through memory, or under another of a file's names, raises no event.
         trees.mark_dirty(path for sandbox in self.sandboxes for path in sandbox.mapped())
-        trees.mark_dirty(path for path in claims.closed() if (old := trees.get(path)) and old.kind == "file")
+        trees.mark_dirty(one for one in claims.rewritten() if (old := trees.get(one)) and old.kind == "file")
         changes = trees.refresh(postpone_over=postpone_over)
         if changes or trees.must_save:
             with self.saving():
@@ -243,7 +245,8 @@ class Timeline:
             return
         runs = {run.token: run for run in (*self.runs, *orphans)}
         authors = self.claims.attribute(changes, self.trees.get)
-        writers = {path: set(found.writers) for path, found in authors.items()}
+        changes = self._without_corrections(changes, authors)
+        writers = {path: found.writers - {GUARD} for path, found in authors.items()}
         for run in runs.values():
             for path in self._undone(run, changes) if run.line["kind"] == "undo" else ():
                 writers.setdefault(path, set()).add(run.token)
@@ -318,6 +321,19 @@ class Timeline:
         )
         if lingering or self.runs:
             self.stirred.set()
+
+    def _without_corrections(
+        self, changes: Mapping[str, Change], authors: Mapping[str, Authors]
+    ) -> Mapping[str, Change]:
+        """What the guard alone did to a control file joins the record that had left the file so."""
+        taken = set()
+        for path in [path for path, found in authors.items() if found == ({GUARD}, False)]:
+            last = self.store.last_changed_by(path, sys.maxsize)
+            by_command = last and last.kind in ("command", "background") and not last.undone_by
+            if last and by_command and same(self.store.changes(last.id)[path].after, changes[path].before):
+                self.store.add_changes(last.id, {path: changes[path]})
+                taken.add(path)
+        return {path: change for path, change in changes.items() if path not in taken} if taken else changes
 
     def _undone(self, run: ActiveRun, changes: Mapping[str, Change]) -> set[str]:
         """The changes that an undo's steps made."""

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from sandgate.base.folders import within
+from sandgate.base.folders import Folders, within
 from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
 from sandgate.undo import databases, gaps
@@ -31,7 +31,9 @@ def outer_git(workspace: Workspace) -> str:
 
 
 class Trees:
-    def __init__(self, workspace: Workspace, settings: Undo, store: Store, watchers: Watchers) -> None:
+    def __init__(
+        self, folders: Folders, workspace: Workspace, settings: Undo, store: Store, watchers: Watchers
+    ) -> None:
         self.root, self.git = workspace.root, outer_git(workspace)
         self.settings = settings
         self._store = store
@@ -50,7 +52,7 @@ class Trees:
                 unlock=True,
             )
             tracker.reporting = "" in tracker.entries
-            self._limits[prefix] = Limits(tracker, None if prefix else workspace, settings, store)
+            self._limits[prefix] = Limits(folders, tracker, None if prefix else workspace, settings, store)
         self.limits = self._limits[""]
         self._first = {prefix for prefix, tracker in self._trackers.items() if not tracker.reporting}
         """The trees of which the store has no snapshot yet."""

@@ -14,7 +14,6 @@ from sandgate.base.errors import SandgateError
 from sandgate.undo import selection
 from sandgate.undo.importance import Importance, Ranking
 from sandgate.undo.store import Record, Store
-from sandgate.workspace.locate import Workspace
 from sandgate.workspace.snapshot import Change, same
 
 
@@ -47,10 +46,9 @@ def choose(store: Store, number: int) -> Turn:
     return found[0]
 
 
-def last(store: Store, workspace: Workspace, session: str | None = None) -> Turn:
+def last(store: Store, ranking: Ranking, session: str | None = None) -> Turn:
     """The last turn that has anything left to take back, of any session or of this one."""
     known = find(store, "?1 IS NULL OR session = ?1", session and session[:12])
-    ranking = Ranking(workspace)
     for turn in reversed(known):
         # A command that is still running stays in force, but a rewind has dealt with what it did so far.
         rewound = rewound_by(store, turn)

@@ -307,3 +307,39 @@ def test_three_writers_at_once(world, project, seed):
         undo(world, record["id"])
         expected[name] = before[name]
         assert {name: owned(name) for name in names} == expected
+
+
+@pytest.mark.parametrize("undone_first", [False, True])
+def test_a_server_that_holds_its_log_open_does_not_hold_undo_up(world, project, undone_first):
+    script = """
+import os, time
+while not os.path.exists("dist"):
+    time.sleep(0.01)
+with open("server.log", "ab", 0) as log:
+    while True:
+        log.write(b".")
+        open("state", "a").close()
+        time.sleep(0.01)
+"""
+    world.write(project / "server.py", script)
+    sh(world, "rm notes.md")
+    sh(world, "rm src/a.py; python3 server.py >/dev/null 2>&1 &")
+    if undone_first:
+        undo(world)
+    (project / "dist").mkdir()
+    wait_for((project / "state").exists)
+    first = json.loads(world.sandgate("undo", "--yes", "--json").stdout)
+    assert [one["path"] for one in first["refused"]] == ["server.log"] and (project / "src/a.py").exists()
+    wait_for((project / "state").exists)
+    assert undo(world)["command"] == "rm notes.md" and (project / "notes.md").exists()
+
+
+@pytest.mark.parametrize("beside_a_server", [False, True])
+def test_a_key_that_the_guard_takes_out_does_not_keep_git_from_being_undone(world, project, beside_a_server):
+    config = (project / ".git/config").read_bytes()
+    if beside_a_server:
+        sh(world, "sleep 60 >/dev/null 2>&1 &")
+    sh(world, "git branch made; git config user.name x; git config core.pager theirs; sleep 0.2")
+    world.report("stop")
+    assert not undo(world)["refused"]
+    assert not world.git("branch", "--list", "made") and (project / ".git/config").read_bytes() == config

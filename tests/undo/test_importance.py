@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from sandgate.base.folders import Folders
 from sandgate.git.ignores import IgnoreRules
 from sandgate.undo.importance import Importance, Ranking
 from sandgate.workspace import locate
@@ -43,7 +44,7 @@ def root(tmp_path_factory):
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_path_ranks_by_git_and_by_its_name(root, path):
-    assert Ranking(locate.at(root)).of(path) is PATHS[path]
+    assert Ranking(locate.at(root), Folders(*[root.parent / "home"] * 4)).of(path) is PATHS[path]
 
 
 def test_the_rules_agree_with_git(root):
@@ -51,3 +52,13 @@ def test_the_rules_agree_with_git(root):
     command = ["git", "-c", "core.excludesFile=", "check-ignore", "--no-index", *asked]
     answer = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.split()
     assert list(filter(IgnoreRules(root, root / ".git").match, asked)) == answer
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_the_users_own_ignore_file_counts(root, tmp_path, named):
+    folders = Folders(tmp_path, tmp_path / ".config/sandgate", tmp_path / "state", tmp_path / "data")
+    assert Ranking(locate.at(root), folders).of("target/app") is Importance.OWN
+    (tmp_path / ".config/git").mkdir(parents=True)
+    (tmp_path / ("ignores" if named else ".config/git/ignore")).write_text("target\n")
+    (tmp_path / ".gitconfig").write_text("[core]\nexcludesFile = ~/ignores\n" * named)
+    assert Ranking(locate.at(root), folders).of("target/app") is Importance.REGENERABLE
