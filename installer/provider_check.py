@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from sandgate.backends.remote.worker_table import WorkerTable
+from sandgate.backends.worker_table import WorkerTable
 from sandgate.base.folders import Folders
 from sandgate.config import Config
 from sandgate.installer.findings import CheckContext, Finding, ok

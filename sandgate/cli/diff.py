@@ -15,8 +15,8 @@ from sandgate.cli import history, output
 from sandgate.config import files
 from sandgate.undo import selection, turns
 from sandgate.undo.diffs import Differ, FileDiff
-from sandgate.undo.reports import git_folder
 from sandgate.undo.importance import Ranking
+from sandgate.undo.reports import git_folder
 from sandgate.undo.store import Store
 from sandgate.workspace import locate
 from sandgate.workspace.snapshot import Change

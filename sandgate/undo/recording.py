@@ -150,7 +150,9 @@ def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorde
         changes = (
             timeline.store.changes(record.id) if waiting else timeline.seal(record, shared=run.shared_git)
         )
-    waiting = [path for path in waiting if not run.exact or timeline.claims.is_by(run.token, path)]
+    if run.exact:
+        token, is_by = run.token, timeline.claims.is_by
+        waiting = [path for path in waiting if is_by(token, path)]
     paths = sorted({*changes, *waiting})
     destructive = any(before for before, _ in changes.values())
     notes = losses.notes(timeline, record, changes, waiting, away=bool(run.first)) if destructive else []

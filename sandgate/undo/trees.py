@@ -124,7 +124,8 @@ class Trees:
         return notes
 
     def postponed(self) -> list[str]:
-        return [_whole(at, path) for at, tracker in self._trackers.items() for path in tracker.postponed]
+        in_git = self._trackers[self.git].postponed if self.git else []
+        return self._trackers[""].postponed + [_whole(self.git, path) for path in in_git]
 
     def take_suspicion(self) -> bool:
         """Whether a file could have been written under a name that is gone, since this was last asked."""

@@ -97,7 +97,8 @@ class Tracker(SnapshotListing):
         self._scan(self._written | linked, trees)
         self._read_listed(new=postpone_over is None or len(self.postponed) <= postpone_over)
         self._dirty = watch.Dirty(set(), set())
-        unknown = [path for path in paths if path not in self.entries and path not in self._before]
+        rest = paths.difference(self.postponed, self._before)
+        unknown = [path for path in rest if path not in self.entries]
         self.passing_names |= bool(unknown)
         self.left_out_changes = self._within_left_out(unknown)
         return self._changes()
