@@ -15,6 +15,7 @@ from dataclasses import replace
 import pytest
 
 from sandgate.undo import open_files, planning, reverting, selection, writer
+from sandgate.undo.importance import Ranking
 from tests.trees import listing
 from tests.undo.test_history import project  # noqa: F401
 from tests.world import wait_for
@@ -101,7 +102,7 @@ def test_restoring_one_file_of_a_database_takes_the_others_too_or_none(history):
         execute(history.root, ADD + CHECKPOINT + ADD)
     timeline = history.timeline
     with timeline.lock:
-        record = selection.last(timeline.store, timeline.workspace).record
+        record = selection.last(timeline.store, Ranking(timeline.workspace, timeline.folders)).record
         plan = planning.restore(timeline, record, "dev.db", force=False)
         assert (plan.steps, list(plan.refused)) == ({}, ["dev.db"])
         reverting.carry_out(timeline, planning.restore(timeline, record, "dev.db", force=True), "", [])

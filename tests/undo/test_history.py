@@ -17,6 +17,7 @@ from sandgate.base.watch import Watchers
 from sandgate.config.undo import Undo
 from sandgate.protocol import claims
 from sandgate.undo import planning, pruning, recording, recovery, reverting, schema, selection, writer
+from sandgate.undo.importance import Ranking
 from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.undo.timeline import Timeline
 from sandgate.workspace import journal
@@ -55,7 +56,11 @@ class Project:
         with timeline.lock:
             timeline.audit(timeline.trees.stale())
             store = timeline.store
-            record = store.choose(number) if number else selection.last(store, timeline.workspace).record
+            record = (
+                store.choose(number)
+                if number
+                else selection.last(store, Ranking(timeline.workspace, timeline.folders)).record
+            )
             plan = planning.undo(timeline, record, force=force)
             self.last, failures = reverting.carry_out(timeline, plan, "undo", [record])
         return plan.refused | plan.impossible | failures
