@@ -1,12 +1,15 @@
 """Finds what an agent did beyond the workspace's files, which no rewind takes back."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 from sandgate.base.errors import SandgateError
 from sandgate.undo.store import Record, Store
 
 _REMOTE_LOGS = "/logs/refs/remotes/"
+_LEAVES_NOTHING = re.compile(r"\(sign .*|([\w./~-]*/)?sandgate (undo|rewind|restore)[\w ./-]*")
+"""Signing a commit, and the agent's own calls of undo, such as the one that asks for this rewind."""
 _BY_VERDICT = {
     "ask": "if it was approved, it acted outside the sandbox",
     "tool": "it ran a tool on the host",
@@ -21,7 +24,7 @@ def reason(store: Store, record: Record) -> str | None:
     if record.kind == "unrecorded":
         return "no snapshot was taken for it"
     if record.kind == "verdict":
-        return None if record.command.startswith("(sign ") else _BY_VERDICT.get(record.verdict)
+        return None if _LEAVES_NOTHING.fullmatch(record.command) else _BY_VERDICT.get(record.verdict)
     if record.reached:
         return f"the sandbox connected to {', '.join(record.reached)}, and what it changed there stays"
     return None if record.settled else "it is still running, and may write again"

@@ -12,6 +12,7 @@ import pytest
 from sandgate import client
 from tests import payloads
 from tests.trees import listing
+from tests.world import wait_for
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
 TEXT = "".join(f"line {number}\n" for number in range(1, 10))
@@ -208,12 +209,16 @@ def test_it_names_what_it_cannot_take_back_and_covers_other_worktrees(world, cha
     chat.edit(tree / "a.txt", "line 1", "agent")
     chat.run("rm b.txt", cwd=tree, env={"CLAUDE_PROJECT_DIR": str(world.project)})
     chat.run(f"touch {tree}/c.txt")
+    for command in ("sandgate rewind --yes", "sudo true"):
+        assert world.hook(command).permission == "ask"
+    wait_for(lambda: ask(world, "records")[-1]["command"] == "sudo true")
 
     done = rewind(world)
 
     reasons = "\n".join(f"{one['command']}: {one['reason']}" for one in done["irreversible"])
     assert "ship.sh: it pushed to origin/main" in reasons and f"connected to localhost:{port}" in reasons
-    assert "outside.txt: it wrote outside" in reasons
+    assert "outside.txt: it wrote outside" in reasons and "sudo true: if it was approved" in reasons
+    assert "sandgate rewind" not in reasons
     assert world.git("log", "--format=%s", "main") == "change\n"
     assert world.git("log", "--format=%s", "origin/main") == "shipped\nchange\n"
     assert not world.git("status", "--porcelain", cwd=tree)
