@@ -32,10 +32,10 @@ EVENTS: Mapping[str, Kind] = {
     "SessionStart": "start", "SessionEnd": "end", "UserPromptSubmit": "prompt", "Stop": "stop",
     "PreToolUse": "shell", "PostToolUse": "edited", "PostToolUseFailure": "edited",
 }  # fmt: skip
-FILE_TOOLS: Tools = {
+FILE_TOOLS = Tools({
     "Read": "read", "Grep": "search", "Glob": "list",
     "Write": "write", "Edit": "write", "MultiEdit": "write", "NotebookEdit": "write",
-}  # fmt: skip
+})  # fmt: skip
 
 
 def read_bash(payload: Json, caller: Caller, project_variable: str, *other_tools: str) -> HookEvent:
@@ -74,7 +74,7 @@ def read_common(
         raise BadPayload(f"is for the event `{name}`, from which a command cannot be routed")
     kind: Kind = "shell" if is_call else events.get(name, "other")
     tool = take(payload, "tool_name", str) if kind in ("shell", "edited") else ""
-    access = own_tools.get(tool)
+    access = own_tools.access.get(tool)
     if kind == "shell" and not is_shell_tool(tool, tools):
         kind = "file" if access else "other"
     if kind == "other" or (kind == "edited" and access != "write"):
@@ -92,7 +92,7 @@ def read_common(
             plan_mode=payload.get("permission_mode") == "plan",
             failed=name.endswith("Failure") or bool(dig(payload, "tool_response", "error")),
         )
-        return file_tools.read(event, tool, access, caller)
+        return file_tools.read(event, tool, own_tools, caller)
     if kind == "prompt":
         return replace(event, prompt=take(payload, "prompt", str, ""))
     if kind != "shell":

@@ -5,34 +5,46 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from sandgate.hooks.protocol import Access, BadPayload, Caller, FileCall, HookEvent, Json, take
-
-Tools = Mapping[str, Access]
-"""An agent's file tools, by name."""
 
 PATCH = "apply_patch"
 _PATH_FIELDS = ("file_path", "filePath", "notebook_path", "dir_path", "path", "paths")
 _PATCH_FIELDS = ("command", "patchText", "patch", "input")
 _PATCHED = r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)$"
+_BY_SUFFIX = r"(?:[\w./*-]*/)?\*\.(?:(\w+)|\{(\w+(?:,\w+)*)\})"
+
+
+class Tools(NamedTuple):
+    """An agent's file tools."""
+
+    access: Mapping[str, Access]
+    """By the tool's name."""
+    folder_field: str = "path"
+    filter_field: str = "glob"
+    """Those that its search obeys. Another agent's would be ignored, and must not narrow what is judged."""
 
 
 def names(tools: Tools, *, writing: bool = False) -> str:
     """As a hook's matcher."""
-    return "|".join(name for name, access in tools.items() if access == "write" or not writing)
+    return "|".join(name for name, access in tools.access.items() if access == "write" or not writing)
 
 
-def read(event: HookEvent, tool: str, access: Access, caller: Caller) -> HookEvent:
+def read(event: HookEvent, tool: str, tools: Tools, caller: Caller) -> HookEvent:
     """Adds `file` to an event that has the tool's input."""
-    patches = tool in (PATCH, "patch")
+    access, patches = tools.access[tool], tool in (PATCH, "patch")
     named = _patched(event.tool_input) if patches else _named(event.tool_input)
     if not named and access in ("read", "write") and not patches:
         raise BadPayload(f"names no file for the tool `{tool}`")
-    if not named and access in ("search", "list"):
-        named = ["."]
+    if access in ("search", "list") and not event.tool_input.get(tools.folder_field):
+        named.append(".")
+    named += [name.strip().removeprefix("@").removeprefix("file://") for name in named]  # As some tools do.
+    only = re.fullmatch(_BY_SUFFIX, str(event.tool_input.get(tools.filter_field)))
+    suffixes = tuple(f".{one.lower()}" for one in (only[1] or only[2]).split(",")) if only else ()
     paths = tuple(dict.fromkeys(_absolute(name, event.cwd, caller.home) for name in named))
     call = event.call or hashlib.sha256(repr((tool, paths)).encode()).hexdigest()[:16]
-    return replace(event, file=FileCall(tool, access, paths), call=call)
+    return replace(event, file=FileCall(tool, access, paths, suffixes), call=call)
 
 
 def _named(tool_input: Json) -> list[str]:

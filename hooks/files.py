@@ -50,6 +50,8 @@ class JsonMember(NamedTuple):
 
     keys: tuple[str, ...]
     value: Any
+    shared: bool = False
+    """The user may have put something else under that name, so only this very value is Sandgate's."""
 
 
 class JsonEntries(NamedTuple):
@@ -113,6 +115,10 @@ def is_our_command(command: str) -> bool:
 def is_our_hook(entry: Any) -> bool:
     command = entry.get("command") if isinstance(entry, dict) else None
     return isinstance(command, str) and is_our_command(command)
+
+
+def no_status_file(site: Site, folders: Folders) -> JsonEntries | None:
+    return None
 
 
 def mcp_server(folders: Folders) -> dict[str, Any]:

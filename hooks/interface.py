@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from sandgate.base.folders import Folders
-from sandgate.hooks.files import File, Site
+from sandgate.hooks.files import File, JsonEntries, Site
 from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Notice
 from sandgate.hooks.settings import SettingsSource
 from sandgate.policy.agent_files import AgentFiles
@@ -107,6 +107,9 @@ class Agent(Protocol):
 
     def mcp_file(self, site: Site, folders: Folders) -> File:
         """The entry that makes the agent start `sandgate mcp`."""
+
+    def status_file(self, site: Site, folders: Folders) -> JsonEntries | None:
+        """The entry that makes `sandgate status --line` its status line, if it has one."""
 
     # What `sandgate doctor` checks.
 

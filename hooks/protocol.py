@@ -61,6 +61,8 @@ class FileCall(NamedTuple):
     access: Access
     paths: tuple[Path, ...]
     """Absolute, with links and `..` as the model wrote them."""
+    suffixes: tuple[str, ...] = ()
+    """If given, a search reads only files whose names end in one of these."""
 
 
 class Notice(NamedTuple):
@@ -109,6 +111,8 @@ class HookEvent:
     leave_sandbox: bool = False
     only_allowed: bool = False
     """The agent refuses every command that changes something, unless one of its allow rules covers it."""
+    allowed_unwrapped: bool = False
+    """The agent's rules allow this command, and would not allow the routed form."""
     keeps_prompt: bool = False
     """The agent's own prompt is never skipped, since it is not known to run the rewritten command."""
     worktree: Path | None = None

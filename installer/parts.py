@@ -154,7 +154,8 @@ def parse(text: str | None, *, comments: bool = False, last_commas: bool = False
 
 def _find(entry: Element | JsonMember, document: Document) -> list[Keys]:
     if isinstance(entry, JsonMember):
-        return [] if document.get(entry.keys) is None else [entry.keys]
+        value = document.get(entry.keys)
+        return [] if value is None or (entry.shared and value != entry.value) else [entry.keys]
     found: list[Keys] = []
     for index, element in enumerate(_elements(document.get(entry.keys))):
         inner = _elements(element.get("hooks")) if isinstance(element, dict) else []

@@ -16,6 +16,7 @@ from sandgate.hooks.settings import dig
 from sandgate.installer import edits, inspection, parts
 from sandgate.installer.parts import FilePart
 
+STATUS_TOPIC = "status"
 _FILE = "sites.json"
 
 
@@ -40,6 +41,25 @@ def hook_parts(site: Site, folders: Folders) -> list[FilePart]:
 
 def mcp_part(site: Site, folders: Folders) -> FilePart:
     return parts.of(AGENTS[site.agent].mcp_file(site, folders))
+
+
+def status_part(site: Site, folders: Folders) -> FilePart | None:
+    file = AGENTS[site.agent].status_file(site, folders)
+    return file and parts.of(file)
+
+
+def has_status_line(site: Site, folders: Folders) -> bool:
+    """Anyone's."""
+    file = AGENTS[site.agent].status_file(site, folders)
+    return file is not None and dig(inspection.load(file.path), *file.entries[0].keys) is not None
+
+
+def hooked(env: Mapping[str, str], folders: Folders, project: Path | None) -> list[str]:
+    """The agents that would call the hook in `project`."""
+    known = [site for site in remembered(folders) if site.project in (None, project)]
+    usual = [site for root in (None, project) for site in of(AGENTS, env, folders, root)]
+    found = {site.agent for site in {*known, *usual} if has_entries(site, folders) or has_plugin(site)}
+    return [name for name in AGENTS if name in found]
 
 
 def mcp_topic(site: Site) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandgate.base.folders import Folders
 from sandgate.hooks import claude_format, files, settings
-from sandgate.hooks.files import File, JsonEntries, JsonMember, Site
+from sandgate.hooks.files import Element, File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json
 from sandgate.hooks.settings import SettingsSource, dig
@@ -27,6 +27,7 @@ OTHERS_RUN_ITS_HOOKS = True
 READS_BOM = True
 NEXT_STEP = ""
 
+_PROMPTING_MODES = ("default", "acceptEdits", "plan")
 _PROJECT_FILES = ("settings.json", "settings.local.json")
 _HOOKLESS_MODES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 _HOOKLESS_RUNS = "a run with --bare, or with --setting-sources that leave out the hook's file, is not routed"
@@ -55,9 +56,12 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude_format.read_bash(payload, caller, "CLAUDE_PROJECT_DIR", _VS_CODE_TOOL)
     unattended = caller.has("-p", "--print") or payload.get("permission_mode") == "dontAsk"
     in_vs_code = payload.get("tool_name") == _VS_CODE_TOOL
+    # For a file that it thinks sensitive, such as a git hook, its own question replaces the hook's. Where
+    # prompts are bypassed it then asks nobody, and under -p the model does not hear of `sandgate approve`.
+    prompts = not unattended and payload.get("permission_mode", "default") in _PROMPTING_MODES
     return replace(
         event,
-        can_ask=not in_vs_code,
+        can_ask=prompts if event.file else not in_vs_code,
         keeps_prompt=in_vs_code,
         unattended=unattended,
         worktree=_isolated_in(payload, event),
@@ -107,10 +111,12 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
 def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     user, saved = folder(caller.env, caller.home), claude_format.conversation_folder(payload)
     outputs: tuple[Path, ...] = ()
+    scratch: tuple[Path, ...] = ()
     if saved:
         temporary = caller.folder("CLAUDE_CODE_TMPDIR", caller.folder("TMPDIR", Path("/tmp")))
         tasks = temporary / f"claude-{os.geteuid()}" / saved.parent.name / saved.name / "tasks"
         outputs = (saved, saved.parent / "memory", tasks)
+        scratch = (tasks.with_name("scratchpad"), saved.parent / "memory")
     scripts = (user / "session-env" / saved.name,) if saved else ()
     given = (Path(caller.env["CLAUDE_ENV_FILE"]),) if caller.env.get("CLAUDE_ENV_FILE") else ()
     shell = ShellStart(
@@ -119,7 +125,7 @@ def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
         bash="shopt -u extglob failglob; unalias which; unset -f which",
         zsh="setopt no_extended_glob no_bare_glob_qual; unalias which; unset -f which",
     )
-    return AgentFiles(claude_format.extensions(user, event, caller), outputs, shell)
+    return AgentFiles(claude_format.extensions(user, event, caller), outputs, shell, (user,), scratch)
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:
@@ -131,7 +137,22 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     file = site.project / ".claude/settings.local.json" if site.project else site.folder / "settings.json"
     commands = files.hook_commands(site, folders, file)
     hooks = claude_format.grouped_hooks(commands, "Bash|Monitor", onFailure="block")
-    return [JsonEntries(file, [*hooks, claude_format.exemption(folders, ":*")])]
+    # In plan mode it ignores a hook's `allow`, and goes by its rules.
+    rule = f"Bash({rewrite.quote(str(folders.executor))} --routed --read-only *)"
+    read_only = Element(("permissions", "allow"), rule, _is_read_only_rule)
+    return [JsonEntries(file, [*hooks, claude_format.exemption(folders, ":*"), read_only])]
+
+
+def _is_read_only_rule(rule: object) -> bool:
+    return re.fullmatch(r"Bash\(.*/sandbox_exec'? --routed --read-only \*\)", str(rule)) is not None
+
+
+def status_file(site: Site, folders: Folders) -> JsonEntries | None:
+    if site.project:  # It would hide the user's own.
+        return None
+    command = f"{rewrite.quote(str(folders.commands / 'sandgate'))} status --line"
+    value = {"type": "command", "command": command}
+    return JsonEntries(site.folder / "settings.json", [JsonMember(("statusLine",), value, shared=True)])
 
 
 def mcp_file(site: Site, folders: Folders) -> File:

@@ -23,6 +23,7 @@ NEXT_STEP = ""
 
 answer = claude_format.answer
 tell = claude_format.tell
+status_file = files.no_status_file
 read_answer = claude_format.read_answer
 
 
@@ -50,7 +51,8 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
 def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     user, saved = folder(caller.env, caller.home), claude_format.conversation_folder(payload)
     shell = ShellStart(user / "shell-snapshots")
-    return AgentFiles(claude_format.extensions(user, event, caller), (saved,) if saved else (), shell)
+    outputs = (saved,) if saved else ()
+    return AgentFiles(claude_format.extensions(user, event, caller), outputs, shell, (user,))
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

@@ -46,10 +46,12 @@ _TELLING_FIELDS: Mapping[str, Kind] = {
     "reason": "end",
     "prompt": "prompt",
 }
-_FILE_TOOLS: file_tools.Tools = {
+_FILE_TOOLS = file_tools.Tools({
     "view": "read", "grep": "search", "rg": "search", "glob": "list",
     "create": "write", "edit": "write", file_tools.PATCH: "write",
-}  # fmt: skip
+}, "paths")  # fmt: skip
+
+status_file = files.no_status_file
 
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
@@ -100,7 +102,9 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
 def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     user = folder(caller.env, caller.home)
     shared = (caller.home / ".agents/skills", caller.home / ".claude/skills")
-    return AgentFiles((user / "skills", user / "installed-plugins", *shared))
+    scratch = user / "session-state" / event.conversation / "files"
+    extensions = (user / "skills", user / "installed-plugins", *shared)
+    return AgentFiles(extensions, notes=(user,), scratch=(scratch,))
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:
@@ -175,10 +179,10 @@ def _read_own(payload: Json, caller: Caller) -> HookEvent:
             if key in payload:
                 return replace(event, kind=kind, prompt=take(payload, "prompt", str, ""))
     tool, later = take(payload, "toolName", str), bool(payload.keys() & {"toolResult", "error"})
-    access = _FILE_TOOLS.get(tool)
+    access = _FILE_TOOLS.access.get(tool)
     if access == "write" or (access and not later):
         event = replace(event, kind="edited" if later else "file", tool_input=_arguments(payload))
-        return file_tools.read(replace(event, failed="error" in payload), tool, access, caller)
+        return file_tools.read(replace(event, failed="error" in payload), tool, _FILE_TOOLS, caller)
     if later or not is_shell_tool(tool, ("bash",)):
         return HookEvent("other")
     arguments = _arguments(payload)

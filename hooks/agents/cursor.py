@@ -22,6 +22,8 @@ NEXT_STEP = ""
 
 _EVENTS: Mapping[str, Kind] = {"sessionStart": "start", "sessionEnd": "end", "preToolUse": "shell"}
 
+status_file = files.no_status_file
+
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
     return "proof" if "cursor_version" in payload else None
@@ -66,7 +68,9 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
 
 def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     names = (".cursor", ".agents", ".claude", ".codex")
-    return AgentFiles(tuple(caller.home / name / "skills" for name in names))
+    return AgentFiles(
+        tuple(caller.home / name / "skills" for name in names), notes=(caller.home / ".cursor",)
+    )
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

@@ -33,12 +33,13 @@ _EVENTS: Mapping[str, Kind] = {
     "SessionStart": "start", "SessionEnd": "end", "BeforeAgent": "prompt", "AfterAgent": "stop",
     "BeforeTool": "shell", "AfterTool": "edited",
 }  # fmt: skip
-_FILE_TOOLS: file_tools.Tools = {
+_FILE_TOOLS = file_tools.Tools({
     "read_file": "read", "grep_search": "search", "search_file_content": "search",
     "glob": "list", "list_directory": "list", "write_file": "write", "replace": "write",
-}  # fmt: skip
+}, "dir_path", "include_pattern")  # fmt: skip
 
 tell = claude_format.tell
+status_file = files.no_status_file
 
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
@@ -84,7 +85,9 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
 def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     user, chat = folder(caller.env, caller.home), claude_format.conversation_folder(payload)
     outputs = (chat.parent.parent / "tool-outputs",) if chat else ()
-    return AgentFiles((user / "skills", user / "extensions", caller.home / ".agents/skills"), outputs)
+    return AgentFiles(
+        (user / "skills", user / "extensions", caller.home / ".agents/skills"), outputs, notes=(user,)
+    )
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

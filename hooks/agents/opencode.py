@@ -12,9 +12,11 @@ from sandgate.base.folders import PACKAGE, Folders
 from sandgate.hooks import claude_format, file_tools, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
-from sandgate.hooks.protocol import BadPayload, Caller, HookEvent, Json, take, take_folder
+from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles
+from sandgate.routing import rewrite
+from sandgate.shell.scan import TooIntricate, scan
 from sandgate.workspace import writable
 
 TITLE = "OpenCode"
@@ -26,13 +28,16 @@ READS_BOM = True
 NEXT_STEP = ""
 
 _OLDEST, _FIRST_UNKNOWN = (1, 19), (3, 0)
-_FILE_TOOLS: file_tools.Tools = {
+_PLAIN, _ALLOWED = "/sandbox_exec", "/./sandbox_exec"
+"""OpenCode applies its rules to the routed form. The plugin gives it one that allows the second spelling,
+which only a command gets that those rules would have allowed unwrapped."""
+_FILE_TOOLS = file_tools.Tools({
     "read": "read", "grep": "search", "glob": "list", "list": "list",
     "write": "write", "edit": "write", "multiedit": "write", "patch": "write", file_tools.PATCH: "write",
-}  # fmt: skip
+}, filter_field="include")  # fmt: skip
 
-answer = claude_format.answer
 tell = claude_format.tell
+status_file = files.no_status_file
 read_answer = claude_format.read_answer
 
 
@@ -43,10 +48,58 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude_format.read_common(payload, caller, ("bash",), own_tools=_FILE_TOOLS)
     # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
-    merged = (_agents_rules(payload) if "rules" in payload else _rules(payload.get("permission")))._replace(
-        allow=()
+    merged = (
+        settings.ranked(_shell_rules(payload)) if "rules" in payload else _rules(payload.get("permission"))
+    )._replace(allow=())
+    if event.kind != "shell":
+        return event
+    return replace(
+        event,
+        command=event.command.replace(_ALLOWED, _PLAIN, 1)
+        if rewrite.is_routed(event.command)
+        else event.command,
+        cwd=take_folder(event.tool_input, "workdir", event.cwd),
+        settings=merged,
+        allowed_unwrapped="rules" in payload and _needs_own_rule(event.command, _shell_rules(payload)),
     )
-    return replace(event, cwd=take_folder(event.tool_input, "workdir", event.cwd), settings=merged)
+
+
+def answer(event: HookEvent, answer: Answer) -> Json | None:
+    if answer.command and rewrite.is_routed(answer.command):
+        if event.allowed_unwrapped:
+            answer = replace(answer, command=answer.command.replace(_PLAIN, _ALLOWED, 1))
+    elif event.kind == "shell" and _ALLOWED in (answer.command or event.tool_input["command"]):
+        answer = Answer("deny", "Sandgate: write the command itself, without sandbox_exec")
+    return claude_format.answer(event, answer)
+
+
+def _needs_own_rule(command: str, rules: list[tuple[str, str]]) -> bool:
+    """Whether the rules allow every part of `command`, but not commands at large."""
+
+    def last(text: str) -> tuple[int, str]:
+        found = [(place, action) for place, (pattern, action) in enumerate(rules) if _matches(pattern, text)]
+        return found[-1] if found else (-1, "ask")
+
+    general = [action for pattern, action in rules if pattern == "*"]
+    if general[-1:] == ["allow"]:
+        return False
+    command = rewrite.unwrap(command)
+    try:
+        calls = [call for call in scan(command) if call.words[:1] != ["cd"] or call.files]
+    except TooIntricate:
+        return False
+    texts = (" ".join(call.assignments + call.words + [f"> {name}" for name in call.files]) for call in calls)
+    verdicts = list(map(last, texts))
+    if not verdicts or _ALLOWED in command or any(action != "allow" for _, action in verdicts):
+        return False
+    # OpenCode matches a part as it was typed, so a later rule may turn on its quotes or operators.
+    later = rules[min(verdicts)[0] :]
+    return not any(action != "allow" and _matches(pattern, command) for pattern, action in later)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    pattern = pattern.replace("[", "[[]")
+    return fnmatch.fnmatchcase(text, pattern) or (pattern.endswith(" *") and _matches(pattern[:-2], text))
 
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
@@ -60,7 +113,8 @@ def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     # All projects' output is in one folder, under random names, so a command gets the files that it names.
     data = caller.folder("XDG_DATA_HOME", caller.home / ".local/share") / "opencode"
     named = re.findall(r"/opencode/(tool-output/\w+|shell/\w+/\w+\.out)", event.command)
-    return AgentFiles((user / "skill", user / "skills", *shared), tuple(data / name for name in named))
+    outputs, notes = tuple(data / name for name in named), (user, data, caller.home / ".opencode")
+    return AgentFiles((user / "skill", user / "skills", *shared), outputs, notes=notes)
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:
@@ -72,7 +126,9 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     file = (site.project / ".opencode" if site.project else site.folder) / "plugins/sandgate.js"
     marker = "// Written by `sandgate install`"
     source = (PACKAGE / "plugin/opencode/sandgate.js").read_text("utf-8")
-    source = source.replace('"@FILE_TOOLS@"', json.dumps(_FILE_TOOLS))
+    allowed = rewrite.quote(str(folders.commands) + _ALLOWED)
+    source = source.replace('"@ALLOWED@"', json.dumps(f"{allowed} --routed "))
+    source = source.replace('"@FILE_TOOLS@"', json.dumps(_FILE_TOOLS.access))
     return [OwnFile(file, f"{marker}.\n" + source.replace('"@HOOK@"', json.dumps(str(folders.hook))), marker)]
 
 
@@ -106,18 +162,16 @@ def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
                 yield Problem(detail, "Use OpenCode 2, or OpenCode 1 from 1.19 on")
 
 
-def _agents_rules(payload: Json) -> Settings:
+def _shell_rules(payload: Json) -> list[tuple[str, str]]:
     """Those of the calling OpenCode agent. The plugin of Sandgate 0.1 sends `permission` instead."""
     rules = take(payload, "rules", list)
     if not all(isinstance(rule, list) and len(settings.strings(rule)) == len(rule) == 3 for rule in rules):
         raise BadPayload("has `rules` that are not each a tool, a pattern and an action")
-    return settings.ranked(
-        [
-            (pattern, action)
-            for tool, pattern, action in rules
-            if any(fnmatch.fnmatchcase(name, tool) for name in ("bash", "shell"))
-        ]
-    )
+    return [
+        (pattern, action)
+        for tool, pattern, action in rules
+        if any(fnmatch.fnmatchcase(name, tool) for name in ("bash", "shell"))
+    ]
 
 
 def _parse(text: str) -> Settings:

@@ -3,6 +3,8 @@ import { execFile } from "node:child_process";
 
 const HOOK = "@HOOK@";
 const FILE_TOOLS = "@FILE_TOOLS@";
+// OpenCode applies its rules to the routed form. The hook starts it like this if they allow the original.
+const ALLOWED = "@ALLOWED@";
 const TIMEOUT_MS = 30_000;
 
 // Resolves to the hook's answer. Any failure rejects, and so blocks the call.
@@ -86,6 +88,13 @@ async function server({ directory, client }) {
     return [...agent.permission, ...(session.data.permission ?? [])].map((r) => [r.permission, r.pattern, r.action]);
   }
   return {
+    // The last rule that matches wins, so each list that allows a command gets one more.
+    config: async (config) => {
+      for (const { permission } of [config, ...Object.values(config.agent ?? {})]) {
+        const listed = typeof permission?.bash === "object" ? Object.values(permission.bash) : [];
+        if (listed.includes("allow")) permission.bash[`${ALLOWED}*`] = "allow";
+      }
+    },
     "chat.params": async ({ sessionID, message }) => {
       agents.set(sessionID, message.agent);
     },
@@ -119,12 +128,19 @@ async function setup(context) {
     const [agent, session] = await Promise.all([context.agent.get({ agentID }), context.session.get({ sessionID })]);
     return [...agent.data.permissions, ...(session.permissions ?? [])].map((r) => [r.action, r.resource, r.effect]);
   }
+  async function allowRouted(sessionID) {
+    const rule = { action: "shell", resource: `${ALLOWED}*`, effect: "allow" };
+    const permissions = (await context.session.get({ sessionID })).permissions ?? [];
+    if (permissions.some(({ resource }) => resource === rule.resource)) return;
+    await context.session.update({ sessionID, permissions: [...permissions, rule] });
+  }
   await context.tool.hook("execute.before", async (call) => {
     // It takes `bash` as a misspelling of `shell`.
     if (call.tool !== "shell" && call.tool !== "bash") {
       return project.guard(call.sessionID, call.tool, call.id, call.input);
     }
     const command = await project.route(call.sessionID, call.id, call.input, await rules(call));
+    if (command.startsWith(ALLOWED)) await allowRouted(call.sessionID);
     call.input = { ...call.input, command };
   });
   await context.session.hook("context", async ({ sessionID, system }) => {

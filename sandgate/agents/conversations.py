@@ -56,6 +56,8 @@ class Conversation:
     session: SandboxSession | None = None
     last_call: float = 0.0
     turn: OpenTurn | None = None
+    announced: bool = False
+    """The user has been told that Sandgate is on."""
     cleared: bool = False
     """It has ended, and its sandbox waits for the next conversation of the same process."""
     successors: set[str] = field(default_factory=set)

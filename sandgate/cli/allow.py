@@ -71,7 +71,7 @@ def allow(
         grant = naming.host(target or "")
     entry = StoredGrant(grant, scope, holder)
     said = allowing.remove(where, entry) if remove else allowing.add(where, entry)
-    output.print_json(_report(where, entry)) if as_json else click.echo(printable(said))
+    output.print_json(report(where, entry)) if as_json else click.echo(printable(said))
 
 
 def _holder(scope: Scope, where: Folders) -> str:
@@ -86,7 +86,7 @@ def _holder(scope: Scope, where: Folders) -> str:
     return store.project_of(workspace)
 
 
-def _report(where: Folders, entry: StoredGrant) -> dict[str, object]:
+def report(where: Folders, entry: StoredGrant) -> dict[str, object]:
     return {
         "kind": entry.grant.kind,
         "value": entry.grant.name,
@@ -100,7 +100,7 @@ def _report(where: Folders, entry: StoredGrant) -> dict[str, object]:
 
 def _list(entries: list[StoredGrant], as_json: bool) -> None:
     if as_json:
-        output.print_json([_report(folders.current(), entry) for entry in entries])
+        output.print_json([report(folders.current(), entry) for entry in entries])
     elif not entries:
         click.echo("Nothing is granted.")
     else:

@@ -50,6 +50,8 @@ def switch(names: tuple[str, ...], yes: bool, force: bool) -> None:
     chosen += [site for site in earlier if site not in chosen and sites.has_entries(site, where)]
     with edits.locked(where):
         whole = cli.install_hooks(chosen, where)
+    if whole:
+        cli.offer_status_line(chosen, where, wanted=False)
     cli.mention_path(where)
     if not whole:
         raise SandgateError("an agent's settings were left alone, as said above. Then run `sandgate install`")

@@ -36,8 +36,16 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the changes,
 @click.option("--force", is_flag=True, help="Replace other programs that have Sandgate's names.")
 @click.option("--mcp", is_flag=True, help="Also register the MCP server with each agent.")
 @click.option("--hosts", is_flag=True, help="Ask the package managers again which hosts they use.")
+@click.option("--status-line", is_flag=True, help="Also fill the agent's status line, if it has none.")
 def install(
-    names: tuple[str, ...], project: bool, dry_run: bool, yes: bool, force: bool, mcp: bool, hosts: bool
+    names: tuple[str, ...],
+    project: bool,
+    dry_run: bool,
+    yes: bool,
+    force: bool,
+    mcp: bool,
+    hosts: bool,
+    status_line: bool,
 ) -> None:
     """Put the hook into every agent that is found, or into those named."""
     where = folders.current()
@@ -46,10 +54,14 @@ def install(
     if dry_run:
         install_commands(where, force=force, dry_run=True)
         whole = install_hooks(chosen, where, dry_run=True)
+        if whole:
+            offer_status_line(chosen, where, wanted=status_line, dry_run=True)
         sys.exit(not (install_servers(chosen if mcp else [], where, dry_run=True) and whole))
     with edits.locked(where):
         install_commands(where, force=force)
         whole = install_hooks(chosen, where)
+        if whole:
+            offer_status_line(chosen, where, wanted=status_line)
         whole &= install_servers(chosen if mcp else [], where)
         seed_hosts(where, again=hosts)
     if not prepare_sandbox(where, yes=yes):
@@ -157,6 +169,22 @@ def install_servers(chosen: Sequence[Site], where: Folders, *, dry_run: bool = F
             complain(error)
             whole = False
     return whole
+
+
+def offer_status_line(chosen: Sequence[Site], where: Folders, *, wanted: bool, dry_run: bool = False) -> None:
+    """One that the user has is never replaced."""
+    for site in chosen:
+        part, title = sites.status_part(site, where), AGENTS[site.agent].TITLE
+        if part is None:
+            continue
+        if sites.has_status_line(site, where):
+            if wanted:
+                say(f"{title} keeps the status line that it has. A script can call `sandgate status --line`.")
+        elif wanted:
+            edit = edits.adding(part, where, sites.STATUS_TOPIC)
+            carry_out(edit, f"{title} (status line)", where, dry_run=dry_run)
+        else:
+            say(f"{title} has no status line. To show Sandgate there: sandgate install --status-line", "dim")
 
 
 def carry_out(edit: Edit, title: str, where: Folders, *, dry_run: bool) -> None:

@@ -1,30 +1,52 @@
 """`sandgate status`."""
 
+import os
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from sandgate import __version__, client
+from sandgate.agents import approvals
 from sandgate.base import folders
-from sandgate.cli import output, sessions
+from sandgate.base.errors import SandgateError
+from sandgate.base.folders import Folders
+from sandgate.cli import allow, output, sessions
 from sandgate.config import files
 from sandgate.control import held, messages
+from sandgate.grants import store
 from sandgate.undo import gaps
 from sandgate.workspace import journal, locate
+from sandgate.workspace.locate import Workspace
+
+_MOST_GRANTS = 6
 
 
 @click.command()
+@click.option("--line", is_flag=True, help="One short line, for a status line or a shell's prompt.")
 @output.json_option
-def status(as_json: bool) -> None:
+def status(line: bool, as_json: bool) -> None:
     """Show what applies in this folder."""
+    if line and as_json:
+        raise click.UsageError("--line does not go with --json")
     where = folders.current()
     workspace = locate.find(Path.cwd(), where)
+    if line:
+        click.echo(f"sandgate: {_line(where, workspace)}")
+        return
+    from sandgate.installer import sites
+
     config = files.load(where, workspace.root if workspace else None)
     daemon = client.call("status") if client.daemon_running() else None
     running = sessions.running()
     history = journal.location(where, workspace.root) if workspace and config.undo.enabled else None
     coverage = gaps.report(history) if history else gaps.Report({}, {}, {})
     changes = held.changes(where, workspace) if workspace else []
+    hooked = sites.hooked(os.environ, where, workspace.root if workspace else None)
+    holders = {"", *(one["id"] for one in running if workspace and one["workspace"] == str(workspace.root))}
+    holders.update([store.project_of(workspace)] if workspace else [])
+    granted = [entry for entry in store.listed(where) if entry.holder in holders]
+    waiting = _waiting(where)
     report = {
         "version": __version__,
         "enabled": config.routing.enabled,
@@ -37,6 +59,10 @@ def status(as_json: bool) -> None:
         "not_covered": coverage.uncovered(),
         "undo_warnings": list(coverage.warnings.values()),
         "held": [change.as_json() for change in changes],
+        "agents": hooked,
+        "guard_files": config.routing.guard_files,
+        "grants": [allow.report(where, entry) for entry in granted],
+        "waiting": list(map(asdict, waiting)),
     }
     if as_json:
         output.print_json(report)
@@ -45,6 +71,8 @@ def status(as_json: bool) -> None:
     rows = {
         "Version": __version__,
         "Routing": "on" if config.routing.enabled else "off: commands run unsandboxed until `sandgate on`",
+        "Agents": ", ".join(hooked) or "none has the hook: run `sandgate install`",
+        "File tools": "guarded" if config.routing.enabled and config.routing.guard_files else "not guarded",
         "Config": str(where.config_file),
         "Workspace": str(workspace.root) if workspace else "none: this folder cannot be one",
         "Backend": config.sandbox.backend,
@@ -52,6 +80,9 @@ def status(as_json: bool) -> None:
         "Daemon": f"running, pid {daemon['pid']}" if daemon else "starts when needed",
         "Sandboxes": f"{len(running)} running, {here} in this workspace",
     }
+    names = [f"{one.grant.kind} {one.grant.name}" + f" ({one.scope})" * bool(one.holder) for one in granted]
+    more = f" and {len(names) - _MOST_GRANTS} more: `sandgate allow --list`" * (len(names) > _MOST_GRANTS)
+    rows["Grants"] = ", ".join(names[::-1][:_MOST_GRANTS]) + more or "none"
     gaps_found = [f"{gaps.some(paths)}: {why}" for why, paths in coverage.uncovered().items()]
     for name, lines in (("Not covered", gaps_found), ("Undo", list(coverage.warnings.values()))):
         if lines:
@@ -62,4 +93,27 @@ def status(as_json: bool) -> None:
         for change in changes
     ]
     rows["Held"] = f"{len(changes)}; `sandgate trust --held` shows the diff" if changes else "nothing"
-    output.print_table(("", ""), [*rows.items(), *(("", line) for line in listed)])
+    table = [*rows.items(), *(("", one) for one in listed)]
+    table.append(("Waiting", f"{len(waiting)}; `sandgate approve ID` allows one" if waiting else "nothing"))
+    output.print_table(("", ""), table + [("", f"{one.id} {one.command}") for one in waiting])
+
+
+def _line(where: Folders, workspace: Workspace | None) -> str:
+    """It starts no daemon, and a fault is part of the line, since nobody would see standard error."""
+    try:
+        config = files.load(where, workspace.root if workspace else None)
+        counts = {
+            "held": len(held.changes(where, workspace)) if workspace else 0,
+            "to approve": len(_waiting(where)),
+        }
+    except SandgateError:
+        return "failing, see `sandgate status`"
+    if not config.routing.enabled:
+        return "off"
+    backend = [] if config.sandbox.backend == "local" else [config.sandbox.backend]
+    return ", ".join(["on", *backend, *(f"{count} {what}" for what, count in counts.items() if count)])
+
+
+def _waiting(where: Folders) -> list[approvals.Ticket]:
+    with approvals.held(where) as known:
+        return [ticket for ticket in known.tickets if not ticket.approved]

@@ -68,6 +68,8 @@ def _remove_hooks(chosen: list[Site], where: Folders, *, dry_run: bool) -> bool:
             server = sites.mcp_part(site, where)
             if MCP_NAME.encode() in (edits.read(server.path) or b""):
                 parts.append((server, sites.mcp_topic(site)))
+            if (line := sites.status_part(site, where)) and sites.has_status_line(site, where):
+                parts.append((line, sites.STATUS_TOPIC))
             for part, topic in reversed(parts):
                 edit = edits.removing(part, where, topic)
                 changed |= edit.new != edit.old

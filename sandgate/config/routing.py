@@ -79,6 +79,8 @@ class Routing:
     """Sandbox the commands of the host table, too. Whatever needs your login then always asks."""
     prompt_sandboxed: bool = field(default=False, metadata=setting(tightens=ordered(False, True)))
     """Keep the agent's own permission prompt for sandboxed commands."""
+    guard_files: bool = field(default=True, metadata=setting(tightens=ordered(False, True)))
+    """Judge the agent's own read, search and write tools too."""
     rules: tuple[Rule, ...] = field(default=(), metadata=setting(tightens=_adds_only_restrictions))
     """Your own verdicts, by command prefix. An untrusted project can add `deny` and `sandbox` rules."""
     only: tuple[str, ...] = field(default=(), metadata=setting(tightens=_starts_a_list))

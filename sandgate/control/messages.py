@@ -9,6 +9,8 @@ from sandgate.control.review import ReviewEvent
 from sandgate.control.survey import Item
 
 _MOST_NAMED = 5
+_HELD = "held from the host, which would act on it: "
+_TELL = "Tell the user, who can see"
 
 
 def notes(events: Sequence[ReviewEvent], different: set[str], root: str) -> list[str]:
@@ -23,8 +25,7 @@ def notes(events: Sequence[ReviewEvent], different: set[str], root: str) -> list
         subjects.append(f"{_listed(private)} (changed in the sandbox only)")
     if subjects:
         found.append(
-            f"held from the host, which would act on it: {'; '.join(subjects)}. "
-            "Tell the user, who can see the diff and apply it with `sandgate trust --held`"
+            f"{_HELD}{'; '.join(subjects)}. {_TELL} the diff and apply it with `sandgate trust --held`"
         )
     for event in events:
         path = event.items[0].path
@@ -45,6 +46,11 @@ def notes(events: Sequence[ReviewEvent], different: set[str], root: str) -> list
         listed = _listed(short(path, root) for path in sorted(changed))
         found.append(f"changed {listed}, which programs on the host act on. Review it before they do")
     return found
+
+
+def for_user(notes: Iterable[str]) -> list[str]:
+    """Those among a command's notes that are about held changes, as said to the user."""
+    return [note.replace(_TELL, "See") for note in notes if note.startswith(_HELD)]
 
 
 def change(item: Item, root: str) -> str:

@@ -4,17 +4,20 @@ import codecs
 import contextlib
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from sandgate.agents.conversations import Conversations
+from sandgate.agents.conversations import Conversation, Conversations
+from sandgate.agents.file_guard import FileGuard
 from sandgate.agents.verdicts import Judge
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
+from sandgate.base.text import printable
 from sandgate.daemon.prompts import TurnRecorder
 from sandgate.hooks import process
 from sandgate.hooks.agents import AGENTS, identify
-from sandgate.hooks.protocol import Answer, BadPayload, Caller, HookEvent, Json, Notice
+from sandgate.hooks.protocol import Answer, BadPayload, Caller, FileCall, HookEvent, Json, Notice
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
@@ -30,6 +33,8 @@ credentials, and reaches only allowed hosts. Servers keep running between calls.
 - `sandgate log` and `sandgate diff` show what commands changed, and `sandgate undo` takes it back. \
 `sandgate rewind` takes back a whole turn. \
 If it is not on PATH, it is {program}."""
+_ON = "Sandgate is on: commands run in a sandbox, and `sandgate rewind` takes a turn back."
+_OFF = "Sandgate is off: commands run unsandboxed until `sandgate on`."
 
 
 def serve(sessions: Sessions, conversations: Conversations, request: Request, client: wire.Channel) -> int:
@@ -82,7 +87,7 @@ def _respond(
     if event.worktree:
         session = sessions.isolated(agent, name, event.worktree, request.env)
     else:
-        session = sessions.for_agent(agent, name, event.project, event.cwd, request.env)
+        session = sessions.for_agent(agent, name, event.project, _place(event), request.env)
     if not event.project_named and event.project != session.workspace.root:
         event = replace(event, project=session.workspace.root)
     session.agent_files = adapter.own_files(payload, event, caller).after(session.agent_files)
@@ -90,6 +95,8 @@ def _respond(
     debug.log.debug("session %s in %s", session.id, session.workspace.root)
     if not judge.policy.config.routing.enabled:
         debug.log.debug("no verdict: routing is off")
+        if event.kind == "start":
+            return adapter.tell(event, Notice(user=_OFF))
         return adapter.answer(event, Answer(None)) if event.kind in ("shell", "file") else None
     # Not before: `sandgate off` must work even if an earlier call hangs with the conversation's lock.
     conversation = conversations.join(session, pid)
@@ -99,14 +106,19 @@ def _respond(
         session.warm(request.env)
         workspace = "the project that it is in" if sessions.is_scratch(session) else session.workspace.root
         greeting = _GREETING.format(workspace=workspace, program=sessions.folders.commands / "sandgate")
-        return adapter.tell(event, Notice(model=greeting))
+        with conversation.lock:  # It starts again after each compaction, and once for each entry.
+            announced, conversation.announced = conversation.announced, True
+        return adapter.tell(event, Notice(greeting, "" if announced else _ON))
     asker = " ".join(request.arguments)
     recorder = TurnRecorder(sessions, conversation, judge.policy, asker)
     if event.kind in ("prompt", "edited", "stop"):
-        return adapter.tell(event, recorder.observe(agent, event))
-    if event.kind == "file":
-        recorder.before_tool(event)
-        return adapter.answer(event, Answer(None))
+        notice = recorder.observe(agent, event)
+        return adapter.tell(event, notice._replace(user=_shown(judge, notice.user)))
+    if event.file:
+        guarded = _guard(judge, event.file, conversation, asker, afterwards)
+        if guarded.permission != "deny":
+            recorder.before_tool(event)
+        return adapter.answer(event, _with_lines(judge, guarded))
     recorder.before_tool(event)
     with conversation.lock:
         answer = conversation.repeated(event, asker)
@@ -124,7 +136,50 @@ def _respond(
                 afterwards.callback(history.look_ahead, sessions.workspaces.timelines, judge.policy)
     permission = answer.permission or "left to the agent"
     debug.log.debug("permission %s", permission, extra={"rewritten": answer.command})
-    return adapter.answer(event, answer)
+    return adapter.answer(event, _with_lines(judge, answer))
+
+
+def _place(event: HookEvent) -> Path:
+    """Where the call works. For an agent that was started outside any project, that chooses the workspace."""
+    if not (event.file and event.file.paths):
+        return event.cwd
+    path = Path(os.path.realpath(event.file.paths[0]))
+    return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
+
+
+def _guard(
+    judge: Judge, call: FileCall, conversation: Conversation, asker: str, afterwards: contextlib.ExitStack
+) -> Answer:
+    """An approval lifts only the guard's objection, so the answer is never `allow`."""
+    if not judge.policy.config.routing.guard_files:
+        return Answer(None)
+    sources = judge.agent.sources(judge.event, judge.caller) if judge.agent else []
+    decision = FileGuard(judge.policy, [one.path for one in sources if one.given is None]).objection(call)
+    if decision is None:
+        return Answer(None)
+    debug.log.debug("verdict %s: %s", decision.verdict, decision.reason)
+    event = replace(judge.event, command=" ".join((call.tool, *map(str, call.paths))))
+    with conversation.lock:
+        answer = conversation.repeated(event, asker)
+        if answer is None:
+            answer = replace(judge, event=event).settle(decision)
+            conversation.remember(event, asker, answer)
+            entry = (judge.session.workspace, judge.session.id, decision.verdict, event.command)
+            afterwards.callback(journal.log_verdict, judge.sessions.folders, *entry)
+    return Answer(None) if answer.permission == "allow" else answer
+
+
+def _with_lines(judge: Judge, answer: Answer) -> Answer:
+    """Agents show a refusal themselves, but cut off its end. Beside a question, other lines wait."""
+    if answer.permission == "ask":
+        return answer
+    way = re.search(r"`sandgate approve \w+`(?!.*`)", answer.reason) if answer.permission == "deny" else None
+    line = f"Sandgate: to allow this once, type {way[0]} in your own terminal" if way else ""
+    return replace(answer, shown=_shown(judge, line))
+
+
+def _shown(judge: Judge, last: str) -> str:
+    return "\n".join(filter(None, [*judge.session.user_lines.take(), *map(printable, last.split("\n"))]))
 
 
 def _payload(body: bytes) -> Json:

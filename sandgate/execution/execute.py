@@ -22,6 +22,7 @@ from sandgate import thin
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
+from sandgate.control import messages
 from sandgate.execution import admission, extras, inherited, placement, programs, relay, resume
 from sandgate.execution import options as option_parser
 from sandgate.execution.options import Options
@@ -208,6 +209,8 @@ def _claim(session: SandboxSession, options: Options, text: str) -> tuple[Grant,
 
 
 def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> None:
+    for line in messages.for_user(command.notes):
+        session.user_lines.add(line)
     for message in session.notes.take(command) + command.notes:
         debug.log.debug("note: %s", message)
         client.queue(wire.STDERR, note(message))

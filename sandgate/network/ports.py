@@ -32,7 +32,7 @@ def lately_published(port: int) -> bool:
 
 
 class NoteSink(Protocol):
-    def __call__(self, message: str, *, once: str) -> None: ...
+    def __call__(self, message: str, *, once: str) -> object: ...
 
 
 def listen(opener: Opener, place: SocketAddress) -> socket.socket:

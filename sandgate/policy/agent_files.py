@@ -28,6 +28,10 @@ class AgentFiles:
     outputs: tuple[Path, ...] = ()
     """Where it saves long output, and what background tasks print."""
     shell: ShellStart | None = None
+    notes: tuple[Path, ...] = ()
+    """Folders in which its file tools keep plans and memory, as Markdown. No sandbox is given these."""
+    scratch: tuple[Path, ...] = ()
+    """Folders in which they may write anything."""
 
     def after(self, earlier: "AgentFiles") -> "AgentFiles":
         """With the outputs of `earlier` too, since a command or a task may still be using them."""

@@ -41,6 +41,14 @@ GIT_STORES = frozenset({
 """The folders of a git folder in which git reads and writes, through any link that it finds."""
 INERT = re.compile(r".*\.(sample|put-aside-\w+)", re.DOTALL)
 """Nothing runs a file of such a name."""
+_EXTENSIONS = re.compile(
+    r"(?i)(^|/)(command|skill|agent|mode|plugin|extension|hook|output-style|workflow)s?/"
+)
+
+
+def is_note(name: str) -> bool:
+    """Whether a path in an agent's folder is a plan or a memory. Other Markdown there can carry hooks."""
+    return name.lower().endswith(".md") and not _EXTENSIONS.search(name)
 
 
 def is_settings(name: str) -> bool:

@@ -30,6 +30,7 @@ from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.notes import Notes
 from sandgate.sessions.records import SessionRecord
+from sandgate.sessions.user_lines import UserLines
 from sandgate.sessions.workspaces import Workspaces
 from sandgate.workspace.locate import Workspace
 
@@ -61,6 +62,7 @@ class SandboxSession:
         self.last_used = time.time()
         self.idle_seconds = 0.0
         self.deferred_cd: DeferredCd | None = None
+        self.user_lines = UserLines()
         self.agent_files = AgentFiles()
         """As its agent's last hook call gave them."""
         self._save = save

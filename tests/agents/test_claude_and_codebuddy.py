@@ -201,7 +201,6 @@ def test_plan_mode_searches_unasked_and_cannot_write(world):
     real.install(world, "claude")
     world.commit({"a.txt": "needle\n"})
     options = ["--permission-mode", "plan", "--settings", '{"useAutoModeDuringPlan": false}']
-    options += ["--allowedTools", f"Bash({world.folders.executor} --routed --read-only *)"]
     model = real.run(world, "claude", ["grep -n needle *.txt | head", "rm a.txt"], *options)
     assert "1:needle" in model.results[0] and "ran read-only" in model.results[1]
     assert (world.project / "a.txt").exists()

@@ -16,6 +16,8 @@ OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = False
 NEXT_STEP = ""
 
+status_file = files.no_status_file
+
 
 def recognise(payload, caller):
     return "proof" if "acme" in payload else None

@@ -33,7 +33,7 @@ OTHERS_RUN_ITS_HOOKS = False
 READS_BOM = False
 NEXT_STEP = f"Codex skips a hook until you trust it. {trust.FIX}."
 
-_FILE_TOOLS: file_tools.Tools = {"view_image": "read", file_tools.PATCH: "write"}
+_FILE_TOOLS = file_tools.Tools({"view_image": "read", file_tools.PATCH: "write"})
 _EVENTS = {name: kind for name, kind in claude_format.EVENTS.items() if name != "PostToolUseFailure"}
 _INPUT = ("PermissionRequest", "write_stdin")
 """Codex asks before it types into a process outside its own sandbox, as every routed one is."""
@@ -43,6 +43,7 @@ _PATCH = re.compile(
 )
 
 tell = claude_format.tell
+status_file = files.no_status_file
 read_answer = claude_format.read_answer
 
 
@@ -102,7 +103,9 @@ def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:
 
 def own_files(payload: Json, event: HookEvent, caller: Caller) -> AgentFiles:
     user = folder(caller.env, caller.home)
-    return AgentFiles((user / "skills", user / "plugins/cache", caller.home / ".agents/skills"))
+    return AgentFiles(
+        (user / "skills", user / "plugins/cache", caller.home / ".agents/skills"), notes=(user,)
+    )
 
 
 def folder(env: Mapping[str, str], home: Path) -> Path:

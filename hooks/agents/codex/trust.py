@@ -40,15 +40,16 @@ def problems(site: Site, file: Path, config: Json, inspector: Inspector) -> Iter
         for hook in listed.get("hooks", [])
         if hook.get("eventName") == "preToolUse" and files.is_our_hook(hook)
     ]
+    trusted = {hook.get("matcher") for hook in ours if hook.get("trustStatus") in ("trusted", "managed")}
     if not ours:
         why = (
             "; ".join(map(str, listed.get("warnings", []) + listed.get("errors", []))) or "it gives no reason"
         )
         fix = "Correct the file" + ", or trust the project in Codex" * bool(site.project)
         yield Problem(f"Codex does not load the hook from {file}: {why}", fix)
-    elif not any(hook.get("trustStatus") in ("trusted", "managed") for hook in ours):
-        yield Problem(f"Codex skips the hook, which is {ours[0].get('trustStatus')}", FIX)
-    elif not any(hook.get("enabled") for hook in ours):
+    elif skipped := [hook for hook in ours if hook.get("matcher") not in trusted]:
+        yield Problem(f"Codex skips the hook, which is {skipped[0].get('trustStatus')}", FIX)
+    elif trusted - {hook.get("matcher") for hook in ours if hook.get("enabled")}:
         yield Problem("the hook is disabled in Codex", "Start codex, type /hooks, and enable it")
 
 

@@ -91,11 +91,14 @@ class Gate:
     def refuse(self, denied: Denied, by: Sequence[Command] | None) -> None:
         if denied.entry:
             self.hosts.add(str(denied.entry), lambda: by, refused=True, grantable=denied.grantable)
-        self.note(str(denied), once=str(denied), by=by)
+        if self.note(str(denied), once=str(denied), by=by):
+            self._session.user_lines.add(str(denied))
 
-    def note(self, message: str, *, once: str, by: Sequence[Command] | None = None) -> None:
-        if self._room > 0 and self._session.note(message, once=once, by=by):
-            self._room -= 1
+    def note(self, message: str, *, once: str, by: Sequence[Command] | None = None) -> bool:
+        """Returns whether it will be told."""
+        told = self._room > 0 and self._session.note(message, once=once, by=by)
+        self._room -= told
+        return told
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:

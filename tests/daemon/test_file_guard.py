@@ -1,0 +1,201 @@
+"""The guard over the agents' own file tools, and the lines for the user, through the installed hook."""
+
+import json
+import re
+
+import pytest
+
+from tests import payloads
+
+
+def call(world, tool, path, agent="claude", fields=None, **more):
+    key = "path" if tool in ("Grep", "Glob") else "file_path"
+    payload = payloads.shell_call(agent, "", world.project, tool_name=tool, **(fields or {}))
+    payload["tool_input"] = {key: str(path), **more}
+    reply = payloads.Reply("", world.send(payload, agent))
+    assert reply.result.returncode == 0, reply.result.stderr
+    return reply
+
+
+def verdicts(world, tool, *paths):
+    """The permissions given, each with its paths if they differ."""
+    found = {}
+    for path in paths:
+        found.setdefault(call(world, tool, path).permission, []).append(path)
+    return set(found) if len(found) == 1 else found
+
+
+def test_credentials_and_state_cannot_be_read_under_any_name(world):
+    key = world.write(world.home / ".ssh/id_test", "")
+    world.write(world.root / "vault/config", "")
+    (world.home / ".aws").symlink_to(world.root / "vault")
+    (world.project / "link").symlink_to(key)
+    (world.project / "deep").symlink_to(world.write(world.project / "a/b/c/file", "").parent)
+    closed = [
+        key,
+        "~/.ssh/id_test",
+        "../.ssh/id_test",
+        "link",
+        f" {key}",
+        f"@{key}",
+        "deep/../../.ssh/id_test",
+    ]
+    closed += [world.root / "vault/config", "~/.codex/auth.json", "~/other/.env", "/proc/self/environ"]
+    assert verdicts(world, "Read", *closed, world.folders.state / "writable.json") == {"deny"}
+    assert verdicts(world, "Grep", "~", "~/.ssh", world.root) == {"deny"}
+    assert verdicts(world, "Read", ".env", "a/b/c/file", "~/notes.txt", "~/.bashrc") == {None}
+    assert verdicts(world, "Grep", ".") == verdicts(world, "Glob", "~") == {None}
+
+
+def test_only_a_grant_that_names_a_credential_opens_it(world):
+    token, known = (
+        world.write(world.home / ".config/gh/hosts.yml", ""),
+        world.write(world.home / ".ssh/config", ""),
+    )
+    world.configure('[sandbox]\nread = ["~/.config", "~/.ssh/config"]\n')
+    assert (call(world, "Read", token).permission, call(world, "Read", known).permission) == ("deny", None)
+
+
+def test_hidden_files_stay_out_of_reads_and_searches(world):
+    world.configure('[sandbox]\nhide = [".env", "keys/"]\n')
+    for name in (".env", "src/main.py", "conf/keys/one"):
+        world.write(world.project / name, "")
+    assert (
+        verdicts(world, "Read", ".env", "conf/keys/one") == verdicts(world, "Grep", ".", "conf") == {"deny"}
+    )
+    assert verdicts(world, "Grep", "src") == {None} and verdicts(world, "Write", ".env") == {"ask"}
+    (world.project / "conf/keys/one").unlink()
+    (world.project / "conf/keys").rmdir()
+    assert call(world, "Grep", ".", glob="**/*.{py,ts}").permission is None
+    for wide in ({"glob": "*.env"}, {"glob": ".env *.py"}, {"include": "*.py"}):
+        assert call(world, "Grep", ".", **wide).permission == "deny"
+    assert call(world, "Grep", "", dir_path="src").permission == "deny"
+
+
+def test_control_files_settings_and_the_outside_ask(world):
+    world.commit({"notes.txt": ""})
+    world.git("config", "core.hooksPath", "githooks")
+    world.git("config", "include.path", "../shared.conf")
+    world.write(world.project / ".claude/keep", "")
+    (world.project / ".claude/settings.json").symlink_to(world.write(world.project / "team.json", "{}"))
+    (world.project / "out").symlink_to(world.write(world.home / "docs/file", "").parent)
+    asked = [".git/hooks/pre-commit", ".git/config", "nested/.git/config", "githooks/pre-push", "shared.conf"]
+    asked += [".sandgate.toml", ".mcp.json", ".claude/commands/x.md", "sub/.codex/hooks.json", "team.json"]
+    asked += [
+        world.folders.config_file,
+        "~/.bashrc",
+        "~/.claude/settings.json",
+        "~/.claude/skills/x/SKILL.md",
+    ]
+    assert verdicts(world, "Write", *asked, "out/new") == {"ask"}
+    assert "follows the link out" in call(world, "Read", "out/file").reason
+    assert verdicts(world, "Write", world.folders.state / "approvals/approvals.json") == {"deny"}
+    ordinary = ["src/new.py", ".gitignore", ".git/info/exclude", ".github/workflows/ci.yml", "CLAUDE.md"]
+    ordinary += [".claude/worktrees/one/main.py", ".opencode/plans/one.md", "~/.claude/plans/one.md"]
+    assert verdicts(world, "Write", *ordinary, "~/.claude/projects/x/memory/one.md", "/tmp/try.py") == {None}
+    world.configure('[sandbox]\nwrite = ["~/docs"]\n')
+    assert verdicts(world, "Write", "out/new") == verdicts(world, "Read", "out/file") == {None}
+
+
+def test_an_approval_serves_once_and_shows_in_the_status(world):
+    bypassing = {"permission_mode": "bypassPermissions"}
+    reply = call(world, "Write", "~/.bashrc", fields=bypassing)
+    ticket = re.search(r"sandgate approve (\w+)", reply.reason)[1]
+    assert reply.permission == "deny" and [one["id"] for one in world.report("status")["waiting"]] == [ticket]
+    assert world.sandgate("status", "--line").stdout == "sandgate: on, 1 to approve\n"
+    assert ticket in reply.output["systemMessage"]
+    world.report("approve", ticket)
+    assert call(world, "Write", "~/.zshrc", fields=bypassing).permission == "deny"
+    assert [call(world, "Write", "~/.bashrc", fields=bypassing).permission for _ in "12"] == [None, "deny"]
+
+
+def test_every_file_of_a_patch_is_judged(world):
+    patch = "*** Begin Patch\n*** Add File: fine\n+x\n*** Update File: a\n*** Move to: {}\n*** End Patch"
+    for target, expected in (("b", None), (".git/hooks/pre-commit", "deny")):
+        assert world.hook(patch.format(target), "codex", tool_name="apply_patch").permission == expected
+    reply = world.hook("", "copilot", toolName="apply_patch", toolArgs=patch.format("../.bashrc"))
+    assert reply.permission == "ask"
+
+
+def test_an_agent_in_the_home_folder_edits_a_project_unasked(world):
+    at_home = {"cwd": str(world.home)}
+    payload = payloads.shell_call("claude", "", world.home, tool_name="Write") | at_home
+    for path, expected in (("project/a.py", None), ("project/.claude/x", "ask"), (".bashrc", "ask")):
+        (world.home / path).parent.mkdir(exist_ok=True)
+        result = world.send(payload | {"tool_input": {"file_path": path}}, cwd=world.home)
+        assert payloads.Reply("", result).permission == expected, path
+
+
+def test_a_setting_turns_the_guard_off(world):
+    world.configure("[routing]\nguard_files = false\n")
+    assert verdicts(world, "Read", "~/.ssh/id_test") == verdicts(world, "Write", "~/.bashrc") == {None}
+
+
+def test_a_failure_blocks_a_tool_and_not_the_conversation(world):
+    world.sandgate("install", "--agent", "claude")
+    hooks = json.loads((world.home / ".claude/settings.json").read_text())["hooks"]
+    bad = payloads.shell_call("claude", "", world.project, tool_name="Write")
+    assert "names no file" in world.send(bad).stderr
+    world.configure("[routing]\nenabld = false\n")
+    assert world.sandgate("status", "--line").stdout.startswith("sandgate: failing")
+    for event in ("PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop"):
+        payload = bad | {"hook_event_name": event, "tool_input": {"file_path": "x"}}
+        result = world.run("sh", "-c", hooks[event][-1]["hooks"][0]["command"], input=json.dumps(payload))
+        assert (result.returncode, result.stdout) == (2 * (event == "PreToolUse"), "")
+        assert "config.toml" in result.stderr
+
+
+@pytest.mark.sandbox
+@pytest.mark.slow
+def test_the_user_is_told_at_the_start_and_of_what_is_held(world):
+    world.commit({"notes.txt": ""})
+
+    def shown(event):
+        payload = {"hook_event_name": event, "session_id": "conversation", "cwd": str(world.project)}
+        return json.loads(world.send(payload).stdout or "{}").get("systemMessage", "")
+
+    assert shown("SessionStart").startswith("Sandgate is on") and not shown("SessionStart")
+    world.through_hook("echo true > .git/hooks/pre-commit")
+    assert re.fullmatch(r"Sandgate: held .*pre-commit.*\. See the diff .*", shown("Stop")) and not shown(
+        "Stop"
+    )
+    assert world.sandgate("status", "--line").stdout == "sandgate: on, 1 held\n"
+    world.through_hook("curl -s http://unlisted.invalid")
+    assert "sandgate allow unlisted.invalid" in world.hook("ls").output["systemMessage"]
+    world.sandgate("off")
+    assert shown("SessionStart").startswith("Sandgate is off")
+
+
+@pytest.mark.slow
+def test_the_status_line_goes_only_where_there_is_none(world):
+    file = world.write(world.home / ".claude/settings.json", theirs := '{"statusLine": {"command": "mine"}}')
+    world.configure("[network]\nallow = ['example.org']\n")
+    assert "keeps the status line" in world.sandgate("install", "--agent", "claude", "--status-line").stdout
+    report = world.report("status")
+    assert (report["agents"], [one["value"] for one in report["grants"]]) == (["claude"], ["example.org"])
+    world.sandgate("uninstall")
+    assert file.read_text() == theirs
+    file.write_text("{}")
+    assert "--status-line" in world.sandgate("install", "--agent", "claude").stdout
+    assert "statusLine" not in file.read_text()
+    world.sandgate("install", "--agent", "claude", "--status-line")
+    command = json.loads(file.read_text())["statusLine"]["command"]
+    assert world.run("sh", "-c", command).stdout == "sandgate: on\n"
+    world.sandgate("uninstall")
+    assert file.read_text() == "{}"
+
+
+def test_opencodes_allow_list_holds_for_the_routed_form(world):
+    rules = [["bash", "*", "deny"], ["bash", "git diff*", "allow"], ["bash", "cat *", "allow"]]
+    rules += [["bash", "* > *", "ask"]]
+
+    def lifted(command):
+        return "/./sandbox_exec" in world.hook(command, "opencode", rules=rules).command
+
+    assert lifted("git diff") and lifted("cd src && git diff | cat")
+    for command in ("make", "git diff; make", "cat $(make)", "cat a > b", "X=1 git diff"):
+        assert not lifted(command), command
+    typed = world.hook("git diff", "opencode", rules=rules).command
+    assert lifted(typed) and not lifted(typed.replace("git diff", "make"))
+    world.configure("[routing]\nenabled = false\n")
+    assert world.hook(typed, "opencode", rules=rules).permission == "deny"
