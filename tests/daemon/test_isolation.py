@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -115,6 +116,19 @@ def test_a_last_check_that_a_new_daemon_makes_holds_up_only_its_own_project(worl
         assert not call.done()
     assert call.result().permission != "deny"
     assert not (world.project / ".claude/settings.json").exists()
+
+
+def test_an_undo_prepares_only_the_sandboxes_that_can_see_it(world, other):
+    sessions, prepared = Sessions(world.folders, wiring.BACKENDS), []
+    session = sessions.named("default", locate.at(world.project), world.env)
+    session.sandbox, session._prepared_for = (
+        SimpleNamespace(prepare=prepared.append),
+        session.policy(world.env),
+    )
+    session.prepare_again({str(other)})
+    assert not prepared
+    session.prepare_again({str(other), str(world.project)})
+    assert len(prepared) == 1
 
 
 def test_replacing_a_session_holds_up_no_other(world, other, pool):
