@@ -13,6 +13,7 @@ SUITES = (
     "undo",
     "large",
     "storage",
+    "ui",
     "remote",
     "soak",
     "kills",

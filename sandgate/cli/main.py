@@ -26,6 +26,7 @@ _TOPICS = {
         "host": "Run one command outside the sandbox.",
     },
     "Review and undo": {
+        "ui": "Review, rewind and approve in your browser.",
         "log": "List commands and edits, or turns.",
         "diff": "Show what one of them changed.",
         "undo": "Revert one command or edit.",
@@ -97,6 +98,10 @@ def _load(name: str) -> click.Command | None:
             from sandgate.cli.host import host
 
             return host
+        case "ui":
+            from sandgate.cli.ui import ui
+
+            return ui
         case "log":
             from sandgate.cli.log import log
 

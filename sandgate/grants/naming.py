@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from sandgate.base.errors import SandgateError
-from sandgate.base.secrets import secret_name
+from sandgate.base.secrets import secret_name, secret_value
 from sandgate.config import hosts
 from sandgate.grants import LOGINS, Grant, secret_hosts
 
@@ -40,7 +40,7 @@ def host(target: str) -> Grant:
 
 
 def variable(name: str) -> str:
-    if not _VARIABLE.fullmatch(name):
+    if not _VARIABLE.fullmatch(name) or secret_value(name):
         # Not echoed: a shell that expanded `$NAME` has put the secret here.
         raise SandgateError("give the variable's name alone, such as OPENAI_API_KEY, with no $ and no value")
     return name

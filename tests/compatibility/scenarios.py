@@ -11,6 +11,7 @@ import signal
 from tests import payloads
 from tests.backends.standins.e2b import Cube
 from tests.compatibility import archive
+from tests.network.servers import Web
 from tests.world import wait_for
 
 SETTLED = '[network]\nallow = []\n[remote.container]\nengine = "/nonexistent"\n'
@@ -170,6 +171,13 @@ def snapshots(world):
     return {"snapshot": saved, "sandbox": box.id, "token": box.token, "made_with": box.made_with}
 
 
+def refused_hosts(world):
+    with contextlib.closing(Web()) as server:
+        assert world.attempt(f"curl -fsS http://localhost:{server.port}/").returncode
+    world.close()
+    return {"host": f"localhost:{server.port}"}
+
+
 def install(world):
     world.configure(SETTLED)
     for name, text in OWN_SETTINGS.items():
@@ -191,5 +199,6 @@ ALL = (
     tmp,
     remote,
     snapshots,
+    refused_hosts,
     install,
 )

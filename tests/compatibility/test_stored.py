@@ -3,9 +3,11 @@
 import contextlib
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from sandgate.network import refusals
 from tests.backends.standins.e2b import Cube
 from tests.compatibility import archive, scenarios
 from tests.compatibility.scenarios import succeed
@@ -182,3 +184,11 @@ def test_a_snapshot_is_known_by_its_name_and_a_sandboxs_token_still_opens_it(upg
         assert server.live() == [box]
         (saved,) = world.report("snapshot", "list")
         assert (saved["name"], saved["sandbox"]["id"]) == ("ready", world.told["snapshot"])
+
+
+def test_a_refused_host_stays_with_its_record_and_on_the_waiting_list(upgraded):
+    world = upgraded(scenarios.refused_hosts)
+    assert world.report("log")[0]["refused"] == [world.told["host"]]
+    stored = json.loads((world.folders.state / "network/refused.json").read_text())
+    with mock.patch("time.time", return_value=stored["refused"][0]["created"]):  # They are kept for a day.
+        assert [one.host for one in refusals.listed(world.folders)] == [world.told["host"]]

@@ -35,6 +35,8 @@ def test_the_wheel_holds_one_package_with_all_of_the_plugin(shipped):
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"sandgate"}
     plugin = [path for path in (CHECKOUT / "plugin").rglob("*") if path.is_file() and path.suffix != ".pyc"]
     assert plugin and {f"sandgate/{path.relative_to(CHECKOUT)}" for path in plugin} <= set(names)
+    page = [path for folder in ("static", "templates") for path in CHECKOUT.glob(f"sandgate/web/{folder}/*")]
+    assert page and {str(path.relative_to(CHECKOUT)) for path in page} <= set(names)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ class ContainerEgress(RemoteMiddleware):
         with self._lock:
             self._modes.enter(choice)
         try:
-            yield
+            with self._gate.hosts.around(command):
+                yield
         finally:
             with self._lock, contextlib.suppress(SandgateError):  # The next command tries again.
                 era = self._era
