@@ -27,7 +27,8 @@ _FILE, _PIPE = 0o10, 0o1
 
 
 def main(python: str = sys.executable) -> None:
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     try:
         status = _relay(_request(python), python)
     except thin.Unreachable as error:
@@ -89,6 +90,8 @@ def _relay(daemon: wire.Channel, python: str) -> int:
         number = getattr(_signal, "SIG" + name)
         if _signal.getsignal(number) != _signal.SIG_IGN:
             _signal.signal(number, lambda *_, name=name: tell(wire.SIGNAL, name.encode()))
+        if thin.stage:
+            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [number])  # The launcher has held it back.
     _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)  # In the background, a terminal reads as empty.
     wanted, restore = False, None
     shown = 0  # The first input is only shown, so that `while read …` around this keeps its lines.

@@ -15,7 +15,9 @@ MAX_PAYLOAD = 8 << 20
 
 def main(python: str = sys.executable) -> None:
     _signal.signal(_signal.SIGALRM, _overdue)
-    _signal.alarm(DEADLINE_SECONDS)
+    if not thin.stage:  # Otherwise the launcher's alarm is running.
+        _signal.alarm(DEADLINE_SECONDS)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
     try:
         status = _answer(python)
     except thin.Unreachable as error:

@@ -12,7 +12,15 @@ from sandgate import client
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
-from sandgate.installer import findings, history_check, hook_checks, launchers, machine, provider_check
+from sandgate.installer import (
+    findings,
+    history_check,
+    hook_checks,
+    launchers,
+    machine,
+    native,
+    provider_check,
+)
 from sandgate.installer import trial as trials
 from sandgate.installer.findings import CheckContext, Finding, failed, ok, warning
 from sandgate.undo import gaps
@@ -35,6 +43,23 @@ def commands(context: CheckContext) -> Iterator[Finding]:
     yield from faults or [ok(f"sandgate and sandbox_exec are in {where.commands}")]
     if fix := launchers.path_fix(where, context.env):
         yield warning(f"{where.commands} is not on PATH", fix)
+
+
+def launcher(context: CheckContext) -> Iterator[Finding]:
+    where = context.folders
+    both = [launchers.read(path) for path in (where.hook, where.executor)]
+    compiled = list(filter(native.is_compiled, both))
+    if not all(map(native.is_current, compiled)):
+        detail = "the Python clients are in use, as the package has changed since the launcher was compiled"
+        yield warning(detail, "Run `sandgate install`")
+    elif compiled == both:
+        yield ok("the compiled launcher is in use")
+    else:
+        try:
+            way = f"`sandgate install` can build a faster launcher with {native.compiler(where, context.env)}"
+        except native.NoLauncher as cause:
+            way = str(cause)
+        yield ok(f"the Python clients are in use: {way}")
 
 
 def settings(context: CheckContext) -> Iterator[Finding]:
@@ -154,6 +179,7 @@ def hard_links(context: CheckContext) -> Iterator[Finding]:
 CHECKS: dict[str, Callable[[CheckContext], Iterable[Finding]]] = {
     "config": settings,
     "commands": commands,
+    "launcher": launcher,
     "provider": provider_check.provider,
     "sandbox": sandbox,
     "writers": writers,

@@ -1,23 +1,26 @@
 """Writes the three programs that people and agents start.
 
 A console script takes twice as long as a bare interpreter; the two thin ones start Python with `-I -S`.
+Given the compiled `program` of native.py, those two are copies of it, with the same Python code inside.
 """
 
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from sandgate.base import bootstrap, folders, safefs
 from sandgate.base.folders import Folders, within
-from sandgate.installer import preload
+from sandgate.installer import native
 
 MARKER = "Written by `sandgate install`"
 _CONSOLE_SCRIPT = re.compile(rb"^from sandgate\.(cli\.main|sandbox_exec) import main$", re.MULTILINE)
 _LONGEST_SHEBANG = 127
-_EXECUTOR, _HOOK = "sandgate.sandbox_exec", "sandgate.hooks.entry"
+_TAKE_OVER = "state = sys.argv.pop(1); state and thin.take_over(state)"
+"""A launcher that has outlived its package passes no state, and so needs no more of it than a script does."""
 
 _BODY = """\
 import sys
@@ -26,6 +29,7 @@ try:
     from sandgate import thin
     {forget}
     thin.use_folders({pinned!a})
+    {take_over}
     from {module} import main
 except ImportError as error:
     print(f"sandgate: stopped: {{error}}. Install Sandgate again" {advice!a}, file=sys.stderr)
@@ -34,61 +38,71 @@ main({argument})
 """
 
 
-def write(where: Folders, env: Mapping[str, str] | None = None) -> None:
-    for module in (_EXECUTOR, _HOOK):
-        preload.write(where, module)
-    for path, text in contents(where, env).items():
-        if not current(path, text):
+def write(where: Folders, env: Mapping[str, str] | None = None, program: bytes | None = None) -> None:
+    for path, data in contents(where, env, program).items():
+        if not current(path, data):
             target = _target(path)
             with safefs.folder(target.parent.resolve(), create=0o755) as holder:
-                safefs.write(target.name, holder, os.fsencode(text), mode=0o755)
+                safefs.write(target.name, holder, data, mode=0o755)
+    shutil.rmtree(old_cache(where), ignore_errors=True)
+
+
+def old_cache(where: Folders) -> Path:
+    """The launchers of 0.1.0 keep their modules here, and also work without it."""
+    return where.data / "preload"
 
 
 def paths(where: Folders) -> tuple[Path, Path, Path]:
     return where.executor, where.hook, where.commands / "sandgate"
 
 
-def contents(where: Folders, env: Mapping[str, str] | None = None) -> dict[Path, str]:
+def contents(where: Folders, env: Mapping[str, str] | None, program: bytes | None) -> dict[Path, bytes]:
     """Given the installing user's `env`, they keep to these folders whatever XDG variables they meet."""
     pinned = {}
     if env is not None:
         values = (env.get("HOME") or where.home, where.state, where.data, where.config)
-        names = (b"HOME", b"SANDGATE_STATE", b"SANDGATE_DATA", b"SANDGATE_CONFIG")
-        pinned = dict(zip(names, map(os.fsencode, values), strict=True))
+        pinned = dict(zip(native.PINNED, map(os.fsencode, values), strict=True))
     parent = str(folders.PACKAGE.parent)
 
-    def body(module: str, failure: int, *, thin: bool = True, advice: str = "") -> str:
-        usual = _BODY.format(
+    def body(
+        module: str, failure: int, *, thin: bool = True, advice: str = "", take_over: str = "pass"
+    ) -> str:
+        return _BODY.format(
             parent=parent,
             forget="pass" if bootstrap.holds_libraries(parent) and not thin else "del sys.path[0]",
             pinned=pinned,
+            take_over=take_over,
             module=module,
             advice=advice,
             failure=failure,
             argument=ascii(sys.executable) if thin else "",
         )
-        return preload.launcher(where, module, pinned, usual) if thin else usual
+
+    def client(verb: str, module: str, failure: int, advice: str = "") -> bytes:
+        code = f"# {MARKER}\n" + body(module, failure, advice=advice, take_over=_TAKE_OVER)
+        compiled = program and native.filled(program, verb, code, pinned)
+        return compiled or _script(folders.base_python(), "-IS", body(module, failure, advice=advice))
 
     executor, hook, command = paths(where)
     leftover = f", or remove the entries that name {hook.name} from the agent's settings"
     return {
-        executor: _script(folders.base_python(), "-IS", body(_EXECUTOR, 125)),
-        hook: _script(folders.base_python(), "-IS", body(_HOOK, 2, advice=leftover)),
+        executor: client("exec", "sandgate.sandbox_exec", 125),
+        hook: client("hook", "sandgate.hooks.entry", 2, leftover),
         command: _script(sys.executable, "-IXutf8", body("sandgate.cli.main", 1, thin=False)),
     }
 
 
-def current(path: Path, text: str) -> bool:
-    return _head(path) == os.fsencode(text) and os.access(path, os.X_OK)
+def current(path: Path, data: bytes) -> bool:
+    return read(path) == data and os.access(path, os.X_OK)
 
 
 def fast(path: Path) -> bool:
     """Whether `path` is a launcher, and not the console script that a package manager makes."""
-    return MARKER.encode() in _head(path)
+    return MARKER.encode() in read(path)
 
 
 def ours(path: Path) -> bool:
-    return fast(path) or _CONSOLE_SCRIPT.search(_head(path)) is not None
+    return fast(path) or _CONSOLE_SCRIPT.search(read(path)) is not None
 
 
 def foreign(where: Folders) -> list[Path]:
@@ -103,7 +117,7 @@ def managed(path: Path) -> bool:
 
 def installed_config(where: Folders) -> Path | None:
     """The config folder that the hook falls back on."""
-    found = re.search(rb"b'SANDGATE_CONFIG': (b'[^'\\]*')", _head(where.hook))
+    found = re.search(rb"b'SANDGATE_CONFIG': (b'[^'\\]*')", read(where.hook))
     return Path(os.fsdecode(found[1][2:-1])) if found else None
 
 
@@ -120,16 +134,16 @@ def _target(path: Path) -> Path:
     return real if managed(path) and ours(real) and os.access(real.parent, os.W_OK) else path
 
 
-def _head(path: Path) -> bytes:
+def read(path: Path) -> bytes:
     try:
-        return safefs.read(os.path.realpath(path), limit=1 << 16)
+        return safefs.read(os.path.realpath(path), limit=4 << 20)
     except OSError:
         return b""
 
 
-def _script(python: str, options: str, body: str) -> str:
+def _script(python: str, options: str, body: str) -> bytes:
     heading = f"# {MARKER}, launcher format 1.\n"
     shebang = f"#!{python} {options}"
     if python.isprintable() and len(shebang.split()) == 2 and len(shebang.encode()) <= _LONGEST_SHEBANG:
-        return f"{shebang}\n{heading}{body}"
-    return f'#!/bin/sh\n{heading}exec {shlex.join([python, options, "-c", body])} "$@"\n'
+        return os.fsencode(f"{shebang}\n{heading}{body}")
+    return os.fsencode(f'#!/bin/sh\n{heading}exec {shlex.join([python, options, "-c", body])} "$@"\n')

@@ -17,6 +17,20 @@ if TYPE_CHECKING:
 
 _SILENT_SECONDS = 1.0
 """After this long without an answer, a client begins to watch the daemon."""
+stage = ""
+"""How far the compiled launcher came before it became this process: "unsent", "sent" or "accepted"."""
+_handed_over: list[_socket.socket] = []
+
+
+def take_over(state: str) -> None:
+    """Go on where the compiled launcher stopped. The first `request` is the one that it may have sent."""
+    global stage
+    stage, fd = state.split()
+    if stage != "unsent":
+        posix.set_inheritable(int(fd), False)
+        _handed_over.append(_socket.socket(fileno=int(fd)))
+        # The launcher has spent the silent time already, and the hook's deadline is running.
+        _handed_over[0].settimeout(_SILENT_SECONDS / 10 if stage == "sent" else None)
 
 
 def use_folders(installed: dict[bytes, bytes]) -> None:
@@ -141,17 +155,21 @@ def request(
     fields += [name + b"=" + value for name, value in env.items()]
     wait = None
     debug(env, verb, "asking the daemon")
+    if _handed_over and stage == "accepted":
+        return wire.Channel(_handed_over.pop())
     for _ in range(5):
+        sent = bool(_handed_over)
         try:
-            sock = connect(env)
+            sock = _handed_over.pop() if sent else connect(env)
         except BlockingIOError:
             sock = None
         if sock is None:
             wait = wait or daemon_wait(env, python)
             sock = wait.connection()
         channel = wire.Channel(sock)
-        channel.queue(wire.REQUEST, b"\0".join(fields))
-        channel.queue(wire.BODY, body)
+        if not sent:
+            channel.queue(wire.REQUEST, b"\0".join(fields))
+            channel.queue(wire.BODY, body)
         try:
             while (answer := channel.take()) is None:
                 try:

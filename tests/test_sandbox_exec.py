@@ -13,7 +13,9 @@ import pytest
 
 from tests.world import CHECKOUT, processes, wait_for
 
-pytestmark = pytest.mark.sandbox
+pytestmark = [pytest.mark.sandbox, pytest.mark.usefixtures("either_client")]
+python_only = pytest.mark.parametrize("either_client", ["python"], indirect=True)
+"""For tables of cases that all take the same way through the launcher."""
 
 
 @pytest.fixture
@@ -156,6 +158,7 @@ def test_a_large_heredoc_works_up_to_the_limit(world):
     assert result.returncode == 126 and "over 1 MiB" in result.stderr
 
 
+@python_only
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -238,6 +241,7 @@ def test_shell_is_a_terminal_with_resizing_and_job_control(world):
     os.close(slave)
 
 
+@python_only
 @pytest.mark.parametrize("loop", ["LOOP < list", "cat list | LOOP"])
 @pytest.mark.parametrize(
     ("command", "printed"),

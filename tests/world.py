@@ -1,14 +1,16 @@
 """A throwaway user: a home with Sandgate's launchers in it, and a git project."""
 
+import functools
 import json
 import os
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 from sandgate import client
 from sandgate.base.folders import Folders
-from sandgate.installer import launchers
+from sandgate.installer import launchers, native
 from tests import payloads
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -36,6 +38,15 @@ def processes(marker):
     return found
 
 
+@functools.cache
+def compiled_launcher(sanitized=False):
+    """Built once for the whole run. Under the sanitizers, any fault ends the process."""
+    options = ["-O1", "-Wall", "-Wextra", "-Werror"]
+    options += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * sanitized
+    with tempfile.TemporaryDirectory() as root:
+        return native.build(Folders(*[Path(root).resolve()] * 4), {}, options)
+
+
 class World:
     def __init__(self, root, home="home"):
         self.root = root
@@ -57,6 +68,11 @@ class World:
             "[user]\nname = Test User\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
         )
         self.git("init", "-q")
+
+    def use_launcher(self, sanitized=False):
+        """In place of the Python clients. The daemon is started, as the launcher would leave that to them."""
+        launchers.write(self.folders, program=compiled_launcher(sanitized))
+        client.call("status", self.env)
 
     def close(self):
         client.shut_down(self.env)
@@ -112,7 +128,9 @@ class World:
         shell = (self.env | (env or {}))["SHELL"]
         return self.run(shell, script, cwd=cwd, env=env, input=input)
 
-    def sandgate(self, *arguments, **options):
+    def sandgate(self, *arguments, compiles=False, **options):
+        if arguments[:1] == ("install",) and "--dry-run" not in arguments and not compiles:
+            native.keep(self.folders, compiled_launcher())
         return self.run(self.folders.commands / "sandgate", *arguments, **options)
 
     def report(self, *arguments, **options):

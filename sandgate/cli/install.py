@@ -17,7 +17,7 @@ from sandgate.cli import output, sessions
 from sandgate.config import files
 from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.files import Site
-from sandgate.installer import edits, hook_checks, launchers, machine, sites
+from sandgate.installer import edits, hook_checks, launchers, machine, native, sites
 from sandgate.installer.edits import Edit
 from sandgate.workspace import locate
 
@@ -93,15 +93,20 @@ def install_commands(where: Folders, *, force: bool, dry_run: bool = False) -> N
         if not dry_run:
             aside = path.with_name(f"{path.name}.before-sandgate-{os.urandom(2).hex()}")
             say(f"Moved {path} to {path.rename(aside)}", "yellow")
-    wanted = launchers.contents(where, os.environ)
     if dry_run:
-        for path in (path for path, text in wanted.items() if not launchers.current(path, text)):
+        wanted = launchers.contents(where, os.environ, native.kept(where))
+        for path in (path for path, data in wanted.items() if not launchers.current(path, data)):
             say(f"Would write {path}")
         return
     # uv leaves this to the first run, which may be a sandboxed agent's that cannot write here.
     if bootstrap.holds_libraries(str(folders.PACKAGE.parent)) and os.access(folders.PACKAGE, os.W_OK):
         compileall.compile_dir(folders.PACKAGE, quiet=2)
-    launchers.write(where, os.environ)
+    try:
+        program = native.obtain(where, os.environ)
+    except native.NoLauncher as cause:
+        program = None
+        say(f"Calls will go through the Python clients, which are a little slower: {cause}", "dim")
+    launchers.write(where, os.environ, program)
     say(f"Commands: sandgate and sandbox_exec in {where.commands}")
 
 

@@ -13,7 +13,7 @@ from sandgate.base.folders import Folders, within
 from sandgate.cli import install as shared
 from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.files import MCP_NAME, Site
-from sandgate.installer import edits, launchers, preload, private_environment, sites, trial
+from sandgate.installer import edits, launchers, native, private_environment, sites, trial
 
 
 @click.command()
@@ -91,7 +91,12 @@ def _remove_program(where: Folders, *, dry_run: bool) -> None:
     own = [path for path in launchers.paths(where) if launchers.fast(path) and not launchers.managed(path)]
     own += filter(
         os.path.lexists,
-        (where.data / "current", where.data / private_environment.FOLDER, preload.folder(where)),
+        (
+            where.data / "current",
+            where.data / private_environment.FOLDER,
+            native.folder(where),
+            launchers.old_cache(where),
+        ),
     )
     for path in own:
         shared.say(f"{'Would remove' if dry_run else 'Removing'} {path}")

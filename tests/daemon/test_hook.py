@@ -8,6 +8,7 @@ from tests import payloads
 from tests.payloads import AGENTS
 from tests.world import wait_for
 
+pytestmark = pytest.mark.usefixtures("either_client")
 DENY_RM = '[[routing.rules]]\nprefix = "rm"\nverdict = "deny"\n'
 CANNOT_ASK = {"codebuddy", "codex", "opencode", "cursor"}
 

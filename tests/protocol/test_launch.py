@@ -70,6 +70,7 @@ def faulty(world, fault, function="receive"):
     return wait_for(lambda: watchdog.holder(os.fsencode(address(world)) + b".lock"))
 
 
+@pytest.mark.usefixtures("either_client")
 def test_many_clients_replace_a_stopped_daemon_once_and_each_command_runs_once(world, stopped):
     command = "echo {} >> ran; test ! -e " + str(world.write(world.home / "host-only", ""))
     calls = [world.start(world.folders.executor, "--keep-alive", "-c", command.format(n)) for n in range(8)]
@@ -82,6 +83,7 @@ def test_many_clients_replace_a_stopped_daemon_once_and_each_command_runs_once(w
     assert ended(stopped)
 
 
+@pytest.mark.usefixtures("either_client")
 def test_the_hook_replaces_a_stopped_daemon_and_gives_its_verdict(world, stopped):
     # The payload is larger than the socket's buffer. On a loaded machine the hook may block once.
     wait_for(lambda: world.hook("make # " + "x" * 500_000).result.returncode == 0)
@@ -112,6 +114,7 @@ def test_a_full_queue_is_no_obstacle(world, stopped):
     assert world.report("status")["daemon"]["pid"] != stopped
 
 
+@pytest.mark.usefixtures("either_client")
 def test_an_accepted_command_is_not_run_again(world):
     with world.start(world.folders.executor, "--keep-alive", "-c", "echo x | tee -a ran; cat") as call:
         call.stdout.readline()
