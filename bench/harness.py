@@ -15,13 +15,13 @@ from pathlib import Path
 from sandgate import client
 from sandgate.base import folders
 from sandgate.base.folders import Folders
-from sandgate.installer import launchers
+from sandgate.installer import launchers, native
 
 FLOOR = (folders.base_python(), "-I", "-S", "-c", "pass")
 RISKY = "eval true"
 """Goes to the sandbox, and takes no time there."""
-CALL_TARGET = 2.6
-"""For the hook and the warm execution together, in times the floor."""
+CALL_TARGET, PYTHON_CALL_TARGET = 1.0, 2.7
+"""For the hook and the warm execution together, in times the floor: with the launcher, and without."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ class Machine:
         if done.returncode:
             raise RuntimeError(f"{argv} gave {done.returncode}: {done.stderr.decode(errors='replace')}")
         return done.stdout
+
+    def use_launcher(self, wanted: bool = True) -> None:
+        """The compiled launcher, or else the Python clients."""
+        launchers.write(self.folders, program=native.obtain(self.folders, os.environ) if wanted else None)
 
     def sandboxed(self, command: str) -> bytes:
         return self.run(self.folders.executor, "--keep-alive", "-c", command)
@@ -71,18 +75,31 @@ def machine(parent: str | None = None) -> Iterator[Machine]:
         home = Path(root).resolve()
         local = home / ".local"
         where = Folders(home, home / ".config/sandgate", local / "state/sandgate", local / "share/sandgate")
-        launchers.write(where)
         made = Machine(
             where,
             home / "project",
             {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8", "SHELL": "/bin/bash"},
         )
+        made.use_launcher()
         made.project.mkdir()
         made.run("git", "init", "-q")
         try:
             yield made
         finally:
             client.shut_down(made.env)
+
+
+def family(ancestor: int) -> list[int]:
+    """The process, then all below it."""
+    children: dict[int, list[int]] = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parent = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(entry.name))
+    found = [ancestor]
+    for pid in found:
+        found += children.get(pid, [])
+    return found
 
 
 def medians(cases: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:

@@ -73,7 +73,7 @@ def _usage(machine: Machine) -> dict[str, float]:
     for _ in range(5):
         time.sleep(0.3)
         with contextlib.suppress(OSError):
-            family = [Path(f"/proc/{pid}") for pid in _family(status["daemon"]["pid"])]
+            family = [Path(f"/proc/{pid}") for pid in harness.family(status["daemon"]["pid"])]
             daemon, page = family[0], os.sysconf("SC_PAGE_SIZE")
             looks.append(
                 {
@@ -94,15 +94,3 @@ def _own_mounts(process: Path) -> int:
     table = (process / "mountinfo").read_bytes()
     ours = Path("/proc/self/mountinfo").read_bytes()
     return 0 if table.partition(b" ")[0] == ours.partition(b" ")[0] else table.count(b"\n")
-
-
-def _family(ancestor: int) -> list[int]:
-    children: dict[int, list[int]] = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            parent = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(entry.name))
-    family = [ancestor]
-    for pid in family:
-        family += children.get(pid, [])
-    return family

@@ -15,3 +15,4 @@ def either_client(request, world):
     """Runs a test with the Python clients, and again with the compiled launcher under the sanitizers."""
     if request.param == "launcher":
         world.use_launcher(sanitized=True)
+    return request.param

@@ -202,7 +202,9 @@ def test_the_callers_shell_and_umask_apply(world, shell):
     assert world.sh(command, **options).stdout == world.run(shell, "-c", command, **options).stdout
 
 
-def test_the_callers_limits_and_priority_apply_to_its_command_alone(world):
+def test_the_callers_limits_and_priority_apply_to_its_command_alone(world, either_client):
+    if either_client == "launcher":
+        world.use_launcher()  # The address sanitizer cannot start under `ulimit -v`.
     show = "ulimit -n -s -v; ulimit -H -n -s; nice"
     before = world.sh(show).stdout
     caller = "ulimit -n 99; ulimit -S -s 4000 -v 4000000; nice -n 3"

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from sandgate.installer import launchers
+from sandgate.installer import launchers, native
 from tests.installer import shipping
 from tests.installer.test_doctor import examine
 from tests.installer.test_install import succeed
@@ -33,6 +33,7 @@ def shipped(tmp_path_factory):
 def test_the_wheel_holds_one_package_with_all_of_the_plugin(shipped):
     names = zipfile.ZipFile(shipped[0]["wheel"]).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"sandgate"}
+    assert shipped[0]["wheel"].name.endswith("-py3-none-any.whl") and "sandgate/installer/launcher.c" in names
     plugin = [path for path in (CHECKOUT / "plugin").rglob("*") if path.is_file() and path.suffix != ".pyc"]
     assert plugin and {f"sandgate/{path.relative_to(CHECKOUT)}" for path in plugin} <= set(names)
     page = [path for folder in ("static", "templates") for path in CHECKOUT.glob(f"sandgate/web/{folder}/*")]
@@ -63,7 +64,8 @@ def test_each_tool_gives_the_same_fast_hook(user, shipped, tool, source):
     run(first, "install", "--agent", "claude", "--agent", "opencode")
 
     for path in (user.folders.hook, user.folders.executor):
-        assert path.read_text().startswith(f"#!{PYTHON} -IS\n") and str(CHECKOUT) not in path.read_text()
+        data = path.read_bytes()
+        assert native.is_compiled(data) and f"\0{PYTHON}\0".encode() in data and bytes(CHECKOUT) not in data
     found = examine(user)
     assert not found["failed"] and sum("ran contained" in line for line in found["ok"]) == 2
     succeed(user, "uninstall", "--all")
