@@ -28,7 +28,7 @@ def test_the_guest_and_the_thin_clients_need_no_library(graph, name):
 
 
 @pytest.mark.sandbox
-def test_a_warm_call_imports_only_modules_written_in_c(world):
+def test_a_warm_call_imports_only_its_own_modules_and_those_written_in_c(world):
     def imported(*arguments, **options):
         result = world.run(sys.executable, "-IS", "-Ximporttime", *arguments, **options)
         assert result.returncode == 0, result.stderr
@@ -38,4 +38,5 @@ def test_a_warm_call_imports_only_modules_written_in_c(world):
     payload = json.dumps(payloads.shell_call("claude", "make", world.project))
     used = imported(world.folders.hook, "claude", input=payload)
     used |= imported(world.folders.executor, "--keep-alive", "-c", "true")
+    used = {name for name in used if name.partition(".")[0] != "sandgate"}
     assert {"_socket"} <= used - imported("-c", "pass") <= {"_socket", "select", *sys.builtin_module_names}

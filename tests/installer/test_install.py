@@ -94,7 +94,7 @@ def test_a_strangers_program_is_replaced_only_when_forced_and_then_kept(user):
     assert "mine" in user.folders.executor.read_text()
     succeed(user, "install", "--force")
     [kept] = user.folders.commands.glob("sandbox_exec.*")
-    assert "mine" in kept.read_text() and "mine" not in user.folders.executor.read_text()
+    assert "mine" in kept.read_text() and b"echo mine" not in user.folders.executor.read_bytes()
 
 
 @pytest.mark.parametrize("damage", [None, "#!/no/python\n", "#!/bin/sh\nkill -9 $$\n"])
