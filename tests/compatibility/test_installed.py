@@ -92,8 +92,9 @@ def test_installing_again_adds_the_entries_that_are_new(upgraded):
     succeed(world.sandgate("install"))
     files = agents_files(world)
     copilot, codex = (json.loads(files[HOOK_FILES[name]])["hooks"] for name in ("copilot", "codex"))
-    assert ["--first" in entry["bash"] for entry in copilot["preToolUse"]] == [True, False]
-    assert len(codex["PreToolUse"]) == len(codex["PermissionRequest"]) == 1
+    assert ["--first" in entry["bash"] for entry in copilot["preToolUse"]] == [True, False, False]
+    assert [entry["matcher"] for entry in codex["PreToolUse"]].count("Bash") == 1
+    assert len(codex["PermissionRequest"]) == 1
     assert "export default" in files[OPENCODE]
 
 
