@@ -1,12 +1,16 @@
 """What routing needs to know of a remote sandbox, which has its own programs and a copy of the workspace."""
 
 from sandgate.agents.view import SessionView
-from sandgate.backends.remote import state
+from sandgate.backends.remote import capabilities, state
 from sandgate.backends.remote.state import RemoteState
 
 
 class RemoteView(SessionView):
     shares_files = False
+
+    @property
+    def has_gateway(self) -> bool:
+        return capabilities.proxied(self._policy.config.sandbox.backend, self._policy.config)
 
     def differs_inside(self, program: str) -> bool:
         return True

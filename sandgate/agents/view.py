@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sandgate.backends.local import storage
-from sandgate.control import trust
-from sandgate.policy import Policy, grants
+from sandgate.control import remotes
+from sandgate.control.survey import Known, Place
+from sandgate.git.remotes import GitSettings
+from sandgate.policy import Policy, grants, tool_settings
 from sandgate.sessions.registry import Sessions
 from sandgate.workspace import writable
+from sandgate.workspace.locate import Workspace
 
 
 class SessionView:
@@ -19,6 +22,7 @@ class SessionView:
     def __init__(self, sessions: Sessions, policy: Policy) -> None:
         self._sessions, self._policy = sessions, policy
         self._root = str(policy.workspace.root)
+        self._git_settings: dict[Workspace, GitSettings] = {}
 
     @functools.cached_property
     def _shared(self) -> set[str]:
@@ -44,12 +48,26 @@ class SessionView:
                 return True
         return False
 
-    def git_distrust(self, folder: Path) -> str | None:
-        shared = self._sessions.workspaces
-        shared.recoveries.wait_at(folder)
-        return trust.distrust(shared.guards, self._policy.folders, folder, self._policy.workspace)
+    @property
+    def has_gateway(self) -> bool:
+        return True
 
-    def changed_git_hooks(self, folder: Path) -> Sequence[str]:
+    def git_settings(self, repository: Workspace) -> GitSettings:
+        if repository not in self._git_settings:
+            policy, common = self._policy, repository.common_dir
+            found = GitSettings(
+                tuple(tool_settings.git_settings(policy.env, policy.folders, common, trusted=True))
+            )
+            if common:
+                own = remotes.own_items(self._checked(repository.root).get(Place("git", str(common))))
+                found = remotes.own_settings(policy.folders, str(common), own, found.entries)
+            self._git_settings[repository] = found
+        return self._git_settings[repository]
+
+    def git_changes(self, folder: Path) -> Sequence[str]:
+        return remotes.changes(self._checked(folder), self._policy.workspace.root)
+
+    def _checked(self, folder: Path) -> dict[Place, Known]:
         shared = self._sessions.workspaces
         shared.recoveries.wait_at(folder)
-        return trust.changed_hooks(shared.guards, self._policy.folders, folder, self._policy.workspace)
+        return remotes.around(shared.guards, self._policy.folders, folder, self._policy.workspace)

@@ -9,7 +9,6 @@ import contextlib
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from sandgate.base.folders import Folders
 from sandgate.base.stamps import Stamp, stamp
@@ -17,20 +16,8 @@ from sandgate.config.files import PROJECT_FILE
 from sandgate.control import corrections, records
 from sandgate.control.open_guards import ActiveSandbox, OpenGuards
 from sandgate.control.review import Review
-from sandgate.control.survey import TICK_NS, Item, Place, unchanged
+from sandgate.control.survey import TICK_NS, Known, Place, unchanged
 from sandgate.workspace import writable
-
-
-@dataclass
-class Known:
-    stamps: dict[str, Stamp]
-    settled: bool
-    """Whether equal stamps prove that nothing has changed."""
-    related: list[Place]
-    items: set[Item]
-    unaccepted: list[Item]
-    indexes: list[str]
-    hash_size: int
 
 
 class Checker:
@@ -101,9 +88,7 @@ class Checker:
             self.project_files[place.path] = kept[1].encode("latin-1") if kept else None
         settled = not review.unfinished and not any(_too_recent(survey.stamps, started, writers()))
         items, unaccepted = record.seen, record.unaccepted()
-        return Known(
-            survey.stamps, settled, survey.related, items, unaccepted, survey.indexes, survey.hash_size
-        )
+        return Known(survey.stamps, settled, survey.related, items, unaccepted)
 
 
 def _too_recent(stamps: dict[str, Stamp], started: int, writers: list[ActiveSandbox]) -> Iterator[bool]:

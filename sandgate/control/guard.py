@@ -21,7 +21,7 @@ from sandgate.control.discovery import Finder
 from sandgate.control.inside import InsideView
 from sandgate.control.open_guards import OpenGuards
 from sandgate.control.review import ReviewEvent
-from sandgate.control.survey import TICK_NS, Item, Place, unchanged
+from sandgate.control.survey import TICK_NS, Item, Known, Place, unchanged
 from sandgate.workspace import writable
 
 _GRACE_SECONDS = 5
@@ -66,7 +66,7 @@ class Guard:
         self._sealed = reach.sealed
         self._events: list[ReviewEvent] = []
         self._events_lock = threading.Lock()
-        self._before: list[checker.Known] = []
+        self._before: list[Known] = []
         """How things stood when the guard opened, or when notes were last taken."""
         self._stuck: set[ReviewEvent] = set()
         self._struck: set[str] = set()
@@ -88,6 +88,10 @@ class Guard:
         """The folders in whose history the sandbox's change of `path` may be."""
         holders = {tree for tree in self._reach.trees if within(path, tree)}
         return holders and holders | {self._root}
+
+    def checked(self, root: str) -> dict[Place, Known] | None:
+        """What the last check found, if the sandbox works in `root`."""
+        return dict(self._checker.known) if root == self._root else None
 
     def renew(self) -> None:
         """Have the sandbox's calls so far count no longer against the user's next change."""
@@ -234,7 +238,7 @@ class Guard:
                 self._finders[tree] = Finder(tree, self._folders, self._guards.watchers, self._on_event)
 
 
-def _items(states: list[checker.Known]) -> set[Item]:
+def _items(states: list[Known]) -> set[Item]:
     return {item for state in states for item in state.items}
 
 

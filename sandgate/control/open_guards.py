@@ -14,6 +14,7 @@ from sandgate.base.locks import KeyedLocks
 from sandgate.base.watch import Watchers
 from sandgate.control.inside import InsideView
 from sandgate.control.review import ReviewEvent
+from sandgate.control.survey import Known, Place
 from sandgate.workspace.locate import Workspace
 
 
@@ -29,6 +30,8 @@ class ActiveSandbox(Protocol):
     def may_have_written(self, path: str) -> bool: ...
 
     def histories_of(self, path: str) -> set[str]: ...
+
+    def checked(self, root: str) -> dict[Place, Known] | None: ...
 
     def tell(self, events: list[ReviewEvent]) -> None: ...
 

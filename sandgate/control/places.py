@@ -88,6 +88,9 @@ def _checkout(survey: Survey, folder: str) -> None:
     if mode:
         survey.related.append(Place("git", target))
         _submodules(survey, folder, target)
+        for entry in gitconfig.parse(survey.read(modules := f"{folder}/.gitmodules") or b""):
+            if entry.key.startswith("submodule.") and entry.key.endswith(".url"):
+                survey.add("remote", modules, entry.key, entry.value)
 
 
 def _submodules(survey: Survey, folder: str, git_dir: str) -> None:
@@ -111,10 +114,6 @@ def _git(survey: Survey, git_dir: str, folders: Folders) -> None:
     for name in ("config", "config.worktree"):
         entries += _config(survey, f"{git_dir}/{name}", git_dir, folders)
     survey.stamps = elsewhere.stamps | survey.stamps
-    survey.indexes = [f"{git_dir}/{name}" for name in survey.listing(git_dir) if _INDEX.fullmatch(name)]
-    main = gitconfig.parse((elsewhere.contents | survey.contents).get(f"{common}/config", b""))
-    if {entry.key: entry.value for entry in main}.get("extensions.objectformat") == "sha256":
-        survey.hash_size = 32
 
     if survey.mode(hooks := f"{git_dir}/hooks"):
         real = survey.follow(hooks, "file")

@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sandgate.base import safefs
@@ -38,6 +39,18 @@ class Item(NamedTuple):
     value: str
 
 
+@dataclass
+class Known:
+    """What a review of one place found."""
+
+    stamps: dict[str, Stamp]
+    settled: bool
+    """Whether equal stamps prove that nothing has changed."""
+    related: list[Place]
+    items: set[Item]
+    unaccepted: list[Item]
+
+
 def unchanged(stamps: dict[str, Stamp]) -> bool:
     """A stamp without a time stands for a folder whose entries do not matter."""
     for path, before in stamps.items():
@@ -59,8 +72,6 @@ class Survey:
         """In the order that git would come to them."""
         self.contents: dict[str, bytes] = {}
         self.configs: list[str] = []
-        self.indexes: list[str] = []
-        self.hash_size = 20
         self.related: list[Place] = []
         self.stamps: dict[str, Stamp] = {}
         """Each was taken before the look that it stands for."""

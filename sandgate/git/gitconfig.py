@@ -7,7 +7,7 @@ key out and leave the rest as the user wrote it.
 import codecs
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 UNREADABLE = "(unreadable lines)"
@@ -66,6 +66,15 @@ def with_entry(data: bytes, key: str, value: str) -> bytes:
     header = f"[{section} {_quoted(subsection)}]" if named else f"[{section}]"
     # The empty line ends a value that the file's last line may have left open with a backslash.
     return data + os.fsencode(f"\n\n{header}\n\t{name} = {_quoted(value)}\n")
+
+
+def add_to_environment(env: dict[str, str], settings: Collection[tuple[str, str]]) -> None:
+    """Settings in variables outrank those in any file."""
+    given = env.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    for number, (key, value) in enumerate(settings, count):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        env["GIT_CONFIG_COUNT"] = str(number + 1)
 
 
 def _quoted(text: str) -> str:

@@ -4,21 +4,13 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from sandgate.base import safefs, stamps
 
 _LARGEST = 512 << 20
 _GITLINK = 0xE
 _USUAL_GITLINK = b"\0\0\xe0\0"
-_ESCAPES = re.compile(rb"\0(?:/|\.\./)|/\.\./")
-
-
-class Findings(NamedTuple):
-    gitlinks: tuple[str, ...] = ()
-    fault: str | None = None
 
 
 def gitlinks(path: str) -> tuple[str, ...]:
@@ -41,35 +33,16 @@ def _names(path: str, stamp: stamps.Stamp) -> frozenset[str]:
     return frozenset()
 
 
-def inspect(path: str, hash_size: int) -> Findings:
-    """The same for an index that anything may have written, and why git should not read it."""
-    return _inspect(path, hash_size, stamps.stamp(path))
-
-
 @functools.lru_cache(maxsize=512)
 def _gitlinks(path: str, stamp: stamps.Stamp) -> tuple[str, ...]:
     try:
-        if _USUAL_GITLINK not in safefs.read(path, limit=_LARGEST):
-            return ()
+        data = safefs.read(path, limit=_LARGEST)
     except OSError:
         return ()
-    found = _inspect(path, 20, stamp)
-    return found.gitlinks or (_inspect(path, 32, stamp).gitlinks if found.fault else ())
-
-
-@functools.lru_cache(maxsize=512)
-def _inspect(path: str, hash_size: int, stamp: stamps.Stamp) -> Findings:
-    if stamp is None:
-        return Findings()
-    try:
-        found = list(entries(safefs.read(path, limit=_LARGEST), hash_size))
-    except (OSError, ValueError, IndexError):
-        return Findings(fault="cannot be read")
-    links = tuple(name.decode(errors="surrogateescape") for kind, name, _ in found if kind == _GITLINK)
-    if _ESCAPES.search(b"\0" + b"\0".join(name for _, name, _ in found)):
-        return Findings(links, "names files outside the repository")
-    # In a split index, a nameless entry takes the place of a shared one.
-    return Findings(links, "has a submodule without a name" if "" in links else None)
+    for hash_size in (20, 32) if _USUAL_GITLINK in data else ():
+        with contextlib.suppress(ValueError, IndexError):
+            return tuple(os.fsdecode(name) for kind, name, _ in entries(data, hash_size) if kind == _GITLINK)
+    return ()
 
 
 def meaning(data: bytes) -> bytes:

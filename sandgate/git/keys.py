@@ -37,7 +37,7 @@ maintenance\.(auto|autodetach|strategy)|protocol\.version|worktree\.(guessremote
 receive\.(denycurrentbranch|denynonfastforwards|denydeletes|denydeletecurrent|fsckobjects|autogc
   |advertisepushoptions|unpacklimit)
 uploadpack\.allow(filter|anysha1inwant|tipsha1inwant|reachablesha1inwant)|transfer\.(fsckobjects|unpacklimit)
-http\.(postbuffer|version|lowspeedlimit|lowspeedtime)|lfs\.repositoryformatversion
+http\.(postbuffer|version|lowspeedlimit|lowspeedtime)|lfs\.(repositoryformatversion|.+\.access|.+\.locksverify)
 safe\.(directory|barerepository)|gitflow\.(branch|prefix)\.[a-z]+
 """
 _HARMLESS = re.compile(re.sub(r"\n(?! )", "|", _ANY_VALUE.strip()), re.VERBOSE)

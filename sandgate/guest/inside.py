@@ -16,6 +16,10 @@ def main() -> None:
         from sandgate.guest import files
 
         sys.exit(files.main(*arguments[1:]))
+    elif arguments[:1] == ["--git-ssh"]:
+        from sandgate.guest import git_ssh
+
+        sys.exit(git_ssh.main(arguments[1:]))
     else:
         from sandgate.guest import calls, signer
 

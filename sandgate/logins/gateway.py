@@ -36,6 +36,7 @@ _OVERRIDES = frozenset({
 _COMPRESSION = frozenset({"accept-encoding", "te", "sec-websocket-extensions"})
 _SHORTEST_SECRET = 6
 """Shorter ones occur by chance, and masking them would corrupt downloads."""
+_MOST_REWRITTEN = 16 << 20
 _SPARED = 4
 """A websocket message that ends like the start of a secret must not wait for the next one."""
 
@@ -282,7 +283,15 @@ def _pass_answer(
         dropped = {b"set-cookie"}  # A session's cookie is as good as the login that it was given for.
     mask = Mask(secret.encode() for secret in secrets if len(secret) >= _SHORTEST_SECRET)
     codings = [value.lower() for name, value in answer.headers if name == b"content-encoding"]
-    if secrets and codings in ([b"gzip"], [b"deflate"]):
+    if credential and credential.rewrite and 200 <= answer.status_code < 300:
+        whole = Body(pieces).peek(_MOST_REWRITTEN)
+        if codings in ([b"gzip"], [b"deflate"]):
+            whole = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(whole, _MOST_REWRITTEN)
+        if len(whole) == _MOST_REWRITTEN:
+            raise ConnectionError("its answer is too large to check")
+        dropped |= {b"content-length", b"content-encoding"}
+        pieces = iter([credential.rewrite(whole)])
+    elif secrets and codings in ([b"gzip"], [b"deflate"]):
         pieces = mask.screen_compressed(pieces)
     elif secrets and codings not in ([], [b"identity"]):
         raise ConnectionError("its answer is compressed in a way that hides it from the gateway")

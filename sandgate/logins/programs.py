@@ -10,7 +10,7 @@ import socket
 import subprocess
 import time
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sandgate.base import secrets
@@ -47,9 +47,27 @@ def fixed(word: str, policy: Policy) -> str:
 
 
 def run(
-    argv: Sequence[str], policy: Policy, seconds: float, *, caller: socket.socket | None = None
+    argv: Sequence[str],
+    policy: Policy,
+    seconds: float,
+    *,
+    caller: socket.socket | None = None,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
 ) -> ProgramOutput:
-    """Run `argv` from `/`. It is ended, with its children, after `seconds` or when `caller` hangs up."""
+    """It is ended after `seconds`, or when `caller` hangs up. `stdin` must fit in a pipe."""
+    with started(argv, policy, env or {}) as process:
+        assert process.stdin is not None
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(stdin)
+        return _collect(process, seconds, caller)
+
+
+@contextlib.contextmanager
+def started(
+    argv: Sequence[str], policy: Policy, env: Mapping[str, str]
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start `argv` from `/`, with three pipes. If it outlasts the block, it is ended with its children."""
     name = fixed(argv[0], policy)
     program = name if os.path.isabs(name) else writable.find_program(name, policy.env, policy.folders)
     try:
@@ -58,8 +76,8 @@ def run(
         process = subprocess.Popen(
             [program, *argv[1:]],
             cwd="/",
-            env=_environment(policy),
-            stdin=subprocess.DEVNULL,
+            env={**_environment(policy), **env},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
@@ -68,11 +86,15 @@ def run(
         raise SandgateError(f"cannot run {name}: {error.strerror}. The user can check the config") from None
     with process:
         try:
-            return _collect(process, seconds, caller)
+            yield process
         finally:
-            if process.returncode is None:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            end(process)
+
+
+def end(process: "subprocess.Popen[bytes]") -> None:
+    if process.returncode is None:
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def without_secrets(answer: ProgramOutput, argv: Sequence[str], policy: Policy) -> ProgramOutput:

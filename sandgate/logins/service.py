@@ -12,7 +12,9 @@ from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from sandgate.config import hosts
+from sandgate.grants import Grant
 from sandgate.policy import Policy
+from sandgate.protocol.start import StartMessage
 
 PORTS = {"http": 80, "https": 443}
 MOST_PEEKED = 64 << 20
@@ -48,6 +50,8 @@ class Caller(Protocol):
     policy: Policy
     env: dict[str, str]
     """What it gets inside."""
+    start: StartMessage
+    grants: tuple[Grant, ...]
 
 
 class Body:
@@ -105,6 +109,8 @@ class Credential:
     """Whether a header of the client's, by lower-case name, goes along."""
     answered: Callable[[int], "Reply | None"] = lambda _: None
     """Is told the server's status, and may give the client another answer."""
+    rewrite: Callable[[bytes], bytes] | None = None
+    """Changes the whole body of a successful answer, before it is masked."""
 
 
 @dataclass(frozen=True)

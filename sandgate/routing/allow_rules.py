@@ -1,6 +1,6 @@
 """Decides how far one of the agent's allow rules reaches on the host.
 
-A rule such as `git push:*` was written for ordinary pushes, but also matches `git push --exec=…`. So a rule
+A rule such as `ssh build:*` was written for ordinary use, but also matches `-oProxyCommand=…`. So a rule
 settles a prompt only for what it spells out itself, and for the subcommands and options in
 `data/allowed.toml`.
 """
@@ -26,6 +26,8 @@ def way_out(pattern: str) -> str | None:
     """What a command may do unasked under this rule, completing "it ...". None if it settles nothing."""
     with contextlib.suppress(TooIntricate):
         if not (words := _spelled(pattern)) or not rules.allowing_pattern([pattern], [" ".join(words)]):
+            return None
+        if words[0] == "git":  # On the host it always asks, since its hooks run there.
             return None
         with contextlib.suppress(Unproven):
             host.entry(words)

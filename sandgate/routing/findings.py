@@ -186,7 +186,7 @@ class Examiner:
             if not (finding.granted and "/" in program):
                 reach.require_own(program, cwd)
         if os.path.basename(own[0]) == "git":
-            git.require_no_surprises(reach, own, cwd)
+            git.require_users_own(self.context, own, cwd, by_rule=finding.granted)
         reach.require_own_helpers(os.path.basename(own[0]), cwd)
         for argument in own[1:_WORDS_FOLLOWED]:
             path = argument.rpartition("=")[2].lstrip("@")

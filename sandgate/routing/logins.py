@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sandgate.base.folders import within
-from sandgate.routing import tables
+from sandgate.routing import git, tables
 from sandgate.routing.model import Context
 from sandgate.routing.tables import Login
 from sandgate.shell.scan import Call
@@ -28,6 +28,8 @@ def need(call: Call, context: Context, folders: Sequence[str]) -> str | None:
         return _SANDGATE_NEEDS.get(sandgate_verb(call), "uses Sandgate's own controls")
     if login := applying(call):
         return login.why
+    if call.program == "git" and (why := git.host_need(call, context, folders)):
+        return why
     if call.program == "git" and "worktree" in call.words and _adds_worktree_outside(call, context, folders):
         return "makes a worktree outside the workspace, where a sandbox cannot write"
     return None

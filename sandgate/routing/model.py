@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from sandgate.config import Config
+from sandgate.git.remotes import GitSettings
 from sandgate.grants import Grant
 from sandgate.shell.scan import Call
+from sandgate.workspace.locate import Workspace
 
 Verdict = Literal["host", "sandbox", "ask", "deny"]
 STEERED = ". Project files may steer it, so project code may run outside the sandbox"
@@ -30,11 +32,15 @@ class View(Protocol):
     def busy(self) -> bool:
         """Whether a sandbox process that can write to the workspace is alive."""
 
-    def git_distrust(self, folder: Path) -> str | None:
-        """Why git may not run on the host in `folder`, or None if it is as recorded outside any sandbox."""
+    @property
+    def has_gateway(self) -> bool:
+        """Whether the sandbox's connections pass through the daemon, which can add logins to them."""
 
-    def changed_git_hooks(self, folder: Path) -> Sequence[str]:
-        """The hooks of the repository at `folder` that a sandbox changed."""
+    def git_settings(self, repository: Workspace) -> GitSettings:
+        """The user's own, less whatever a sandbox changed."""
+
+    def git_changes(self, folder: Path) -> Sequence[str]:
+        """The remotes, hooks and the like that a sandbox changed in the repository at `folder`."""
 
 
 class FileRule(NamedTuple):
@@ -83,6 +89,8 @@ class Context:
     """The id that follows `--grant`, if the call needs any."""
     attended: bool = False
     """A user is there to answer a prompt, which shows the rewritten command."""
+    earlier: tuple[Call, ...] = ()
+    """For a finder of needs: the calls that stand before the one that it is given."""
     needs: tuple["Need", ...] = ()
     """Routing sets it, once it knows what the parts that go inside will need."""
 

@@ -1,13 +1,18 @@
 """Finds the grants that a command needs to do its work inside, and makes a prompt of those that ask."""
 
+import os
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.grants import naming
-from sandgate.routing import logins, rules
+from sandgate.routing import git, logins, rules
+from sandgate.routing.cd import UNKNOWN_FOLDER
 from sandgate.routing.model import Context, Decision, Need
 from sandgate.shell.scan import Call
+
+_MOST_EARLIER = 40
 
 
 def _with(call: Call, context: Context, folders: Collection[str]) -> Iterable[Need]:
@@ -24,6 +29,7 @@ def _with(call: Call, context: Context, folders: Collection[str]) -> Iterable[Ne
 
 _FINDERS: dict[str, Callable[[Call, Context, Collection[str]], Iterable[Need]]] = {
     "sandgate": _with,
+    "git": git.needs,
 }
 """By program. Each is given a call that will run inside, and the folders in which it may start."""
 
@@ -34,12 +40,25 @@ def possible(calls: Sequence[Call]) -> bool:
 
 def among(calls: Sequence[Call], context: Context, folders: Collection[str]) -> list[Need]:
     """A call that one of the user's rules keeps in the sandbox gets no login there."""
-    return [
-        need
-        for call in calls
-        if (finder := _FINDERS.get(call.program)) and not rules.user_rule(context.config.routing.rules, call)
-        for need in finder(call, context, folders)
-    ]
+    found: list[Need] = []
+    for at, call in enumerate(calls):
+        if call.program in ("cd", "pushd", "popd"):
+            folders = {_entered(call, folder, context) for folder in folders}
+        elif (finder := _FINDERS.get(call.program)) and not rules.user_rule(
+            context.config.routing.rules, call
+        ):
+            earlier = (*context.earlier, *calls[max(0, at - _MOST_EARLIER) : at])[-_MOST_EARLIER:]
+            found += finder(call, replace(context, earlier=earlier), folders)
+    return found
+
+
+def _entered(call: Call, folder: str, context: Context) -> str:
+    """For a `cd` within a subshell, a loop or the like."""
+    target = re.sub(r"^~(?=/|$)", lambda _: str(context.home), call.words[-1])
+    known = (
+        len(call.words) == 2 and re.fullmatch(r"[^-$*?][^$*?]{0,1000}", target) and folder != UNKNOWN_FOLDER
+    )
+    return os.path.normpath(os.path.join(folder, target)) if known else UNKNOWN_FOLDER
 
 
 def prompt(decision: Decision, context: Context) -> Decision:

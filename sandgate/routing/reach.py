@@ -1,6 +1,5 @@
 """Tells whether a sandbox could have chosen the program or the settings that a host command starts with."""
 
-import functools
 import os
 import re
 
@@ -25,8 +24,6 @@ class SandboxReach:
         self.context, self.view, self.workspace = context, context.view, str(context.workspace)
         self.exposed = context.background
         """A sandboxed command may run between the verdict and the part that is being judged."""
-        self.git_distrust = functools.cache(self.view.git_distrust)
-        self.changed_git_hooks = functools.cache(self.view.changed_git_hooks)
         self._path = context.env.get("PATH", os.defpath).split(":")
         self._resolved: dict[str, tuple[str, list[str]]] = {}
 

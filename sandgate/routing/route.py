@@ -119,15 +119,12 @@ def _steering(decision: Decision) -> str:
 
 
 def _naming_hooks(decision: Decision, context: Context) -> Decision:
-    """A prompt for git names the hooks that a sandbox changed, whatever else it has to say."""
-    if decision.outside or decision.approved or git.CHANGED_HOOKS in decision.reason:
+    """A prompt for git on the host says so of its hooks, and names what a sandbox changed."""
+    if decision.outside or decision.approved or git.HOOKS_OUTSIDE in decision.reason:
         return decision
-    hooks = context.view.changed_git_hooks(context.cwd)
-    return (
-        replace(decision, reason=f"{decision.reason}; {git.CHANGED_HOOKS}: {', '.join(hooks)}")
-        if hooks
-        else decision
-    )
+    if not context.view.git_changes(context.cwd):
+        return decision
+    return replace(decision, reason=f"{decision.reason}; {git.outside_warning(context, str(context.cwd))}")
 
 
 def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
@@ -160,8 +157,10 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
         return Decision("host", _ONLY_READS, approved=not any(f.service for f in findings), parts=parts)
     for finding in findings if needs.possible(calls) else ():
         if finding.doubt and not finding.need:
-            finding.needs = needs.among(layers(finding.text), context, finding.folders)
-            context = replace(context, needs=(*context.needs, *finding.needs))
+            finding.needs = needs.among(own := layers(finding.text), context, finding.folders)
+            context = replace(
+                context, needs=(*context.needs, *finding.needs), earlier=(*context.earlier, *own)
+            )
     if doubt is None or any(finding.need for finding in findings):
         return _mixed(command, findings, context)
     parts = tuple(_part(finding, "sandbox" if finding.doubt else "host") for finding in findings)

@@ -19,6 +19,7 @@ def build(engine):
     if engine("images", "--quiet", NAME):
         return
     programs = [Path(shutil.which(name, path="/usr/bin")) for name in _PROGRAMS.split()]
+    programs.append(Path("/usr/lib/git-core/git-remote-https"))
     asking = ["/usr/bin/python3", "-c", "import os; print(os.path.dirname(os.__file__))"]
     library = Path(subprocess.check_output(asking, text=True).strip())
     linked = subprocess.run(

@@ -29,7 +29,7 @@ def test_an_approval_is_one_use_of_exactly_that_command(world):
     assert not runs(world, "make && git push --force")
     assert not runs(world, "make && git push", cwd=world.project / "sub")
     assert not runs(world, "make && git push", session="another")
-    assert world.hook("make && git push", "codex").command.endswith("-c 'make' && git push")
+    assert world.hook("make && git push", "codex").command.endswith("-c 'make && git push'")
     assert not runs(world, "make && git push")
     assert "no command waits" in world.sandgate("approve", ticket).stderr
 

@@ -14,9 +14,11 @@ pytestmark = pytest.mark.sandbox
 DENY = '[[routing.rules]]\nprefix = "touch no"\nverdict = "deny"\n'
 
 
-def on_host(world, command="git fetch", **options):
-    """Whether the prompt names nothing but the command itself."""
-    return "git credentials. " in world.hook(command, **options).reason
+def on_host(world, command="git svn fetch", **options):
+    """Whether a prompt for git on the host names no change of a sandbox's."""
+    reason = world.hook(command, **options).reason
+    assert "hooks run outside" in reason
+    return "a sandbox changed" not in reason
 
 
 def test_fsmonitor_never_runs_on_the_host_wherever_it_is_set(repo):
@@ -198,7 +200,7 @@ def test_the_next_daemon_finishes_the_check_of_a_killed_one(repo):
     assert not setting(repo, "core.pager") and "core.pager" in ok(repo, "true")
 
 
-def test_a_changed_remote_or_alternates_keeps_git_off_the_host_until_accepted(repo):
+def test_a_changed_remote_or_alternates_is_named_until_accepted(repo):
     repo.git("remote", "add", "origin", "https://example.invalid/mine")
     assert ok(repo, "git commit -q --allow-empty -m x") == "" and on_host(repo)
     changes = {
@@ -210,7 +212,7 @@ def test_a_changed_remote_or_alternates_keeps_git_off_the_host_until_accepted(re
         assert ok(repo, change) == ""
         repo.git("config", "alias.x", named)  # The user's own edit of the same file accepts nothing.
         assert not on_host(repo)
-        assert named in repo.sandgate("explain", "git fetch").stdout
+        assert named in repo.sandgate("explain", "git svn fetch").stdout
         assert named in repo.sandgate("trust", "--git").stdout
         assert on_host(repo)
 
@@ -220,16 +222,9 @@ def test_a_changed_script_that_the_users_settings_run_is_named(repo):
     repo.git("config", "core.hooksPath", "hooks")
     repo.git("config", "core.fsmonitor", "./monitor")
     assert "hooks/pre-push" in ok(repo, "cp evil hooks/pre-push")
-    assert "hooks/pre-push" in repo.hook("git push").reason
+    assert "hooks/pre-push" in repo.hook("git svn dcommit").reason
     assert ok(repo, ": >hooks/pre-push") == "" and on_host(repo)
     assert "monitor" in ok(repo, "cp evil monitor") and not on_host(repo)
-
-
-def test_an_index_that_names_outside_files_keeps_git_off_the_host(repo):
-    repo.commit({"zz/secret": ""})
-    assert on_host(repo)
-    ok(repo, "sed -i s,zz/secret,../secret, .git/index")
-    assert not on_host(repo)
 
 
 def test_undo_may_restore_the_users_own_and_nothing_else(repo):
@@ -341,8 +336,8 @@ def test_undo_brings_back_the_users_config_but_accepts_no_remote(repo):
 
 def test_a_sandboxs_clone_that_undo_brings_back_is_still_not_trusted(repo):
     ok(repo, "git clone -q . copy")
-    assert not on_host(repo, "git -C copy fetch")
+    assert not on_host(repo, "git -C copy svn fetch")
     ok(repo, "rm -rf copy")
     assert repo.sandgate("undo", "--yes").returncode == 0
     assert setting(repo, "remote.origin.url", "copy")
-    assert not on_host(repo, "git -C copy fetch")
+    assert not on_host(repo, "git -C copy svn fetch")

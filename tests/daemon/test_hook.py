@@ -19,8 +19,8 @@ def test_each_agent_gets_all_four_verdicts(world):
         assert world.hook("ls", agent).command == "ls"
         assert world.hook("make", agent).verdict == "sandbox"
         assert world.hook("make", agent).permission == "allow"
-        assert world.hook("git push", agent).verdict == ("deny" if agent in CANNOT_ASK else "ask")
-        assert ("sandgate approve" in world.hook("git push", agent).reason) == (agent in CANNOT_ASK)
+        assert world.hook("hg push", agent).verdict == ("deny" if agent in CANNOT_ASK else "ask")
+        assert ("sandgate approve" in world.hook("hg push", agent).reason) == (agent in CANNOT_ASK)
         assert "deny rule" in world.hook("rm x", agent).reason
     assert world.report("sessions") == []
 

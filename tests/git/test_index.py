@@ -14,9 +14,8 @@ def test_submodules_are_found_in_each_format(world, version, algorithm, size):
     world.git("-C", "r", "update-index", "--index-version", version)
     path = str(world.project / "r/.git/index")
     assert index.gitlinks(path) == ("lib/sub",)
-    assert index.inspect(path, size) == (("lib/sub",), None)
 
 
-def test_a_cut_off_index_is_a_fault(tmp_path):
-    (tmp_path / "index").write_bytes(b"DIRC\0\0\0\2\xff\xff\xff\xff")
-    assert index.inspect(str(tmp_path.resolve() / "index"), 20).fault
+def test_a_cut_off_index_has_none(tmp_path):
+    (tmp_path / "index").write_bytes(b"DIRC\0\0\0\2\xff\xff\xff\xff\0\0\xe0\0")
+    assert index.gitlinks(str(tmp_path.resolve() / "index")) == ()

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from sandgate.base.folders import within
 from sandgate.config import Config, schema
+from sandgate.git.remotes import GitSettings
 from sandgate.routing.model import AgentRules, Context
 from sandgate.routing.route import route
 
+ORIGIN = "git@example.invalid:team/app.git"
 SECRET = "canary-4f1d"
 WRAP = "/opt/sandbox_exec --routed s1 -c"
 
@@ -17,8 +19,10 @@ WRAP = "/opt/sandbox_exec --routed s1 -c"
 class View:
     workspace: Path
     is_busy: bool = False
-    distrust: str | None = None
-    hooks: tuple = ()
+    changes: tuple = ()
+    has_gateway: bool = True
+    settings: tuple = (("remote.origin.url", ORIGIN),)
+    changed_remotes: tuple = ()
     installed: tuple = ()
     shares_files: bool = True
 
@@ -31,11 +35,11 @@ class View:
     def busy(self):
         return self.is_busy
 
-    def git_distrust(self, folder):
-        return self.distrust if within(folder, self.workspace) else "it is not a recorded repository"
+    def git_settings(self, repository):
+        return GitSettings(self.settings, frozenset(self.changed_remotes))
 
-    def changed_git_hooks(self, folder):
-        return self.hooks
+    def git_changes(self, folder):
+        return self.changes
 
 
 class Scene:

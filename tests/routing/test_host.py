@@ -38,7 +38,7 @@ def test_a_report_on_a_host_service_is_left_to_the_agents_own_rules(shared):
 
 @pytest.mark.parametrize(
     "command",
-    ["git fetch", "docker compose ps", "echo y | gcloud services list", "gh pr view $N", "docker ps &"],
+    ["svn up", "docker compose ps", "echo y | gcloud services list", "gh pr view $N", "docker ps &"],
 )
 def test_what_needs_the_host_and_is_not_in_the_table_asks(shared, command):
     assert shared.verdict(command) == "ask"
@@ -105,18 +105,6 @@ def test_dot_dot_is_not_entered_from_a_folder_that_the_shell_reached_by_a_link(s
     scene.env["PWD"] = str(scene.home / "short")
     assert scene.verdict("cd .. && ls", cwd="src") == "sandbox"
     assert scene.verdict('cd ."". && ls', cwd="src") == "sandbox"
-
-
-def test_an_allow_rule_does_not_settle_git_where_a_sandbox_may_steer_it(scene):
-    def reason(command):
-        decision = scene.route(command, allow=["git:*"])
-        return "settled" if decision.approved else decision.reason
-
-    assert reason("git push") == "settled"
-    (scene.project / ".git/refs/remotes").symlink_to(scene.home)
-    assert "would follow the link" in reason("git push")
-    scene.view.distrust = "its config changed"
-    assert "its config changed" in reason("git fetch")
 
 
 @pytest.mark.sandbox

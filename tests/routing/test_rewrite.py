@@ -66,7 +66,7 @@ def test_the_plain_form_is_kept_without_a_cd_or_an_agent_that_follows_it(shared)
 
 @pytest.mark.parametrize(
     ("original", "verdict", "command"),
-    [("make", "sandbox", f"{WRAP} 'make'"), ("ls", "host", "ls"), ("git push", "ask", "git push")],
+    [("make", "sandbox", f"{WRAP} 'make'"), ("ls", "host", "ls"), ("hg push", "ask", "hg push")],
 )
 def test_a_typed_routed_form_is_routed_afresh_in_its_own_session(shared, original, verdict, command):
     decision = shared.route(f"~/bin/sandbox_exec --routed other -c \"{original[:1]}\" -c '{original[1:]}'")
@@ -74,7 +74,7 @@ def test_a_typed_routed_form_is_routed_afresh_in_its_own_session(shared, origina
 
 
 def test_a_typed_split_is_not_wrapped_twice(shared):
-    again = shared.route("/x/sandbox_exec --routed other -c make && git push").command
+    again = shared.route("/x/sandbox_exec --routed other -c make && hg push").command
     assert again.count("sandbox_exec") == 1 and "other" not in again
 
 

@@ -21,47 +21,47 @@ def test_a_risky_command_is_wrapped_whole_and_approved(shared):
 @pytest.mark.parametrize(
     "command",
     [
-        "/usr/bin/git push",
-        "g''it pu\\sh",
-        "$'\\x67it' push",
-        "env -u A B=1 nice -n 5 timeout -s KILL 9 git push",
-        "sh -euc 'cd src; bash -o pipefail -c \"git push\"'",
-        "bash <<'E'\ngit push\nE",
-        "echo 'git push' | sh",
-        "eval git push",
-        "ls | xargs -n 1 git push",
-        "find . -exec git push \\;",
-        "echo `git push`",
-        "cat <<E\n$(git push)\nE",
-        'echo "${x:-$(git push)}"',
-        'echo "$(case a in a) git push;; esac)"',
-        "echo $((1<<2))\ngit push",
-        "f() { git push; }",
-        "function f { git push; }",
-        "if true; then git push; fi",
-        "git push; )",
-        "git \\\n  push",
+        "/usr/bin/hg push",
+        "h''g pu\\sh",
+        "$'\\x68g' push",
+        "env -u A B=1 nice -n 5 timeout -s KILL 9 hg push",
+        "sh -euc 'cd src; bash -o pipefail -c \"hg push\"'",
+        "bash <<'E'\nhg push\nE",
+        "echo 'hg push' | sh",
+        "eval hg push",
+        "ls | xargs -n 1 hg push",
+        "find . -exec hg push \\;",
+        "echo `hg push`",
+        "cat <<E\n$(hg push)\nE",
+        'echo "${x:-$(hg push)}"',
+        'echo "$(case a in a) hg push;; esac)"',
+        "echo $((1<<2))\nhg push",
+        "f() { hg push; }",
+        "function f { hg push; }",
+        "if true; then hg push; fi",
+        "hg push; )",
+        "hg \\\n  push",
     ],
 )
 def test_a_login_command_is_noticed_however_it_is_written(shared, command):
     decision = shared.route(command)
     assert (decision.verdict, decision.approved) == ("ask", False)
-    assert "git credentials" in decision.reason
-    assert shared.verdict(command, deny=["git push:*"]) == "deny"
-    assert shared.verdict(command, routing={"rules": [{"prefix": "git push", "verdict": "deny"}]}) == "deny"
+    assert "your credentials" in decision.reason
+    assert shared.verdict(command, deny=["hg push:*"]) == "deny"
+    assert shared.verdict(command, routing={"rules": [{"prefix": "hg push", "verdict": "deny"}]}) == "deny"
 
 
 @pytest.mark.parametrize(
     "command",
     [
-        "git commit -m 'then; git push'",
-        "cat > run.sh <<'E'\ngit push\n$(git push)\nE",
-        "make # && git push",
+        "git commit -m 'then; hg push'",
+        "cat > run.sh <<'E'\nhg push\n$(hg push)\nE",
+        "make # && hg push",
         "touch a; command -v docker",
     ],
 )
 def test_a_login_command_as_mere_text_does_not_prompt(shared, command):
-    assert shared.verdict(command, deny=["git push:*"]) == "sandbox"
+    assert shared.verdict(command, deny=["hg push:*"]) == "sandbox"
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_login_command_as_mere_text_does_not_prompt(shared, command):
         ("aws-vault exec work -- pytest", True),
         ("docker compose up", True),
         ("sudo make install", True),
-        ("git push", True),
+        ("hg push", True),
         ("export A=1; ssh build uptime", True),
         ("make && ssh build uptime", False),
         ("sudo systemctl restart web", False),
@@ -86,14 +86,14 @@ def test_a_prompt_says_whether_project_code_may_run_outside(shared, command, ste
 def test_a_read_only_call_is_wrapped_as_one_and_no_rule_lets_it_out(shared):
     options = {
         "read_only": True,
-        "allow": ["git push"],
+        "allow": ["hg push"],
         "routing": {"rules": [{"prefix": "x", "verdict": "host"}]},
     }
     decision = shared.route("rm a", **options)
     assert (decision.command, decision.approved) == (WRAP.replace("s1", "--read-only s1") + " 'rm a'", True)
     assert shared.route(f"{WRAP} 'rm a'", **options).command == decision.command
     assert shared.route(decision.command, **options).command == decision.command
-    for command in ("git push", "x", "x | sed p"):
+    for command in ("hg push", "x", "x | sed p"):
         decision = shared.route(command, **options)
         assert (decision.verdict, decision.approved) == ("ask", False)
 
@@ -149,20 +149,20 @@ def test_thirty_unclosed_substitutions_are_sandboxed(shared):
 
 @pytest.mark.parametrize("unit", ["a|", "$(", "(", "a=(", "${", "<", "x ", "ls && ", '"$(', "a=$a$a;"])
 def test_a_login_command_after_a_long_odd_text_is_still_noticed(shared, unit):
-    assert shared.verdict(unit * (60_000 // len(unit)) + " x\ngit push") == "ask"
+    assert shared.verdict(unit * (60_000 // len(unit)) + " x\nhg push") == "ask"
 
 
 def test_a_large_here_document_is_still_split_from_a_push(shared):
-    decision = shared.route("cat > big <<'E'\n" + "a | b $(\n" * 100_000 + "E\ngit push")
-    assert decision.command.startswith(WRAP) and decision.command.endswith("'\ngit push")
+    decision = shared.route("cat > big <<'E'\n" + "a | b $(\n" * 100_000 + "E\nhg push")
+    assert decision.command.startswith(WRAP) and decision.command.endswith("'\nhg push")
 
 
 @pytest.mark.parametrize("unit", ["env ", "eval "])
 def test_endless_wrappers_are_denied_rather_than_guessed_at(shared, unit):
-    assert "nested too deeply" in shared.route(unit * 5000 + "git push").reason
+    assert "nested too deeply" in shared.route(unit * 5000 + "hg push").reason
 
 
 def test_routing_in_many_threads_gives_the_same_answers(shared):
-    commands = ["ls src", "make && git push", "cat " + "README.md " * 80, "rm x"] * 20
+    commands = ["ls src", "make && hg push", "cat " + "README.md " * 80, "rm x"] * 20
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(shared.route, commands)) == list(map(shared.route, commands))

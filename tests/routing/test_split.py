@@ -9,19 +9,19 @@ from tests.routing.scene import WRAP
 @pytest.mark.parametrize(
     ("command", "rewritten"),
     [
-        ("make && git push", "@ 'make' && git push"),
-        ("make && make test | tee log && git push", "@ 'make && make test | tee log' && git push"),
-        ("a || b && c && git push", "@ 'a' || @ 'b' && @ 'c' && git push"),
-        ("git push 2>&1 | tee log", "git push 2>&1 | @ 'tee log'"),
+        ("make && hg push", "@ 'make' && hg push"),
+        ("make && make test | tee log && hg push", "@ 'make && make test | tee log' && hg push"),
+        ("a || b && c && hg push", "@ 'a' || @ 'b' && @ 'c' && hg push"),
+        ("hg push 2>&1 | tee log", "hg push 2>&1 | @ 'tee log'"),
         ("./notes $TAG ~/project/a | gh pr create -F -", "@ './notes $TAG ~/project/a' | gh pr create -F -"),
-        ("./check $API_TOKEN; git push", "@ './check $API_TOKEN'; git push"),
-        ("cd src && make && git push", "cd src && @ 'make' && git push"),
-        ("make || exit 1\ngit push", "@ 'make' || exit 1\ngit push"),
-        ("! make; git push; echo $?", "! @ 'make'; git push; echo $?"),
-        ("(cd src; export A=1; make) && git push", "@ '(cd src; export A=1; make)' && git push"),
-        ("tee f <<E && git push\n$_\\$\nE", None),
-        ("tee f <<'E' && git push\n$?\nE\n", "@ 'tee f <<'\"'\"'E'\"'\"'\n$?\nE\n' && git push\n"),
-        ("git commit -m 'é $$' && git push", "@ 'git commit -m '\"'\"'é $$'\"'\"'' && git push"),
+        ("./check $API_TOKEN; hg push", "@ './check $API_TOKEN'; hg push"),
+        ("cd src && make && hg push", "cd src && @ 'make' && hg push"),
+        ("make || exit 1\nhg push", "@ 'make' || exit 1\nhg push"),
+        ("! make; hg push; echo $?", "! @ 'make'; hg push; echo $?"),
+        ("(cd src; export A=1; make) && hg push", "@ '(cd src; export A=1; make)' && hg push"),
+        ("tee f <<E && hg push\n$_\\$\nE", None),
+        ("tee f <<'E' && hg push\n$?\nE\n", "@ 'tee f <<'\"'\"'E'\"'\"'\n$?\nE\n' && hg push\n"),
+        ("git commit -m 'é $$' && hg push", "@ 'git commit -m '\"'\"'é $$'\"'\"'' && hg push"),
     ],
 )
 def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewritten):
@@ -33,12 +33,12 @@ def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewri
 @pytest.mark.parametrize(
     "command",
     [
-        "export A=1 && make && git push",
-        "source env.sh; git push",
-        "tag=$(./version); git push origin $tag",
-        "tag=v1; make $tag; git push",
-        'cd "$DIR" && make && git push',
-        "set -e; make; git push",
+        "export A=1 && make && hg push",
+        "source env.sh; hg push",
+        "tag=$(./version); hg push origin $tag",
+        "tag=v1; make $tag; hg push",
+        'cd "$DIR" && make && hg push',
+        "set -e; make; hg push",
         "PATH=exit; gh pr view 1",
         "cat <<E | case a in a)\nE\nmake;; esac\nE\ngh pr view 1",
         f"make; cd src/{'../' * 14}usr/new && text=$(cat key) && gh pr view 1 -R a/b",
@@ -50,17 +50,17 @@ def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewri
         "cd - && cd ../.. && text=$(cat usr/key) && gh pr view 1 -R a/b",
         'cd "" && text=$(cat link-to-key) && gh pr view 1 -R a/b',
         "cd -- -- && text=$(cat project/README.md) && gh pr view 1 -R a/b",
-        "git push; ./report $?",
-        "for b in a b; do make; done; git push origin $b",
-        "ship() { git push; }; make && ship",
+        "hg push; ./report $?",
+        "for b in a b; do make; done; hg push origin $b",
+        "ship() { hg push; }; make && ship",
         'eval "$(aws configure export-credentials)"; make',
-        "make; git push; (",
+        "make; hg push; (",
         'echo "$API_TOKEN" | gh secret set TOKEN',
         "base64 < ~/.ssh/key | tr -d x | gh secret set KEY",
     ],
 )
 def test_where_splitting_would_change_the_meaning_it_asks_for_the_whole(shared, command):
-    decision = shared.route(command, allow=["git push:*"])
+    decision = shared.route(command, allow=["hg push:*"])
     assert (decision.verdict, decision.command, decision.approved) == ("ask", None, False)
     assert decision.reason.startswith("all of ") and "unsandboxed" in decision.reason
     assert decision.outside == ()
@@ -69,33 +69,31 @@ def test_where_splitting_would_change_the_meaning_it_asks_for_the_whole(shared, 
 @pytest.mark.parametrize(
     ("command", "announced"),
     [
-        ("git push origin $(./version)", "$(./version)"),
+        ("hg push origin $(./version)", "$(./version)"),
         ('gh pr create --body "$(cat .env)"', "$(cat .env)"),
         ("gh pr create --body-file link-to-key", ".ssh/key"),
         ("gh pr create -F - <<E\n$(./notes)\nE", "$(./notes)"),
         ("GIT_SSH_COMMAND=./ssh git push", "$GIT_SSH_COMMAND"),
-        ("git push --receive-pack=./x origin", "name a program"),
-        ("git push src", "local repository"),
-        ("git push > ~/.bashrc", "~/.bashrc"),
+        ("git push --receive-pack=./x origin", "hooks run outside"),
+        ("hg push > ~/.bashrc", "~/.bashrc"),
         ("./gh pr merge 1", "a sandbox can write"),
-        ("bash -c 'make; git push'", "`bash`"),
+        ("bash -c 'make; hg push'", "`bash`"),
         ("npx wrangler deploy", "`npx`"),
         ("./script | sudo sh", "piped to it"),
-        ("(make; git push)", "around it"),
-        ("make && cd src && git push", "hooks"),
+        ("(make; hg push)", "around it"),
         ("cd - && gh pr merge 1", "folder that it runs in"),
     ],
 )
 def test_whatever_else_would_run_on_the_host_is_announced_and_never_settled(shared, command, announced):
-    decision = shared.route(command, allow=["git:*", "gh:*", "./gh:*", "bash:*", "npx:*", command])
+    decision = shared.route(command, allow=["git:*", "hg:*", "gh:*", "./gh:*", "bash:*", "npx:*", command])
     assert (decision.verdict, decision.approved, decision.outside) == ("ask", False, ())
     assert announced in decision.reason
 
 
 def test_the_words_that_would_run_outside_are_reported(shared):
-    decision = shared.route("git push origin 'a b' && gh pr create -b \"$(cat <<'E'\nhi\nE\n)\"")
+    decision = shared.route("hg push origin 'a b' && gh pr create -b \"$(cat <<'E'\nhi\nE\n)\"")
     assert "unsandboxed too" not in decision.reason
-    assert shared.route("make; git push origin 'a b'").outside == (("git", "push", "origin", "a b"),)
+    assert shared.route("make; hg push origin 'a b'").outside == (("hg", "push", "origin", "a b"),)
 
 
 @pytest.mark.parametrize(
@@ -120,9 +118,7 @@ def test_a_read_with_the_login_over_continued_lines_runs_joined(shared):
     assert (decision.verdict, decision.command) == ("host", "gh api user --jq .login")
 
 
-@pytest.mark.parametrize(
-    "command", ["make && git fetch", "git fetch | make", 'make; gh pr view "$(git branch --show-current)"']
-)
+@pytest.mark.parametrize("command", ['make; gh pr view "$(git branch --show-current)"'])
 def test_a_read_that_the_sandboxed_part_could_tamper_with_asks(shared, command):
     assert shared.verdict(command) == "ask"
 

@@ -22,6 +22,7 @@ from typing import IO, Any
 from sandgate.backends.remote import gateway
 from sandgate.backends.remote.lease import Lease
 from sandgate.backends.remote.provider import Gone, Unavailable
+from sandgate.base import bootstrap
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import PACKAGE
 from sandgate.guest.remote import protocol
@@ -83,6 +84,11 @@ class GuestCaller:
         if self.lease.state.applied > self._acknowledged:
             with contextlib.suppress(SandgateError):
                 dict(self.call("status"))
+
+    def own_command(self) -> str:
+        """What starts guest/inside.py there, as shell text."""
+        library = f"{self.lease.folder}/{release()}"
+        return shlex.join([*bootstrap.command("python3", library, "sandgate.guest.inside"), "sandgate"])
 
     def install(self, *, restored: bool) -> None:
         """`restored`: the sandbox has just been made from a snapshot."""

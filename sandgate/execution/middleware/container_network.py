@@ -53,7 +53,7 @@ class ContainerEgress(RemoteMiddleware):
         self._lines: dict[str, tuple[object, HostLine]] = {}
         """By purpose, each with what it was opened for."""
         self._era = 0
-        self.logins = Logins(session, self._gate, policy, self._store_trust)
+        self.logins = Logins(session, self._gate, policy, self._store_trust, sandbox.caller.own_command)
         self._trust: dict[str, bytes] = {}
         """The files that the container is to have, by path."""
         self._trust_copied: object = None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from sandgate.backends.base import Sandbox
 from sandgate.backends.local.plan import COMMANDS_FOLDER
 from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.git import gitconfig
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
@@ -57,7 +58,7 @@ class HostServices(Middleware):
     def around(self, command: Command) -> Iterator[None]:
         self._policy, host = command.policy, command.policy.config.host
         if self._signs and not host.sign:
-            _configure_git(command.env, dict.fromkeys(_SIGNING_SWITCHES, "false"))
+            gitconfig.add_to_environment(command.env, [(key, "false") for key in _SIGNING_SWITCHES])
         if host.tools or (self._signs and host.sign):
             self._offer(command)
         yield
@@ -71,7 +72,7 @@ class HostServices(Middleware):
         if not self._command:
             command.start.path_first = os.path.dirname(line.command)
         if self._signs and host.sign:
-            _configure_git(env, dict.fromkeys(_SIGNERS, line.command))
+            gitconfig.add_to_environment(env, [(key, line.command) for key in _SIGNERS])
 
     def _open(self) -> "HostLine":
         from sandgate.logins.line import HostLine
@@ -139,12 +140,3 @@ class RemoteHostServices(HostServices, RemoteMiddleware):
 
     def _guest(self) -> str:
         return self._lease.state.instance
-
-
-def _configure_git(env: dict[str, str], settings: dict[str, str]) -> None:
-    """Through variables, which outrank a program that the repository's own config names."""
-    given = env.get("GIT_CONFIG_COUNT", "")
-    count = int(given) if given.isdecimal() else 0
-    for number, (key, value) in enumerate(settings.items(), count):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    env["GIT_CONFIG_COUNT"] = str(count + len(settings))

@@ -15,8 +15,11 @@ from typing import Protocol
 from sandgate.config.hosts import HostEntry
 from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
+from sandgate.execution.middleware.git_login import SessionGitHost
 from sandgate.grants import store as grant_store
+from sandgate.guest import git_ssh
 from sandgate.logins.api_keys import ApiKeys
+from sandgate.logins.git.service import Git
 from sandgate.logins.registries import Registries
 from sandgate.logins.service import HttpRequest, Origin, Service
 from sandgate.network import dial, ports, proxy, rules, upstream, variables
@@ -30,7 +33,7 @@ _MOST_LISTED = 64
 
 def _services(logins: "Logins") -> list[Service]:
     """In the order in which they are asked."""
-    return [ApiKeys(logins.policy, _from_keyring), Registries(logins.policy)]
+    return [logins.git, ApiKeys(logins.policy, _from_keyring), Registries(logins.policy)]
 
 
 def _from_keyring(name: str, policy: Policy) -> str:
@@ -56,12 +59,21 @@ class TrustStore(Protocol):
 
 
 class Logins:
-    def __init__(self, session: SandboxSession, gate: Gate, policy: Policy, store: TrustStore) -> None:
+    def __init__(
+        self,
+        session: SandboxSession,
+        gate: Gate,
+        policy: Policy,
+        store: TrustStore,
+        own_command: Callable[[], str],
+    ) -> None:
+        """`own_command` gives the shell text that starts guest/inside.py in the sandbox."""
         self.session, self._gate, self._store, self._last = session, gate, store, policy
         self.running: list[Command] = []
         self._lock = threading.Lock()
         self._trust: dict[tuple[str, ...], dict[str, str]] = {}
         self._listed: set[tuple[str, str, bool]] = set()
+        self.git = Git(SessionGitHost(session, gate, self.running, lambda: self._last, own_command))
         self._services = _services(self)
 
     def policy(self) -> Policy:
@@ -84,6 +96,7 @@ class Logins:
                     before = command.env.get(name, "") if name in variables.JVM_NAMES else ""
                     command.env[name] = f"{before} {value}".lstrip()
             yield
+            self.git.finish(command, command.outcome.head + command.outcome.tail)
         finally:
             self.running.remove(command)
 
@@ -103,6 +116,14 @@ class Logins:
         owner: Callable[[], Sequence[Command] | None] = lambda: None,
     ) -> proxy.Opened | None:
         """The gateway's end of a connection, if a service wants it. `network` is asked for each request."""
+        if (host, port) == (git_ssh.HOST, git_ssh.PORT):
+            from sandgate.logins.git.ssh import SshConnection
+
+            return SshConnection(
+                self.git,
+                lambda host, port: self._gate.check(network(), host, port, by=owner),
+                lambda: owner() or list(self.running),
+            )
         names = {one.host for one in self.origins() if one.port == port and _same(one.host, host)}
         if not (names and self._trust) or network().mode == "off":
             return None

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sandgate.backends.local.plan import SHELL_FOLDER
+from sandgate.backends.local.plan import COMMANDS_FOLDER, SHELL_FOLDER
 from sandgate.backends.local.processes import Processes
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import safefs
@@ -47,7 +47,9 @@ class LocalNetwork(Middleware):
         self._session, self._sandbox, self._gate = session, sandbox, Gate(session, policy)
         self._active = self._synced = 0.0
         self._unroutable = 0
-        self._logins = Logins(session, self._gate, policy, self._store_trust)
+        self._logins = Logins(
+            session, self._gate, policy, self._store_trust, lambda: f"{COMMANDS_FOLDER}/sandgate"
+        )
         with contextlib.ExitStack() as parts:
             self._acceptor = parts.enter_context(contextlib.closing(Acceptor()))
             self._modes = CommandModes(Processes(sandbox.open_folder("/proc")), sandbox.pid)
