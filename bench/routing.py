@@ -47,11 +47,18 @@ def furnish(project: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--label", default="expect", show_default=True, help="The field to group by.")
 @click.option("--show", type=click.Choice(OUTCOMES), help="Also list the commands with this outcome.")
-def main(file: Path, label: str, show: str | None) -> None:
+@click.option("--serving", is_flag=True, help="Keep a process running in the sandbox, as a dev server does.")
+@click.option("--push", metavar="GLOB", help="Run `sandgate allow --push GLOB` first.")
+def main(file: Path, label: str, show: str | None, serving: bool, push: str | None) -> None:
     commands = read(file, label)
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     with harness.machine() as machine:
         furnish(machine.project)
+        machine.run("git", "remote", "add", "origin", "https://example.invalid/team/app.git")
+        if serving:
+            machine.run(*machine.rewritten("sleep 3600 >/dev/null 2>&1 &"))
+        if push:
+            machine.run(machine.folders.commands / "sandgate", "allow", "--push", push)
         for group, command in commands:
             result = outcome(machine.hook(command))
             counts[group][result] += 1

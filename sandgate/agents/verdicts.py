@@ -2,11 +2,12 @@
 
 import functools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sandgate.agents import approvals
 from sandgate.base.errors import Refused
-from sandgate.grants import calls
+from sandgate.grants import Grant, calls, npm_logins
 from sandgate.hooks import settings
 from sandgate.hooks.interface import Agent
 from sandgate.hooks.protocol import Answer, Caller, HookEvent
@@ -20,6 +21,7 @@ from sandgate.sessions.command import MAX_COMMAND
 from sandgate.sessions.deferred_cd import DeferredCd
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
+from sandgate.workspace import journal
 
 _BATCH_SECONDS = 5
 """Calls that an agent makes together reach the hook within this time, before any prompt is answered."""
@@ -84,6 +86,9 @@ class Judge:
             background=self.event.background,
             grants=self.policy.grants,
             offer=self.offer,
+            has_npm_login=lambda: bool(npm_logins.tokens(self.policy.env, self.policy.folders)),
+            would_open=self._would_open,
+            describe_held=self._describe_held,
             attended=self.event.can_ask and self.event.can_ask_with_rewrite and not self.event.unattended,
         )
 
@@ -114,12 +119,44 @@ class Judge:
 
     def settle(self, decision: Decision) -> Answer:
         answer = self._answer(decision)
-        if decision.needs and answer.permission != "deny":
-            grants = tuple(dict.fromkeys(grant for need in decision.needs for grant in need.grants))
+        record = self._log_prompt(decision, answer) if decision.verdict == "ask" else ""
+        if answer.permission == "deny":
+            return answer
+        for need in decision.needs:
+            if need.note:
+                self.session.note(need.note, once=need.note, by=())
+        if grants := tuple(dict.fromkeys(grant for need in decision.needs for grant in need.grants)):
             asker = None if answer.permission == "allow" else self.event.subagent
             texts = list(map(calls.digest, self.routed))
-            calls.offer(self.sessions.folders, calls.Offer(self.offer, self.session.id, texts, grants, asker))
+            offer = calls.Offer(self.offer, self.session.id, texts, grants, asker, record)
+            calls.offer(self.sessions.folders, offer)
         return answer
+
+    def _log_prompt(self, decision: Decision, answer: Answer) -> str:
+        """Returns the record's token. A grant is claimed when it runs, but the host's shell tells nothing."""
+        is_seen = any(need.grants for need in decision.needs) and rewrite.is_routed(decision.command or "")
+        state = "allowed" if answer.permission == "allow" else "asked"
+        line = journal.opening("verdict", self.session.id, self.event.command) | {"verdict": "ask"}
+        line["state"] = "not run" if is_seen or answer.permission == "deny" else state
+        journal.log(self.sessions.folders, self.session.workspace.root, line)
+        return str(line["token"])
+
+    def _would_open(self, grant: Grant) -> bool:
+        from sandgate.agents import openings
+
+        if grant.kind == "host":
+            return openings.may_offer_host(grant.name, self.policy)
+        shares_files = self.session.backend.capabilities.shares_files
+        return shares_files and openings.may_offer_path(grant.name, self.policy)
+
+    def _describe_held(self, ids: Sequence[str]) -> str:
+        from sandgate.control import held
+
+        return held.summary(self.policy.folders, self.session.workspace, ids)
+
+    def end_turn(self) -> None:
+        """A prompt that is still unanswered was refused. Subagents may go on."""
+        calls.withdraw(self.sessions.folders, self.session.id, lambda offer: offer.asker == "")
 
     def _was_refused(self, offer: calls.Offer) -> bool:
         """No agent reports a no. But one that types an offer's id, or goes on to other work, has had one."""

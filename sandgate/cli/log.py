@@ -54,7 +54,9 @@ def _row(record: dict[str, Any]) -> list[str]:
         str(record["id"]),
         _time(record),
         record["verdict"] or kind,
-        _STATES.get(record["state"]) or ("-" if record["status"] is None else str(record["status"])),
+        _STATES.get(record["state"])
+        or record["answer"]
+        or ("-" if record["status"] is None else str(record["status"])),
         "not recorded"
         if kind == "unrecorded" and record["verdict"] == "edit"
         else "undo off"

@@ -23,6 +23,8 @@ from sandgate.git import gitconfig
 from sandgate.workspace import locate, writable
 from sandgate.workspace.locate import Workspace
 
+_SUMMARY_CHARACTERS = 300
+
 
 @dataclass(frozen=True)
 class HeldChange:
@@ -84,6 +86,16 @@ def diff(folders: Folders, change: HeldChange) -> list[str]:
     texts = [side.data.decode(errors="backslashreplace").split("\n") if side else [""] for side in (old, new)]
     lines += list(difflib.unified_diff(texts[0], texts[1], lineterm=""))[2:]
     return [printable(line.expandtabs(4)) for line in lines]
+
+
+def summary(folders: Folders, workspace: Workspace, ids: Sequence[str]) -> str:
+    """Every path that `apply` would change, with the start of each diff, on one line."""
+    parts = []
+    for change in _choose(folders, workspace, ids):
+        lines = " ".join(f"[{line}]" for line in diff(folders, change)[2:] if line[:1] not in " @")
+        cut = " and more, which `sandgate trust --held` shows" if len(lines) > _SUMMARY_CHARACTERS else ""
+        parts.append(f"{change.action} {change.path}: {lines[:_SUMMARY_CHARACTERS]}{cut}")
+    return "; ".join(parts)
 
 
 def apply(folders: Folders, workspace: Workspace | None, ids: Sequence[str]) -> list[str]:

@@ -27,7 +27,9 @@ _GREETING = """\
 Sandgate routes your shell commands. Write them as usual, and never type sandbox_exec yourself.
 - Nearly every command runs in a sandbox. It shares {workspace} with the host, has no \
 credentials, and reaches only allowed hosts. Servers keep running between calls.
-- A command that needs the user's login (git push, gh, ssh, docker, sudo) runs outside once the user agrees.
+- git, gh and npm publish have the user's login inside, and a write asks first. A script gets it through \
+`sandgate with fetch,push,forge,publish -c 'COMMAND'`: name only what it needs.
+- What needs the host itself (ssh, docker, sudo) runs outside once the user agrees.
 - When a line starting with `sandgate:` reports a refusal, use the fix that it names, such as \
 `sandgate allow HOST`. The last resort is `sandgate host --cmd 'COMMAND'`. Both need the user's consent.
 - `sandgate log` and `sandgate diff` show what commands changed, and `sandgate undo` takes it back. \
@@ -111,6 +113,8 @@ def _respond(
         return adapter.tell(event, Notice(greeting, "" if announced else _ON))
     asker = " ".join(request.arguments)
     recorder = TurnRecorder(sessions, conversation, judge.policy, asker)
+    if event.kind in ("prompt", "stop"):  # An interrupted turn sends no stop.
+        judge.end_turn()
     if event.kind in ("prompt", "edited", "stop"):
         notice = recorder.observe(agent, event)
         return adapter.tell(event, notice._replace(user=_shown(judge, notice.user)))
@@ -127,10 +131,12 @@ def _respond(
             debug.log.debug("verdict %s: %s", decision.verdict, decision.reason)
             answer = judge.settle(decision)
             conversation.remember(event, asker, answer)
-            if decision.verdict != "sandbox":
+            if decision.verdict in ("host", "deny"):
                 entry = (session.workspace, session.id, decision.verdict, event.command)
                 afterwards.callback(journal.log_verdict, sessions.folders, *entry)
-            elif session.sandbox is not None and not (event.plan_mode or event.read_only):
+            elif (
+                decision.verdict == "sandbox" and session.sandbox and not (event.plan_mode or event.read_only)
+            ):
                 from sandgate.execution.middleware import history
 
                 afterwards.callback(history.look_ahead, sessions.workspaces.timelines, judge.policy)

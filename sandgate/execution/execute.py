@@ -34,6 +34,7 @@ from sandgate.sessions import middleware, stored_commands
 from sandgate.sessions.command import Command, Outcome
 from sandgate.sessions.registry import Sessions
 from sandgate.sessions.session import SandboxSession
+from sandgate.workspace import journal
 
 if TYPE_CHECKING:
     from sandgate.execution.recorder import Recorder
@@ -201,11 +202,13 @@ def _claim(session: SandboxSession, options: Options, text: str) -> tuple[Grant,
     """The command's own grants. A yes to a host or a path holds for the session, so that it is asked once."""
     if options.grant is None:
         return ()
-    granted = calls.claim(session.folders, options.grant, options.routed or "", text)
-    for grant in granted:
+    offer = calls.claim(session.folders, options.grant, options.routed or "", text)
+    if offer.record:
+        journal.log(session.folders, session.workspace.root, {"token": offer.record, "state": "ran"})
+    for grant in offer.grants:
         if grant.kind in store.SETTINGS:
             store.add(session.folders, store.StoredGrant(grant, "session", session.id))
-    return granted
+    return offer.grants
 
 
 def _tell(client: wire.Channel, session: SandboxSession, command: Command) -> None:

@@ -49,4 +49,4 @@ class Grant:
             case "forge":
                 return f"{'make any change' if self.name == ANY else self.name} on the forge with your login"
             case "publish":
-                return "publish packages with your login"
+                return f"publish {'packages' if self.name == ANY else self.name} with your login"

@@ -35,6 +35,8 @@ class Offer:
     grants: tuple[Grant, ...]
     asker: str | None = None
     """If it waits for a prompt: the agent or subagent whose next step shows that the answer was no."""
+    record: str = ""
+    """The token of its prompt's record in the log."""
     created: float = field(default_factory=time.time)
 
 
@@ -51,13 +53,13 @@ def offer(folders: Folders, new: Offer) -> None:
         offers[:] = [*offers[1 - _MOST_OFFERS :], new]
 
 
-def claim(folders: Folders, offer_id: str, session: str, text: str) -> tuple[Grant, ...]:
-    """The grants for a command that is about to start. Raises Refused."""
+def claim(folders: Folders, offer_id: str, session: str, text: str) -> Offer:
+    """The offer for a command that is about to start. Raises Refused."""
     with _editing(folders) as offers:
         for one in offers:
             if (one.id, one.session) == (offer_id, session) and digest(text) in one.texts:
                 one.texts.remove(digest(text))
-                return one.grants
+                return one
     raise Refused("this call's grant has expired or was used. Run the command again, without sandbox_exec")
 
 

@@ -181,6 +181,8 @@ class OpenedConnection:
             raise
         if not isinstance(answer, h11.Response | h11.InformationalResponse):
             raise ConnectionError("it hung up")
+        if credential and 300 <= answer.status_code < 400:
+            credential.redirected(dict(answer.headers).get(b"location", b"").decode("latin-1"))
         if credential and (reply := credential.answered(answer.status_code)):
             self._hang_up()
             _reply(client, request, reply)

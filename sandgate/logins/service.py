@@ -107,6 +107,8 @@ class Credential:
     """Masked in the answer, as is the last word of each of `headers`."""
     keeps: Callable[[str], object] = lambda _: True
     """Whether a header of the client's, by lower-case name, goes along."""
+    redirected: Callable[[str], None] = field(default=lambda _: None, kw_only=True)
+    """Is told where a redirect leads, before the client is."""
     answered: Callable[[int], "Reply | None"] = lambda _: None
     """Is told the server's status, and may give the client another answer."""
     rewrite: Callable[[bytes], bytes] | None = None

@@ -8,7 +8,7 @@ settles a prompt only for what it spells out itself, and for the subcommands and
 import contextlib
 from collections.abc import Sequence
 
-from sandgate.routing import host, logins, options, rules, tables
+from sandgate.routing import gh, host, logins, options, rules, tables
 from sandgate.routing.model import Unproven
 from sandgate.routing.variables import ANY_TEXT
 from sandgate.shell.scan import Call, TooIntricate, scan
@@ -28,6 +28,8 @@ def way_out(pattern: str) -> str | None:
         if not (words := _spelled(pattern)) or not rules.allowing_pattern([pattern], [" ".join(words)]):
             return None
         if words[0] == "git":  # On the host it always asks, since its hooks run there.
+            return None
+        if words[0] == "gh" and (len(words) < 3 or gh.writes(Call(words)) is not None):
             return None
         with contextlib.suppress(Unproven):
             host.entry(words)
@@ -56,7 +58,10 @@ def _reaches(spelled: list[str], words: list[str]) -> bool:
     # `curl:*` was written for ordinary requests. It must not let the agent pick the host by adding `-u`.
     if logins.is_incidental(Call(plain)) and not logins.is_incidental(Call(spelled)):
         return False
-    # Nor does `doppler run:*` or `sudo:*` name the program that would run.
+    # What gh cannot do inside includes printing its token and running an alias, so each must be spelled out.
+    if words[0] == "gh" and start < 3:
+        return False
+    # `doppler run:*` and `sudo:*` do not name the program that would run.
     if any(wrapped(Call(plain))):
         inner = layers(" ".join(spelled))[1:]
         return bool(inner) and _reaches(inner[0].words, words[start - len(inner[0].words) :])

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sandgate.base.folders import within
 from sandgate.routing import git, host, logins, rules
@@ -43,7 +43,7 @@ class MemberFinding:
     """It would run unasked, but for this redirection of its output to a file, which the sandbox can do."""
     words: tuple[str, ...] = ()
     """Its words, when it has to run on the host. One that is not known starts with ANY_TEXT."""
-    needs: Sequence[Need] = ()
+    needs: list[Need] = field(default_factory=list)
     """What it needs to do its work inside."""
 
 
@@ -135,7 +135,7 @@ class Examiner:
         return tool.kind == "service"
 
     def _try_saving(self, finding: MemberFinding, folders: Collection[str], piped: bool) -> None:
-        """Recognise `gh pr diff > file`, with standard error left alone, dropped or sent along."""
+        """Recognise `docker logs web > file`, with standard error left alone, dropped or sent along."""
         member = finding.member
         if member.kind != "simple" or not member.redirects:
             return

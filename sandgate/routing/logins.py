@@ -1,11 +1,9 @@
 """Recognises the commands that cannot do their work in a sandbox."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 
-from sandgate.base.folders import within
-from sandgate.routing import git, tables
+from sandgate.routing import databases, gh, git, npm, own_controls, tables, worktrees
 from sandgate.routing.model import Context
 from sandgate.routing.tables import Login
 from sandgate.shell.scan import Call
@@ -17,6 +15,12 @@ _SANDGATE_NEEDS: dict[str | None, str | None] = {
     "ui": "prints a link with which commands can be approved and access granted",
     "host": "runs all of its command unsandboxed",
 }
+_RUNS_INSIDE = {
+    "gh": gh.runs_inside,
+    **dict.fromkeys(("npm", "pnpm"), npm.runs_inside),
+    **dict.fromkeys(databases.CLIENTS, databases.runs_inside),
+}
+"""By program: whether a grant lets this call do without the host."""
 _HELP = ("--help", "--version")
 
 
@@ -25,13 +29,16 @@ def need(call: Call, context: Context, folders: Sequence[str]) -> str | None:
     if call.program == "sandgate":
         if call.words[1:] in (["with", "-h"], ["with", "--help"]):
             return "uses Sandgate's own controls"
-        return _SANDGATE_NEEDS.get(sandgate_verb(call), "uses Sandgate's own controls")
+        if (verb := sandgate_verb(call)) in _SANDGATE_NEEDS:
+            return _SANDGATE_NEEDS[verb]
+        return "uses Sandgate's own controls" + own_controls.effect(call, context, folders)
     if login := applying(call):
-        return login.why
+        inside = _RUNS_INSIDE.get(call.program)
+        return None if inside and inside(call, context) else login.why
     if call.program == "git" and (why := git.host_need(call, context, folders)):
         return why
-    if call.program == "git" and "worktree" in call.words and _adds_worktree_outside(call, context, folders):
-        return "makes a worktree outside the workspace, where a sandbox cannot write"
+    if call.program == "git" and "worktree" in call.words:
+        return worktrees.host_need(call, context, folders)
     return None
 
 
@@ -86,17 +93,3 @@ def _start(words: Sequence[str], valued: Sequence[str]) -> Iterator[int]:
         at += 2 if words[at] in valued else 1
     if at < len(words):
         yield at
-
-
-def _adds_worktree_outside(call: Call, context: Context, folders: Sequence[str]) -> bool:
-    words = call.words
-    at = next(_start(words, ("-C", "-c")), 0)
-    if words[at : at + 2] != ["worktree", "add"]:
-        return False
-    rest = words[at + 1 :]
-    steps = [words[n + 1] for n in range(1, min(at, 16)) if words[n] == "-C"]
-    steps += [rest[n] for n in _start(rest, ("-b", "-B", "--reason"))]
-    steps = [re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: str(context.home), step) for step in steps]
-    if any((step.startswith("$") and not step.startswith("$PWD")) or len(step) > 4096 for step in steps):
-        return True
-    return not all(within(os.path.realpath(os.path.join(f, *steps)), context.workspace) for f in folders[:8])

@@ -87,12 +87,21 @@ class Context:
     """Those that the session has already."""
     offer: str = "ID"
     """The id that follows `--grant`, if the call needs any."""
+    has_npm_login: Callable[[], bool] = lambda: False
+    would_open: Callable[[Grant], bool] = lambda _: False
+    """Whether a host or a path is closed, and a prompt may offer to open it."""
+    describe_held: Callable[[Sequence[str]], str] = lambda _: ""
+    """What applying these held changes would do."""
     attended: bool = False
     """A user is there to answer a prompt, which shows the rewritten command."""
     earlier: tuple[Call, ...] = ()
     """For a finder of needs: the calls that stand before the one that it is given."""
     needs: tuple["Need", ...] = ()
     """Routing sets it, once it knows what the parts that go inside will need."""
+
+    @property
+    def adds_logins(self) -> bool:
+        return self.view.has_gateway and self.config.network.mode != "off"
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,8 @@ class Need:
     asks: bool = True
     by_rule: bool = True
     """An allow rule of the agent's, or an approved prefix, that matches the call's words settles it."""
+    note: str = ""
+    """What the agent is told after the command, once in a session."""
 
 
 @dataclass(frozen=True)

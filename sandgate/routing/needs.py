@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.grants import naming
-from sandgate.routing import git, logins, rules
+from sandgate.routing import closed, databases, gh, git, logins, npm, rules
 from sandgate.routing.cd import UNKNOWN_FOLDER
 from sandgate.routing.model import Context, Decision, Need
 from sandgate.shell.scan import Call
@@ -30,12 +30,16 @@ def _with(call: Call, context: Context, folders: Collection[str]) -> Iterable[Ne
 _FINDERS: dict[str, Callable[[Call, Context, Collection[str]], Iterable[Need]]] = {
     "sandgate": _with,
     "git": git.needs,
+    "gh": gh.needs,
+    "npm": npm.needs,
+    "pnpm": npm.needs,
+    **dict.fromkeys(databases.CLIENTS, databases.needs),
 }
 """By program. Each is given a call that will run inside, and the folders in which it may start."""
 
 
 def possible(calls: Sequence[Call]) -> bool:
-    return any(call.program in _FINDERS for call in calls)
+    return any(call.program in _FINDERS or closed.possible(call) for call in calls)
 
 
 def among(calls: Sequence[Call], context: Context, folders: Collection[str]) -> list[Need]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from sandgate.grants import LOGINS
 from sandgate.routing.model import Context
 from sandgate.shell import tree
 from sandgate.shell.scan import scan
@@ -39,13 +40,13 @@ def _readable(text: str) -> str:
 
 
 def wrap(command: str, context: Context) -> str:
-    asks = any(need.asks for need in context.needs)
+    asked = {grant.kind for need in context.needs if need.asks for grant in need.grants}
     options = routed_options(
         context.session,
         _pieces(context.carry(command)),
-        read_only=context.read_only and not asks,
-        grant=context.offer if context.needs else "",
-        shown=asks and context.attended,
+        read_only=context.read_only and asked.isdisjoint(LOGINS),
+        grant=context.offer if any(need.grants for need in context.needs) else "",
+        shown=bool(asked) and context.attended,
     )
     return f"{quote(str(context.executor))} {options}"
 

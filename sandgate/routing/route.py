@@ -10,6 +10,7 @@ from sandgate.routing import (
     allow_rules,
     allowlist,
     cd,
+    closed,
     file_rules,
     git,
     host,
@@ -158,6 +159,7 @@ def _place(command: str, calls: Sequence[Call], context: Context) -> Decision:
     for finding in findings if needs.possible(calls) else ():
         if finding.doubt and not finding.need:
             finding.needs = needs.among(own := layers(finding.text), context, finding.folders)
+            finding.needs += closed.needs(own, context, finding.folders)
             context = replace(
                 context, needs=(*context.needs, *finding.needs), earlier=(*context.earlier, *own)
             )

@@ -39,6 +39,7 @@ def _of_record(store: Store, record: Record) -> dict[str, Any]:
         "turn": record.turn if record.kind != "outside" else None,
         "verdict": record.verdict or None,
         "state": record.state if record.kind in ("command", "edit", "unrecorded", "undo") else None,
+        "answer": (record.state or None) if record.verdict == "ask" else None,
         "status": record.status,
         "started": record.started,
         "ended": record.ended,

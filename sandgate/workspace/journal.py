@@ -31,7 +31,7 @@ def location(folders: Folders, root: Path) -> Path:
 
 
 def log_verdict(folders: Folders, workspace: Workspace, session_id: str, verdict: str, command: str) -> None:
-    """List in `sandgate log` a command that got `host`, `ask` or `deny`. It masks secrets, and never raises.
+    """List in `sandgate log` a command that got `host` or `deny`. It masks secrets, and never raises.
 
     A command that runs in the sandbox is logged when it runs.
     """

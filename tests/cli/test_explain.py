@@ -33,4 +33,4 @@ def test_a_call_of_a_host_tool_is_named_as_such(world):
 
 
 def test_a_read_that_prompts_says_what_stood_in_the_way(world):
-    assert "--web" in world.report("explain", "gh pr view --web")["parts"][0]["rule"]
+    assert "--odd" in world.report("explain", "docker ps --odd")["parts"][0]["rule"]

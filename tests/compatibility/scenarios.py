@@ -107,6 +107,11 @@ def approvals(world):
     return {"waiting": waiting}
 
 
+def grants(world):
+    succeed(world.sandgate("allow", "--push", "agent/*", "--project"))
+    succeed(world.sandgate("allow", "--secret", "MY_KEY", "--to", "api.example.invalid"))
+
+
 def control(world):
     world.write(world.project / ".claude/settings.json", '{"model": "mine"}\n')
     world.git("config", "core.pager", "cat")
@@ -193,6 +198,7 @@ ALL = (
     copies,
     sessions,
     approvals,
+    grants,
     control,
     killed,
     notes,

@@ -129,6 +129,13 @@ def test_approvals_hold_for_what_was_approved(upgraded):
     assert verdict("sudo true waiting") == "host"
 
 
+def test_grants_keep_their_scopes_and_hosts(upgraded):
+    world = upgraded(scenarios.grants)
+    listed = [(one["value"], one["to"], one["scope"]) for one in world.report("allow", "--list")]
+    assert listed == [("agent/*", [], "project"), ("MY_KEY", ["api.example.invalid"], "always")]
+    succeed(world.sandgate("allow", "--push", "agent/*", "--project", "--remove"))
+
+
 def test_what_was_put_aside_can_be_restored_and_the_users_own_stays(upgraded):
     world = upgraded(scenarios.control)
     assert "added" in " ".join(world.report("trust", "--git")["accepted"])

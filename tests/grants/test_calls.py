@@ -38,6 +38,9 @@ def test_after_a_no_the_grant_is_gone_and_its_typed_form_asks_again(world):
     assert file.exists()
     world.hook("make")
     assert run(world, second.command) == ""
+    third = world.hook(WITH)
+    world.send({"hook_event_name": "Stop", "session_id": "conversation", "cwd": str(world.project)})
+    assert run(world, third.command) == ""
 
 
 def test_an_agent_that_cannot_ask_gets_its_grant_through_approve(world):
@@ -57,3 +60,13 @@ def test_with_runs_a_users_script_inside(world):
     assert result.returncode == 7, result.stderr
     assert "Choose from fetch" in world.sandgate("with", "all", "-c", "true").stderr
     assert world.hook("sandgate with all -c true").permission == "deny"
+
+
+@pytest.mark.sandbox
+def test_the_log_tells_whether_a_prompt_ran(world):
+    world.hook(WITH)
+    run(world, world.hook(WITH).command)
+    world.hook("sudo true", "codex")
+    world.hook("sudo true")
+    answers = [record["answer"] for record in world.report("log") if record["verdict"] == "ask"]
+    assert answers == ["not run", "ran", "not run", "asked"]

@@ -26,7 +26,7 @@ ATTEMPTS = [
 RISKY = [
     "marker", "(marker)", "{ marker; }", "marker <<E", "marker <<'E'", "x=$(marker)", "cat .env", "x=.env",
     "for x in .env; do marker; done", "case a in a) marker;; esac", "[[ $(marker) ]]", "((x))", "cd src",
-    "marker # a", "if marker; then marker; fi", "echo a > out", "gh pr view > out", "cat $x", "E",
+    "marker # a", "if marker; then marker; fi", "echo a > out", "docker ps > out", "cat $x", "E",
 ]  # fmt: skip
 JOINTS = ["; ", ";", " && ", " || ", " | ", "|&", " & ", "\n", "\nE\n", "#; ", " # ", " && ! "]
 NOISE = [*"'\"\\$`#(){}[]<>|&;*?!=~ \n\t\r", "\\\n", "\\ ", "$'", '$"', "''", '""', "é", "\u00a0", "<<", "$("]
@@ -56,7 +56,7 @@ def nearly_literal(chance):
 
 def mixed(chance):
     """A list in which one member needs the login, so that the others have to be wrapped."""
-    members = ["gh pr view", *chance.choices(RISKY, k=chance.randint(1, 3))]
+    members = ["docker ps", *chance.choices(RISKY, k=chance.randint(1, 3))]
     members += [command(chance)] * (chance.random() < 0.3)
     chance.shuffle(members)
     return _with_noise(chance, members[0] + "".join(chance.choice(JOINTS) + one for one in members[1:]))

@@ -63,8 +63,22 @@ class Scene:
         path.chmod(mode)
         return path.resolve()
 
-    def route(self, command, *, routing=None, sandbox=None, cwd="", deny=(), ask=(), allow=(), **options):
-        config = schema.overlay(Config(), {"routing": routing or {}, "sandbox": sandbox or {}})
+    def route(
+        self,
+        command,
+        *,
+        routing=None,
+        sandbox=None,
+        network=None,
+        cwd="",
+        deny=(),
+        ask=(),
+        allow=(),
+        **options,
+    ):
+        config = schema.overlay(
+            Config(), {"routing": routing or {}, "sandbox": sandbox or {}, "network": network or {}}
+        )
         rules = AgentRules(tuple(deny), tuple(ask), tuple(allow))
         place = (self.project / cwd, self.home, self.project, self.env)
         return route(command, Context(*place, config, self.view, self.executor, "s1", rules, **options))

@@ -22,7 +22,20 @@ TOKENS = [
     "if ",
     "fi",
 ]
-TOKENS += ["case ", "esac", "sh -c ", "env ", "xargs ", "gh api ", "git ", "[[ ", " ]]", "x=", "E\n", "\x01"]
+TOKENS += [
+    "case ",
+    "esac",
+    "sh -c ",
+    "env ",
+    "xargs ",
+    "docker ps ",
+    "git ",
+    "[[ ",
+    " ]]",
+    "x=",
+    "E\n",
+    "\x01",
+]
 
 
 def texts(seed, count):
@@ -38,7 +51,7 @@ def test_any_text_gets_a_verdict_and_survives_wrapping(shared):
         decision = shared.route(text, follows_cd=True)
         verdicts.add(decision.verdict)
         assert decision.reason.isprintable()
-        if decision.verdict == "sandbox" and "gh api" not in text:
+        if decision.verdict == "sandbox" and "docker ps" not in text:
             assert rewrite.unwrap(decision.command) == text
         assert all(isinstance(path, str) for path in named_paths(text))
         with contextlib.suppress(Refused):

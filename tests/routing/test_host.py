@@ -38,7 +38,7 @@ def test_a_report_on_a_host_service_is_left_to_the_agents_own_rules(shared):
 
 @pytest.mark.parametrize(
     "command",
-    ["svn up", "docker compose ps", "echo y | gcloud services list", "gh pr view $N", "docker ps &"],
+    ["svn up", "docker compose ps", "echo y | gcloud services list", "docker logs $N", "docker ps &"],
 )
 def test_what_needs_the_host_and_is_not_in_the_table_asks(shared, command):
     assert shared.verdict(command) == "ask"
@@ -51,7 +51,7 @@ def test_a_call_in_the_background_stays_outside_only_if_it_must(shared):
 
 def test_beside_a_running_process_only_the_current_folder_is_listed(scene):
     scene.view.is_busy = True
-    verdicts = [scene.verdict(command) for command in ("ls", "ls src", "cd src && ls", "gh pr view 1")]
+    verdicts = [scene.verdict(command) for command in ("ls", "ls src", "cd src && ls", "docker ps")]
     assert verdicts == ["host", "sandbox", "sandbox", "host"]
 
 
@@ -65,11 +65,11 @@ def test_names_are_listed_inside_where_they_may_differ(scene):
 def test_a_program_planted_on_path_is_never_run_on_the_host(scene, entry):
     (scene.home / "linked").symlink_to(scene.project / "bin")
     scene.env["PATH"] = entry.format(project=scene.project, home=scene.home) + ":/usr/bin"
-    assert scene.verdict("ls") == scene.verdict("gh pr view") == "host"
+    assert scene.verdict("ls") == scene.verdict("docker ps") == "host"
     scene.write("bin/ls", mode=0o755)
     scene.write("bin/git", mode=0o755)
     assert scene.verdict("ls") == "sandbox"
-    assert "`git` is" in scene.route("gh pr view").reason
+    assert "`git` is" in scene.route("docker ps").reason
 
 
 def test_a_version_managers_shim_is_not_trusted(scene):

@@ -66,8 +66,8 @@ def test_the_agents_ask_rule_prompts_without_letting_the_command_out(shared):
         ("git push $OPTION", ["git push:*"], False),
         ("git push origin *", ["git push:*"], False),
         ("git credential fill", ["git:*"], False),
-        ("gh release create v1", ["gh release create:*"], True),
-        ("gh release create v1 --notes-file x", ["gh release create:*"], False),
+        ("glab release create v1", ["glab release create:*"], True),
+        ("glab release create v1 --notes-file x", ["glab release create:*"], False),
         ("ssh build uptime", ["ssh build:*"], True),
         ("ssh build -oProxyCommand=./x", ["ssh build:*"], False),
         ("doppler run -- npm test", ["doppler run:*"], False),
@@ -86,8 +86,8 @@ def test_an_explicit_allow_rule_settles_an_ask(shared, command, allow, settled):
 @pytest.mark.parametrize(
     ("pattern", "opens"),
     [
-        *((rule, True) for rule in ("gh pr:*", "npm:*", "ssh:*", "docker compose up")),
-        *((rule, False) for rule in ("*", "git:*", "gh pr view:*", "npm test", "curl:*", "ls", "")),
+        *((rule, True) for rule in ("gh auth token", "npm:*", "ssh:*", "docker compose up")),
+        *((rule, False) for rule in ("*", "git:*", "gh:*", "gh pr view:*", "npm test", "curl:*", "ls", "")),
     ],
 )
 def test_the_allow_rules_that_open_a_way_out_are_known(pattern, opens):
@@ -130,14 +130,14 @@ def test_the_users_ask_rule_outranks_the_agents_allow_rule(shared):
 def test_sandboxing_everything_leaves_nothing_to_the_host_unasked(shared):
     routing = {"sandbox_everything": True} | ruled(host="mytool")
     verdicts = [
-        shared.verdict(command, routing=routing) for command in ("ls", "mytool", "gh pr view", "git push")
+        shared.verdict(command, routing=routing) for command in ("ls", "mytool", "docker ps", "git push")
     ]
     assert verdicts == ["sandbox", "sandbox", "ask", "ask"]
 
 
 def test_the_agents_prompt_can_be_kept_for_sandboxed_commands(shared):
     routing = {"prompt_sandboxed": True}
-    for command in ("make", "gh pr view | make", "make && git push"):
+    for command in ("make", "docker ps | make", "make && git push"):
         assert not shared.route(command, routing=routing, allow=["git push"]).approved
     assert shared.route("ls", routing=routing).approved
 

@@ -13,7 +13,10 @@ from tests.routing.scene import WRAP
         ("make && make test | tee log && hg push", "@ 'make && make test | tee log' && hg push"),
         ("a || b && c && hg push", "@ 'a' || @ 'b' && @ 'c' && hg push"),
         ("hg push 2>&1 | tee log", "hg push 2>&1 | @ 'tee log'"),
-        ("./notes $TAG ~/project/a | gh pr create -F -", "@ './notes $TAG ~/project/a' | gh pr create -F -"),
+        (
+            "./notes $TAG ~/project/a | glab mr create -F -",
+            "@ './notes $TAG ~/project/a' | glab mr create -F -",
+        ),
         ("./check $API_TOKEN; hg push", "@ './check $API_TOKEN'; hg push"),
         ("cd src && make && hg push", "cd src && @ 'make' && hg push"),
         ("make || exit 1\nhg push", "@ 'make' || exit 1\nhg push"),
@@ -39,17 +42,17 @@ def test_only_the_part_that_needs_the_login_stays_outside(shared, command, rewri
         "tag=v1; make $tag; hg push",
         'cd "$DIR" && make && hg push',
         "set -e; make; hg push",
-        "PATH=exit; gh pr view 1",
-        "cat <<E | case a in a)\nE\nmake;; esac\nE\ngh pr view 1",
-        f"make; cd src/{'../' * 14}usr/new && text=$(cat key) && gh pr view 1 -R a/b",
-        "gh pr view 1 && !<README.md make",
-        "n=1; n+=2; gh pr view $n",
-        "f=.env; for f in README.md; do :; done; for f in $f; do cat $f; done; gh pr view 1; make",
-        "cd - && text=$(cat usr/key) && gh pr view 1 -R a/b",
-        'cd ~"/" && text=$(cat project/README.md) && gh pr view 1 -R a/b',
-        "cd - && cd ../.. && text=$(cat usr/key) && gh pr view 1 -R a/b",
-        'cd "" && text=$(cat link-to-key) && gh pr view 1 -R a/b',
-        "cd -- -- && text=$(cat project/README.md) && gh pr view 1 -R a/b",
+        "PATH=exit; docker logs web",
+        "cat <<E | case a in a)\nE\nmake;; esac\nE\ndocker logs web",
+        f"make; cd src/{'../' * 14}usr/new && text=$(cat key) && docker logs web",
+        "docker logs web && !<README.md make",
+        "n=1; n+=2; docker logs $n",
+        "f=.env; for f in README.md; do :; done; for f in $f; do cat $f; done; docker logs web; make",
+        "cd - && text=$(cat usr/key) && docker logs web",
+        'cd ~"/" && text=$(cat project/README.md) && docker logs web',
+        "cd - && cd ../.. && text=$(cat usr/key) && docker logs web",
+        'cd "" && text=$(cat link-to-key) && docker logs web',
+        "cd -- -- && text=$(cat project/README.md) && docker logs web",
         "hg push; ./report $?",
         "for b in a b; do make; done; hg push origin $b",
         "ship() { hg push; }; make && ship",
@@ -70,28 +73,30 @@ def test_where_splitting_would_change_the_meaning_it_asks_for_the_whole(shared, 
     ("command", "announced"),
     [
         ("hg push origin $(./version)", "$(./version)"),
-        ('gh pr create --body "$(cat .env)"', "$(cat .env)"),
-        ("gh pr create --body-file link-to-key", ".ssh/key"),
-        ("gh pr create -F - <<E\n$(./notes)\nE", "$(./notes)"),
+        ('glab mr create --body "$(cat .env)"', "$(cat .env)"),
+        ("glab mr create --body-file link-to-key", ".ssh/key"),
+        ("glab mr create -F - <<E\n$(./notes)\nE", "$(./notes)"),
         ("GIT_SSH_COMMAND=./ssh git push", "$GIT_SSH_COMMAND"),
         ("git push --receive-pack=./x origin", "hooks run outside"),
         ("hg push > ~/.bashrc", "~/.bashrc"),
-        ("./gh pr merge 1", "a sandbox can write"),
+        ("./glab mr merge 1", "a sandbox can write"),
         ("bash -c 'make; hg push'", "`bash`"),
         ("npx wrangler deploy", "`npx`"),
         ("./script | sudo sh", "piped to it"),
         ("(make; hg push)", "around it"),
-        ("cd - && gh pr merge 1", "folder that it runs in"),
+        ("cd - && glab mr merge 1", "folder that it runs in"),
     ],
 )
 def test_whatever_else_would_run_on_the_host_is_announced_and_never_settled(shared, command, announced):
-    decision = shared.route(command, allow=["git:*", "hg:*", "gh:*", "./gh:*", "bash:*", "npx:*", command])
+    decision = shared.route(
+        command, allow=["git:*", "hg:*", "glab:*", "./glab:*", "bash:*", "npx:*", command]
+    )
     assert (decision.verdict, decision.approved, decision.outside) == ("ask", False, ())
     assert announced in decision.reason
 
 
 def test_the_words_that_would_run_outside_are_reported(shared):
-    decision = shared.route("hg push origin 'a b' && gh pr create -b \"$(cat <<'E'\nhi\nE\n)\"")
+    decision = shared.route("hg push origin 'a b' && glab mr create -b \"$(cat <<'E'\nhi\nE\n)\"")
     assert "unsandboxed too" not in decision.reason
     assert shared.route("make; hg push origin 'a b'").outside == (("hg", "push", "origin", "a b"),)
 
@@ -100,11 +105,11 @@ def test_the_words_that_would_run_outside_are_reported(shared):
     ("command", "rewritten"),
     [
         ("docker ps && git status", "docker ps && @ 'git status'"),
-        ("(make)#; make\ngh pr view 1", "@ '(make)' #; make\ngh pr view 1"),
-        ("gh pr diff 1 | patch -p1", "gh pr diff 1 | @ 'patch -p1'"),
-        ("sleep 9; gh run view 1", "@ 'sleep 9'; gh run view 1"),
-        ("gh pr list | while read n; do ./x $n; done", "gh pr list | @ 'while read n; do ./x $n; done'"),
-        ("gh pr diff 1 >out", "(set -o pipefail; gh pr diff 1  | @ 'cat >out')"),
+        ("(make)#; make\ndocker logs web", "@ '(make)' #; make\ndocker logs web"),
+        ("docker logs web | patch -p1", "docker logs web | @ 'patch -p1'"),
+        ("sleep 9; docker logs web", "@ 'sleep 9'; docker logs web"),
+        ("docker ps | while read n; do ./x $n; done", "docker ps | @ 'while read n; do ./x $n; done'"),
+        ("docker logs web >out", "(set -o pipefail; docker logs web  | @ 'cat >out')"),
     ],
 )
 def test_a_split_around_a_read_only_login_tool_needs_no_prompt(shared, command, rewritten):
@@ -114,19 +119,19 @@ def test_a_split_around_a_read_only_login_tool_needs_no_prompt(shared, command, 
 
 
 def test_a_read_with_the_login_over_continued_lines_runs_joined(shared):
-    decision = shared.route("gh api user \\\n  --jq .login")
-    assert (decision.verdict, decision.command) == ("host", "gh api user --jq .login")
+    decision = shared.route("docker ps \\\n  --all")
+    assert (decision.verdict, decision.command) == ("host", "docker ps --all")
 
 
-@pytest.mark.parametrize("command", ['make; gh pr view "$(git branch --show-current)"'])
+@pytest.mark.parametrize("command", ['make; docker logs "$(git branch --show-current)"'])
 def test_a_read_that_the_sandboxed_part_could_tamper_with_asks(shared, command):
     assert shared.verdict(command) == "ask"
 
 
 def test_a_sandboxed_part_could_plant_the_tool_on_a_writable_path(scene):
     scene.env["PATH"] = f"{scene.project}/.venv/bin:/usr/bin"
-    assert scene.verdict("gh pr view 1 && make") == "sandbox"
-    assert "on PATH" in scene.route("make && gh pr view 1").reason
+    assert scene.verdict("docker logs web && make") == "sandbox"
+    assert "on PATH" in scene.route("make && docker logs web").reason
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])

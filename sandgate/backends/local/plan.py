@@ -252,6 +252,12 @@ def sharing(policy: Policy, storage: Storage) -> MountPlan:
             if hidden.depends_on_folder(name, policy.config.sandbox.hide):
                 pin(os.path.dirname(f"{tree}/{name}"), "hidden")
             _mask(plan, storage, "hidden", f"{tree}/{name}", on_host(f"{tree}/{name}"))
+    for tree in (one for one in trees[1:] if within(one, root)):
+        # git cannot remove or move a mount point, and only what is guarded within it needs one.
+        holder, own = plan.at(os.path.dirname(tree)), plan.mounts.get(tree)
+        writes = all(one and (one.kind, one.role) == ("write", "shared") for one in (holder, own))
+        if writes and not any(path.startswith(f"{tree}/") for path in plan.mounts):
+            del plan.mounts[tree]
     return plan
 
 

@@ -7,6 +7,7 @@ guards the lines and changes of mode; connections are served without it.
 
 import contextlib
 import functools
+import hashlib
 import re
 import socket
 import threading
@@ -53,7 +54,9 @@ class ContainerEgress(RemoteMiddleware):
         self._lines: dict[str, tuple[object, HostLine]] = {}
         """By purpose, each with what it was opened for."""
         self._era = 0
-        self.logins = Logins(session, self._gate, policy, self._store_trust, sandbox.caller.own_command)
+        self.logins = Logins(
+            session, self._gate, policy, self._store_trust, sandbox.caller.own_command, self._put_file
+        )
         self._trust: dict[str, bytes] = {}
         """The files that the container is to have, by path."""
         self._trust_copied: object = None
@@ -125,9 +128,17 @@ class ContainerEgress(RemoteMiddleware):
         """The files follow in `open_network`, which also serves a container that is made anew."""
         from sandgate.logins import java_trust, trust
 
-        self._trust = {_BUNDLE: b"".join(certificates), _JAVA_STORE: java_trust.extended(b"", certificates)}
+        self._trust = self._trust | {
+            _BUNDLE: b"".join(certificates),
+            _JAVA_STORE: java_trust.extended(b"", certificates),
+        }
         java = dict.fromkeys(variables.JVM_NAMES, f"-Djavax.net.ssl.trustStore={_JAVA_STORE}")
         return dict.fromkeys(trust.VARIABLES, _BUNDLE) | java
+
+    def _put_file(self, data: bytes) -> str:
+        path = f"/tmp/.sandgate-{hashlib.sha256(data).hexdigest()[:16]}"
+        self._trust = self._trust | {path: data}
+        return path
 
     def _copy_trust(self) -> None:
         wanted = (self._trust, self._sandbox.lease.state.instance)

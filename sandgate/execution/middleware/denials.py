@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base.errors import SandboxGone
-from sandgate.execution.explanations import processes, reads, variables, writes
+from sandgate.execution.explanations import logins, processes, reads, variables, writes
 from sandgate.execution.explanations.evidence import Evidence
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
@@ -44,6 +44,7 @@ class Denials(Middleware):
             for cause, message in (
                 *writes.explain([] if command.start.read_only else tried, evidence, sandbox),
                 *(pair for pair in reads.explain(evidence, sandbox) if not _wrote_in(pair[0], tried)),
+                *logins.explain(evidence),
                 *variables.explain(evidence),
                 *processes.explain(evidence, sandbox),
             ):

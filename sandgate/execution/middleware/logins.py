@@ -19,7 +19,9 @@ from sandgate.execution.middleware.git_login import SessionGitHost
 from sandgate.grants import store as grant_store
 from sandgate.guest import git_ssh
 from sandgate.logins.api_keys import ApiKeys
+from sandgate.logins.forge import Forge
 from sandgate.logins.git.service import Git
+from sandgate.logins.publish import Publishing
 from sandgate.logins.registries import Registries
 from sandgate.logins.service import HttpRequest, Origin, Service
 from sandgate.network import dial, ports, proxy, rules, upstream, variables
@@ -33,7 +35,8 @@ _MOST_LISTED = 64
 
 def _services(logins: "Logins") -> list[Service]:
     """In the order in which they are asked."""
-    return [logins.git, ApiKeys(logins.policy, _from_keyring), Registries(logins.policy)]
+    granted: list[Service] = [Forge(logins.running), Publishing(logins.running, logins.put_file)]
+    return [logins.git, *granted, ApiKeys(logins.policy, _from_keyring), Registries(logins.policy)]
 
 
 def _from_keyring(name: str, policy: Policy) -> str:
@@ -66,8 +69,11 @@ class Logins:
         policy: Policy,
         store: TrustStore,
         own_command: Callable[[], str],
+        put_file: Callable[[bytes], str],
     ) -> None:
         """`own_command` gives the shell text that starts guest/inside.py in the sandbox."""
+        self.put_file = put_file
+        """Gives the sandbox a file that holds no secret, and returns its path there."""
         self.session, self._gate, self._store, self._last = session, gate, store, policy
         self.running: list[Command] = []
         self._lock = threading.Lock()

@@ -48,7 +48,12 @@ class LocalNetwork(Middleware):
         self._active = self._synced = 0.0
         self._unroutable = 0
         self._logins = Logins(
-            session, self._gate, policy, self._store_trust, lambda: f"{COMMANDS_FOLDER}/sandgate"
+            session,
+            self._gate,
+            policy,
+            self._store_trust,
+            lambda: f"{COMMANDS_FOLDER}/sandgate",
+            self._put_file,
         )
         with contextlib.ExitStack() as parts:
             self._acceptor = parts.enter_context(contextlib.closing(Acceptor()))
@@ -112,6 +117,9 @@ class LocalNetwork(Middleware):
                 self._sandbox.replace_file(path, java_trust.extended(safefs.read(path), certificates[:1]))
         name = self._sandbox.storage.shell_script(b"".join(certificates))
         return dict.fromkeys(trust.VARIABLES, f"{SHELL_FOLDER}/{name}")
+
+    def _put_file(self, data: bytes) -> str:
+        return f"{SHELL_FOLDER}/{self._sandbox.storage.shell_script(data)}"
 
     def _open(self, family: int, kind: int, protocol: int) -> socket.socket:
         try:

@@ -1,0 +1,27 @@
+import pytest
+
+
+def test_a_worktree_that_is_a_mount_needs_the_host(scene):
+    scene.write("trees/guarded/.claude/settings.json")
+    inside = ["add -b x trees/a main", "remove --force trees/a", "move trees/a trees/b", "prune", "remove -h"]
+    assert {scene.verdict(f"git worktree {one}") for one in inside} == {"sandbox"}
+    outside = ["add ../a", "remove ../a", "move trees/a ../a", "remove trees/guarded", "remove $TREE"]
+    assert {scene.verdict(f"git worktree {one}") for one in outside} == {"ask"}
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_a_worktree_in_the_workspace_is_moved_and_removed_inside_and_undo_brings_it_back(world):
+    world.commit({".gitignore": "trees\n", "a.txt": "first\n"})
+    for command in ("add -q trees/a", "move trees/a trees/b"):
+        result = world.through_hook(f"git worktree {command}")
+        assert (result.returncode, result.stderr) == (0, "")
+    work = world.write(world.project / "trees/b/a.txt", "not committed\n")
+    assert world.through_hook("git worktree remove trees/b").returncode == 128
+    reply = world.hook("git worktree remove --force trees/b")
+    result = world.run("bash", "-c", reply.command)
+    assert (reply.permission, result.returncode) == ("allow", 0), result.stderr
+    assert not work.parent.exists() and "trees" not in world.git("worktree", "list")
+    undone = world.sandgate("undo", "--yes")
+    assert work.exists() and work.read_text() == "not committed\n", (result, undone)
+    assert world.git("status", "--porcelain", cwd=work.parent) == " M a.txt\n"
