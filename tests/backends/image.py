@@ -7,7 +7,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-NAME = "localhost/sandgate-test"
+NAME = "localhost/sandgate-test-2"
+"""Change it with the content, since an image that is there is not built again."""
 _PROGRAMS = """
 bash sh python3 git tar cat chmod cp env grep head ln ls mkdir mkfifo mv rm seq sleep stat stty tee touch tr
 yes
