@@ -259,9 +259,11 @@ def grouped_hooks(
     events: Mapping[str, Kind] = EVENTS,
     *,
     unit: int = 1,
+    labels: Mapping[str, str] = {},
     **closing: str,
 ) -> list[Element]:
     """`commands` are the blocking and the notifying one, and `closing` is for what comes before a tool.
+    `labels` go on every entry.
 
     The file tools have a group of their own, since Codex stops trusting one that has changed.
     """
@@ -270,12 +272,12 @@ def grouped_hooks(
     for event, kind in events.items():
         if kind == "shell":
             matchers = (shell, file_tools.names(own_tools))
-            groups += [group(event, matcher, blocking, timeout, **closing) for matcher in matchers]
+            groups += [group(event, matcher, blocking, timeout, **labels, **closing) for matcher in matchers]
         elif kind in ("start", "end"):  # Codex warns of a longer end, and an idle sandbox ends by itself.
-            groups.append(group(event, "", blocking, timeout if kind == "start" else 3 * unit))
+            groups.append(group(event, "", blocking, timeout if kind == "start" else 3 * unit, **labels))
         else:
             matcher = file_tools.names(own_tools, writing=True) if kind == "edited" else ""
-            groups.append(group(event, matcher, notifying, timeout))
+            groups.append(group(event, matcher, notifying, timeout, **labels))
     return groups
 
 

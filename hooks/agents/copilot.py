@@ -60,7 +60,12 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 def read(payload: Json, caller: Caller) -> HookEvent:
     if "hook_event_name" in payload:
-        event = claude_format.read_common(payload, caller, ("Bash", "bash"), "COPILOT_PROJECT_DIR")
+        if isinstance(patch := payload.get("tool_input"), str) and patch.startswith("*** Begin Patch"):
+            payload = payload | {"tool_name": file_tools.PATCH, "tool_input": {"patch": patch}}
+        own_tools = _FILE_TOOLS._replace(access={**claude_format.FILE_TOOLS.access, **_FILE_TOOLS.access})
+        event = claude_format.read_common(
+            payload, caller, ("Bash", "bash"), "COPILOT_PROJECT_DIR", own_tools=own_tools
+        )
         with contextlib.suppress(ValueError):
             event = replace(event, call=str(round(datetime.fromisoformat(event.call).timestamp() * 1000)))
     else:

@@ -97,7 +97,10 @@ def folder(env: Mapping[str, str], home: Path) -> Path:
 def hook_files(site: Site, folders: Folders) -> list[File]:
     file = (site.project / ".gemini" if site.project else site.folder) / "settings.json"
     commands = files.hook_commands(site, folders, file)
-    hooks = claude_format.grouped_hooks(commands, _TOOL, _FILE_TOOLS, _EVENTS, unit=1000, name="sandgate")
+    # Beside each message it prints the entry's name, or else its whole command.
+    hooks = claude_format.grouped_hooks(
+        commands, _TOOL, _FILE_TOOLS, _EVENTS, unit=1000, labels={"name": "sandgate"}
+    )
     # Gemini CLI reads no policies from a project.
     return [JsonEntries(file, hooks, comments=True), *([] if site.project else [_policy(site, folders)])]
 

@@ -80,7 +80,7 @@ class FileGuard:
             return None
         if self._is_note(real) and not self._following(steps):
             return None
-        return f"writes {real}, outside the workspace"
+        return f"writes {real}, outside the workspace (`sandgate allow --write PATH` opens a folder)"
 
     @functools.cached_property
     def _trees(self) -> list[str]:

@@ -115,6 +115,12 @@ def test_every_file_of_a_patch_is_judged(world):
         assert world.hook(patch.format(target), "codex", tool_name="apply_patch").permission == expected
     reply = world.hook("", "copilot", toolName="apply_patch", toolArgs=patch.format("../.bashrc"))
     assert reply.permission == "ask"
+    borrowed = {
+        "hook_event_name": "PreToolUse",
+        "tool_name": "Edit",
+        "tool_input": patch.format("../.bashrc"),
+    }
+    assert payloads.Reply("", world.send(borrowed, "copilot")).permission == "ask"
 
 
 def test_an_agent_in_the_home_folder_edits_a_project_unasked(world):

@@ -218,3 +218,15 @@ def test_a_session_in_the_home_folder_ends_every_sandbox_that_it_made(world):
     assert not (world.home / "x").exists()
     world.send(payloads.session_event("claude", "End", world.home))
     assert world.report("sessions") == []
+
+
+@pytest.mark.sandbox
+def test_nothing_after_the_read_only_flag_lifts_it(world):
+    """Claude Code's rule for plan mode allows whatever follows the flag."""
+    session = world.hook("make").command.split()[2]
+    start = ("--routed", "--read-only", session)
+    result = world.exec(*start, "-c", "echo ran; touch made")
+    assert result.stdout == "ran\n" and "read-only" in result.stderr
+    for more in (("--read-only=false",), ("--routed", session), ("--keep-alive", "--copy")):
+        assert "no other option" in world.exec(*start, *more, "-c", "touch made").stderr
+    assert not (world.project / "made").exists()
