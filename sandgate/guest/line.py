@@ -6,6 +6,7 @@ here: the daemon checks every request. A new line replaces the last one of the s
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
 import json
@@ -21,6 +22,10 @@ from sandgate.guest.streams import Streams
 from sandgate.protocol import wire
 
 MOST_STREAMS = 64
+GATEWAY = "the gateway"
+"""The purpose of the line that guest/remote/split_proxy.py uses."""
+QUIET_ADDRESS = "127.83.71.1"
+"""Not the usual loopback address, whose ports a provider may publish."""
 
 
 class LineRequest(TypedDict):
@@ -29,6 +34,9 @@ class LineRequest(TypedDict):
     purpose: str
     """Empty for the host's services. Any other line listens at those of its `places` that are free."""
     places: list[tuple[str, int]]
+    """Port 0 stands for any."""
+    files: dict[str, str]
+    """To write first, by path, in Base64."""
 
 
 class LineAnswer(TypedDict, total=False):
@@ -53,20 +61,25 @@ class GuestLine:
         self.streams = Streams(send)
         self._send, self._count = send, 0
         self._listeners: dict[bytes, socket.socket] = {}
+        self.ports: list[int] = []
         try:
+            for path, data in spec["files"].items():
+                with open(f"{path}.new", "wb") as file:
+                    file.write(base64.b64decode(data))
+                os.replace(file.name, path)
             if purpose:
-                ports = [self._place(b"%d" % index, *place) for index, place in enumerate(spec["places"])]
+                self.ports = [self._place(b"%d" % index, *one) for index, one in enumerate(spec["places"])]
                 command = ""
             else:
                 self._listen(b"calls", socket.AF_UNIX, "\0" + process.LINE_NAME)
-                ports = []
                 command = spec["command"] or _write_command()
-            answer = LineAnswer(name=process.LINE_NAME, ports=ports, command=command)
+            answer = LineAnswer(name=process.LINE_NAME, ports=self.ports, command=command)
         except OSError as error:
             answer = LineAnswer(error=str(error))
         send(wire.LINE, json.dumps(answer).encode())
 
     def close(self) -> None:
+        self.ports = []
         self.streams.close()
         while self._listeners:
             self._listeners.popitem()[1].close()
@@ -83,7 +96,7 @@ class GuestLine:
             self._listen(service, socket.AF_INET6 if ":" in address else socket.AF_INET, (address, port))
         except OSError:
             return 0
-        return port
+        return int(self._listeners[service].getsockname()[1])
 
     def _listen(self, service: bytes, family: int, address: str | tuple[str, int]) -> None:
         self._listeners[service] = socket.create_server(address, family=family)

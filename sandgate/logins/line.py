@@ -6,7 +6,7 @@ import logging
 import select
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
@@ -29,6 +29,7 @@ class HostLine:
         *,
         purpose: str = "",
         places: Sequence[tuple[str, int]] = (),
+        files: Mapping[str, str] | None = None,
     ) -> None:
         self._sock, self._guest, self._attend = sock, wire.Channel(sock), attend
         self._streams = Streams(self._guest.queue)
@@ -36,7 +37,7 @@ class HostLine:
         try:
             sock.settimeout(_ANSWER_SECONDS)
             self._guest.receive()
-            spec = LineRequest(command=command, purpose=purpose, places=list(places))
+            spec = LineRequest(command=command, purpose=purpose, places=list(places), files=dict(files or {}))
             self._guest.send(wire.LINE, json.dumps(spec).encode())
             answer: LineAnswer = json.loads(self._guest.receive()[1])
             if "error" in answer:

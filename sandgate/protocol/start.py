@@ -43,6 +43,16 @@ class SpoolSettings(TypedDict):
     beyond: int
 
 
+class GatewayOffer(TypedDict):
+    """For guest/remote/split_proxy.py. The files came with the gateway's line."""
+
+    hosts: list[tuple[str, int]]
+    bundle: str
+    java_store: str
+    variables: list[str]
+    """Those that name a bundle of authorities."""
+
+
 class StartMessage:
     """On the wire it is a JSON object of the fields that were set."""
 
@@ -83,6 +93,8 @@ class StartMessage:
     """A command of Sandgate's own. It waits for no upload, and no search for changed files follows it."""
     path_first: "str | None" = None
     """A folder to put before the sandbox's own PATH."""
+    gateway: "GatewayOffer | None" = None
+    """Some hosts are reached through the gateway, though the sandbox has a network of its own."""
 
     def __init__(
         self,

@@ -24,10 +24,12 @@ LARGE = os.urandom(3 << 19)
 
 @pytest.fixture(scope="module", params=BACKENDS)
 def place(request, tmp_path_factory):
-    with places.opened(tmp_path_factory.mktemp("place"), request.param) as made:
+    with places.opened(tmp_path_factory.mktemp("place"), request.param) as made, serving(LOGINS) as registry:
+        registry.pages = {"/file": ("application/octet-stream", LARGE)}
         made.env["ACME"] = TOKEN
         with made.folders.config_file.open("a") as config:
-            config.write("\n[host.tools.length]\nargv = ['sh', '-c', 'echo ${#ACME}']\n")
+            config.write(f"\n[host.registries.acme]\nurl = '{registry.origin}'\ntoken_env = 'ACME'\n")
+            config.write("[host.tools.length]\nargv = ['sh', '-c', 'echo ${#ACME}']\n")
         signers = made.write(
             made.home / "signers", f"test@example.invalid {ssh_key(made, made.home / '.ssh/id')}"
         )
@@ -62,8 +64,13 @@ def test_files_and_long_output(place, session):
 
 def test_credentials_are_used_from_the_host(place, session):
     assert session.run("echo ${#ACME}; sandgate call length").stdout == f"0\n{len(TOKEN)}\n".encode()
-    result = session.run_code("print(call_tool('length'), end='')")
+    fetch = (
+        "import os, urllib.request\nprint(call_tool('length'), end='')\n"
+        "urllib.request.urlretrieve(os.environ['SANDGATE_REGISTRY_ACME'] + 'file', 'got');"
+    )
+    result = session.run_code(fetch)
     assert result.stdout == f"{len(TOKEN)}\n".encode(), result
+    assert (place.project / "got").read_bytes() == LARGE
     result = session.run("git commit -q -S --allow-empty -m signed")
     assert result.status == 0, result
     place.git("verify-commit", "HEAD")
@@ -164,13 +171,62 @@ def test_a_container_and_its_bootstrap_have_api_keys_and_private_registries(plac
         assert place.out(f'python3 -c "{call}"') == "good\n"
 
 
-def test_a_hosted_sandbox_says_that_it_has_no_gateway(place_for):
+def test_the_bootstrap_has_the_private_registries_also_in_a_sandbox_that_expired(place_for):
     place = place_for("cube")
-    place.env["OPENAI_API_KEY"] = api_server.KEY
-    place.report("allow", "--secret", "OPENAI_API_KEY")
-    place.set(host={"registries": {"acme": {"url": "https://a.invalid", "kind": "pip", "token_env": "ACME"}}})
-    refused = place.sh("echo $OPENAI_API_KEY")
-    assert (refused.returncode, refused.stdout) == (125, "") and "cannot be used on cube" in refused.stderr
-    failed = place.sh("env; false")
-    assert "PIP_INDEX_URL=https://a.invalid" in failed.stdout and api_server.KEY not in failed.stdout
-    assert "$SANDGATE_REGISTRY_ACME cannot be used on cube" in failed.stderr
+    fetch = "import os, urllib.request as r; r.urlretrieve(os.environ['SANDGATE_REGISTRY_ACME'], '/tmp/got')"
+    with serving(LOGINS) as registry:
+        registry.pages = {"/": ("text/plain", b"private\n")}
+        place.env["ACME"] = TOKEN
+        place.set(
+            host={"registries": {"acme": {"url": registry.origin, "token_env": "ACME"}}},
+            remote={"bootstrap": f'python3 -c "{fetch}"; echo "[$ACME$ONE]" >> /tmp/got'},
+        )
+        assert place.out("cat /tmp/got", "--env", "ONE=command's") == "private\n[]\n"
+        place.server.expire()
+        assert place.sh("cat /tmp/got").stdout == "private\n[]\n"
+        # Here the old line is still open when the command starts.
+        (box,) = place.server.live()
+        shutil.rmtree(f"{box.machine.tree}{place.project}/.git")
+        assert place.sh("cat /tmp/got").stdout == "private\n[]\n"
+    assert len(registry.seen) == 3
+
+
+def test_a_hosted_sandbox_has_api_keys_and_reaches_other_hosts_its_own_way(place_for):
+    place = place_for("cube")
+    call = 'curl -sS -H "Authorization: Bearer $API_KEY" https://api.invalid/check'
+    with api_server.granted(place) as api, serving([None]) as outside:
+        outside.pages = {"/": ("text/plain", b"outside")}
+        place.set(network={"allow": [f"localhost:{outside.server_port}"]})
+        shown = place.out(f"{call}; env")
+        assert shown.startswith("good\n") and api_server.KEY not in shown
+        place.write(place.project / "own_network.py", Path(__file__).with_name("own_network.py").read_text())
+        own = place.out(
+            f"python3 own_network.py {outside.server_port}",
+            *("--env", "https_proxy=http://me:word@127.0.0.1:8001", "--env", "no_proxy=.invalid,127.0.0.2"),
+        )
+        assert own.splitlines() == [
+            "GET /a?b None",
+            "GET /tunnel None",
+            "CONNECT elsewhere.test:443 Basic bWU6d29yZA==",
+            "403",
+        ]
+        assert outside.seen == []
+        client.shut_down(place.env)  # The next daemon has another authority.
+        assert place.out(call) == "good\n"
+        before = len(api.seen)
+        assert '"off"' in place.sh(call, "--network=off").stderr and len(api.seen) == before
+    refused = place.sandgate("with", "fetch", "-c", "echo ran")
+    assert refused.returncode and not refused.stdout and "cannot use the login of git" in refused.stderr
+
+
+def test_a_container_with_the_engines_network_has_private_registries(place_for):
+    place = place_for("container")
+    fetch = "import os, urllib.request as r; print(r.urlopen(os.environ['SANDGATE_REGISTRY_ACME']).read())"
+    with serving(LOGINS) as registry:
+        registry.pages = {"/": ("text/plain", b"private")}
+        place.env["ACME"] = TOKEN
+        place.set(
+            host={"registries": {"acme": {"url": registry.origin, "token_env": "ACME"}}},
+            remote={"provider_network": True},
+        )
+        assert place.out(f'python3 -c "{fetch}"') == "b'private'\n"

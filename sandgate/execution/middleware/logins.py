@@ -102,12 +102,19 @@ class Logins:
                     before = command.env.get(name, "") if name in variables.JVM_NAMES else ""
                     command.env[name] = f"{before} {value}".lstrip()
             yield
-            self.git.finish(command, command.outcome.head + command.outcome.tail)
+            if self.git in self._services:
+                self.git.finish(command, command.outcome.head + command.outcome.tail)
         finally:
             self.running.remove(command)
 
     def origins(self) -> set[Origin]:
         return {origin for service in self._services for origin in service.origins()}
+
+    def keep_only(self, *kinds: type) -> None:
+        self._services = [service for service in self._services if isinstance(service, kinds)]
+
+    def has_login(self, host: str, port: int) -> bool:
+        return any(one.port == port and _same(one.host, host) for one in self.origins())
 
     def widen(self, network: Network) -> Network:
         """With the gateway's hosts, so that their names resolve and their ports are there. Not to judge."""

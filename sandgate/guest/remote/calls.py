@@ -171,6 +171,10 @@ class Calls:
                 changes = None
                 if spec is not None:
                     spec.env = _environment(spec)
+                    if spec.gateway:
+                        from sandgate.guest.remote import split_proxy
+
+                        split_proxy.point(spec.env, spec.gateway)
                     changes = self._admit(job, spec)
                     frames[0] = (wire.START, spec.encode())
                 self._spools[job] = ChannelSpool(self._open_channel(), changes)
