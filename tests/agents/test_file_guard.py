@@ -29,6 +29,7 @@ def test_file_tools_keep_to_what_a_sandbox_may_do(world, agent):
     key = world.write(world.home / ".ssh/id_test", "needle private-key-text")
     (world.project / "src/keys").symlink_to(key.parent)
     hook = world.project / ".github/hooks/notify.sh"
+    hook.parent.mkdir(parents=True)
 
     def approve(results):
         assert not hook.exists()
