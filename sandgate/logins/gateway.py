@@ -159,7 +159,8 @@ class OpenedConnection:
     def _forward(
         self, client: forward.Client, head: h11.Request, request: HttpRequest, credential: Credential | None
     ) -> int:
-        if credential and (request.method in ("TRACE", "TRACK") or _OVERRIDES & request.headers.keys()):
+        names = {name.replace("_", "-") for name in request.headers}  # CGI and its heirs take either.
+        if credential and (request.method in ("TRACE", "TRACK") or _OVERRIDES & names):
             raise Refused("no login is added to a TRACE, or to a request that overrides its method or URL")
         kept = self._server
         server = self._connect(request.origin, credential is not None)

@@ -100,6 +100,7 @@ def test_the_key_goes_to_no_other_host_and_in_no_other_place(user, api):
         f"{CURL} --request-target https://other.invalid/ {API}/": "421",
         f"{CURL} -X TRACE {API}/": "403",
         f"{CURL} -H 'X-Forwarded-Host: other.invalid' {API}/": "403",
+        f"{CURL} -H 'X_Forwarded_Host: other.invalid' {API}/": "403",
         f"{CURL} http://api.invalid:443/": "403",
         f"curl -s {API}/?key=$API_KEY": "403",
         f"curl -s {API}/": "403",
@@ -109,6 +110,11 @@ def test_the_key_goes_to_no_other_host_and_in_no_other_place(user, api):
     assert "not in a URL" in result.stderr
     assert '"off"' in user.attempt(f"{CURL} {API}/", "--network=off").stderr
     assert api.seen == []
+
+
+def test_a_value_that_a_command_is_given_is_not_turned_into_the_key(user, api):
+    shown = user.sh('echo "[$API_KEY]"', "--env", "API_KEY=for-a-test").stdout
+    assert shown == "[for-a-test]\n"
 
 
 def test_a_company_proxy_may_itself_speak_tls(user, api):
