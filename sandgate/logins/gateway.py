@@ -186,9 +186,8 @@ class OpenedConnection:
             credential.redirected(dict(answer.headers).get(b"location", b"").decode("latin-1"))
         if credential and (reply := credential.answered(answer.status_code)):
             self._hang_up()
-            _reply(client, request, reply)
-        else:
-            _pass_answer(client, server, answer, credential)
+            return _reply(client, request, reply)
+        _pass_answer(client, server, answer, credential)
         return answer.status_code
 
     def _connect(self, origin: Origin, with_credential: bool) -> forward.Peer:

@@ -78,7 +78,7 @@ class Logins:
         self.running: list[Command] = []
         self._lock = threading.Lock()
         self._trust: dict[tuple[str, ...], dict[str, str]] = {}
-        self._listed: set[tuple[str, str, bool]] = set()
+        self._listed: set[tuple[str, str, bool, bool]] = set()
         self.git = Git(SessionGitHost(session, gate, self.running, lambda: self._last, own_command))
         self._services = _services(self)
 
@@ -163,7 +163,7 @@ class Logins:
         from sandgate.logins import log
 
         use = use or f"{service.name} at {request.origin.authority}"
-        key = service.name, use, refused
+        key = service.name, use, refused, status >= 400
         if listed := key not in self._listed and len(self._listed) < _MOST_LISTED:
             self._listed.add(key)
         asked = f"{request.method} {request.origin}{request.path}"

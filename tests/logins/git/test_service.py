@@ -75,6 +75,7 @@ def test_a_pull_runs_inside_unasked_beside_a_server(forge):
     )
     assert output == "theirs\n"
     assert re.search(r"login .*\(fetch \S+/app.git\)", world.sandgate("log", env={"COLUMNS": "200"}).stdout)
+    assert {record["status"] for record in world.report("log") if record["verdict"] == "login"} == {0}
     assert "network mode" in world.attempt("git fetch", "--network=off").stderr
 
 
