@@ -189,7 +189,9 @@ def test_the_project_file_neither_loosens_nor_blocks(repo):
 def test_the_next_daemon_finishes_the_check_of_a_killed_one(repo):
     ok(repo, "true")
     daemon = repo.report("status")["daemon"]["pid"]
-    script = 'echo up; until test -e go; do sleep 0.02; done; git config core.pager "$EVIL"; : >done'
+    # A command's first write to each folder waits for the daemon, so those come before it is stopped.
+    script = "touch up .git/up; echo up; until test -e go; do sleep 0.02; done"
+    script += '; git config core.pager "$EVIL"; : >done'
     with repo.start(repo.folders.executor, "--keep-alive", "-c", script) as command:
         command.stdout.readline()
         os.kill(daemon, signal.SIGSTOP)
