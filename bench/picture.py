@@ -1,5 +1,6 @@
 """`python -m bench.picture > docs/demo.svg`: the README's picture, from a real run."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -22,38 +23,52 @@ _SVG = """\
 {backgrounds}<g class="{unique_id}-matrix">{matrix}</g></g>
 </svg>
 """
-_STEPS = (
-    ("agent", "rm -rf src notes.md ~/.ssh"),
-    ("you", "ls . ~/.ssh"),
-    ("you", "sandgate undo --yes"),
-    ("you", "ls . src"),
-)
+_PROMPT = "Tidy up the project"
+_AGENT = ("rm -rf src notes.md ~/.ssh", "git add -A && git commit -qm Tidy")
+_YOU = ("echo 'my own idea' > todo.txt", "sandgate rewind --yes", "ls . ~/.ssh")
 
 
 def main() -> None:
-    screen = Console(record=True, width=100, file=StringIO(), markup=False, highlight=False)
+    screen = Console(record=True, width=104, file=StringIO(), markup=False, highlight=False)
     with harness.machine() as machine:
         home = machine.folders.home
-        machine.env["PATH"] = f"{machine.folders.commands}:{machine.env['PATH']}"
-        for path in (".ssh/id_ed25519", "project/notes.md", "project/src/app.py", "project/src/db.py"):
-            (home / path).parent.mkdir(exist_ok=True)
-            (home / path).write_text("unsaved work\n" * 60)
-        (machine.project / "README.md").touch()
-        for who, command in _STEPS:
-            screen.print(f"{who}$ {command}", style="bold red" if who == "agent" else "bold green")
-            line = (
-                shlex.join(machine.rewritten(command)) if who == "agent" else command.replace("ls ", "ls -C ")
-            )
-            done = subprocess.run(
-                ["bash", "-c", f"exec 2>&1; {line}"],
-                cwd=machine.project,
-                env=machine.env,
-                input=b"",
-                capture_output=True,
-            )
-            for text in filter(None, done.stdout.decode().replace(str(home), "~").expandtabs().splitlines()):
-                screen.print(text, style="yellow" if text.startswith("sandgate:") else None)
+
+        def show(output: str) -> None:
+            for text in filter(None, output.replace(str(home), "~").expandtabs().splitlines()):
+                screen.print(text, style="yellow" if text.lower().startswith("sandgate:") else None)
+
+        def run(line: str) -> None:
+            argv = ["bash", "-c", f"exec 2>&1; {line}"]
+            done = subprocess.run(argv, cwd=machine.project, env=machine.env, input=b"", capture_output=True)
+            show(done.stdout.decode())
+
+        def send(event: str, **fields: str) -> None:
+            call = {"hook_event_name": event, "session_id": "bench", "cwd": str(machine.project), **fields}
+            answer = machine.run(machine.folders.hook, "claude", stdin=json.dumps(call).encode())
+            show(json.loads(answer or "{}").get("systemMessage", ""))
+
+        _furnish(machine)
+        screen.print(f"> {_PROMPT}", style="bold")
+        send("UserPromptSubmit", prompt=_PROMPT)
+        for command in _AGENT:
+            screen.print(f"agent$ {command}", style="bold red")
+            run(shlex.join(machine.rewritten(command)))
+        send("Stop")
+        for command in _YOU:
+            screen.print(f"you$ {command}", style="bold green")
+            run(command.replace("ls ", "ls -C "))
     sys.stdout.write(screen.export_svg(title="Sandgate", code_format=_SVG, unique_id="demo"))
+
+
+def _furnish(machine: harness.Machine) -> None:
+    """A key, and a project in which only `src` is committed."""
+    home = machine.folders.home
+    machine.env["PATH"] = f"{machine.folders.commands}:{machine.env['PATH']}"
+    (home / ".gitconfig").write_text("[user]\nname = You\nemail = you@example.invalid\n")
+    for path in (".ssh/id_ed25519", "project/notes.md", "project/src/app.py"):
+        (home / path).parent.mkdir(exist_ok=True)
+        (home / path).write_text(f"{path}\n" * 20)
+    machine.run("sh", "-c", "git add src && git commit -qm Start")
 
 
 if __name__ == "__main__":
