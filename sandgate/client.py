@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sandgate import thin
+from sandgate import __version__, thin
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.protocol import wire
 
@@ -66,6 +66,22 @@ def daemon_running(env: Mapping[str, str] | None = None) -> bool:
     if sock is not None:
         sock.close()
     return sock is not None
+
+
+def refuse_older_daemon(then: str) -> None:
+    """Asking replaces an idle older daemon. One that stays is busy, and its stores are still its own."""
+    try:
+        running = call("status")["version"] if daemon_running() else __version__
+    except SandgateError:
+        return  # The caller's own request reports this.
+    if running != __version__:
+        from packaging.version import Version
+
+        if Version(running) < Version(__version__):
+            raise SandgateError(
+                f"Sandgate {running} still runs a command, such as a dev server, and serves your agents "
+                f"until that ends. Stop it, or run `sandgate stop --all`. Then {then}"
+            )
 
 
 def shut_down(env: Mapping[str, str] | None = None, *, if_idle: bool = False) -> bool:

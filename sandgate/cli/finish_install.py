@@ -70,6 +70,7 @@ def _end_old_daemon() -> None:
     deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
     while not client.shut_down(if_idle=True):
         if time.monotonic() > deadline:
+            client.refuse_older_daemon("run install.sh again, to finish the upgrade")
             cli.say("A command is still running, so the old version serves until it is next idle.", "yellow")
             return
         if not told:

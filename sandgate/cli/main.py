@@ -45,6 +45,8 @@ _TOPICS = {
     },
 }
 _NAMES = [name for topic in _TOPICS.values() for name in topic]
+# These migrate a history by opening it, or depend on what only this version's daemon knows.
+_NEED_OWN_DAEMON = {"install", "doctor", "with", "snapshot", "ui", "log", "diff", "undo", "rewind", "restore"}
 
 
 def _load(name: str) -> click.Command | None:
@@ -173,8 +175,13 @@ class _Subcommands(click.Group):
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="sandgate %(version)s")
-def sandgate() -> None:
+@click.pass_context
+def sandgate(context: click.Context) -> None:
     """Run a coding agent's risky commands in a sandbox, and undo what they did."""
+    if context.invoked_subcommand in _NEED_OWN_DAEMON:
+        from sandgate import client
+
+        client.refuse_older_daemon("try again")
 
 
 def main() -> None:
