@@ -166,7 +166,7 @@ class Examiner:
             for folder in sorted(folders):
                 self._require_named_program(finding, words, folder)
             if all(word.isprintable() for word in words[:2]):
-                finding.words = words
+                finding.words = (*words, *_unknown_input(member))
         except Unproven as error:
             finding.concern = str(error)
 
@@ -215,6 +215,12 @@ def _require_only_words(member: Member) -> None:
     for redirect in member.redirects:
         if not redirect.operator.startswith("<<"):
             host.require_quiet(redirect)
+
+
+def _unknown_input(member: Member) -> list[str]:
+    """The host's variables in a here-document reach the program as those in its words do."""
+    pieces = (piece for redirect in member.redirects for piece in redirect.word.pieces)
+    return [ANY_TEXT + piece.text for piece in pieces if piece.kind != "text" and _document(piece) is None]
 
 
 def _document(piece: Piece) -> str | None:

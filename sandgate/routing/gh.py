@@ -33,7 +33,9 @@ def needs(call: Call, context: Context, folders: Collection[str]) -> Iterator[Ne
         yield Need(call, (Grant("fetch", url),), f"fetch {url}", asks=False)
     if acts:
         grants = tuple(Grant("forge", act) for act in acts)
-        yield Need(call, grants, Grant("forge", ANY if ANY in acts else " and ".join(acts)).effect)
+        effect = Grant("forge", ANY if ANY in acts else " and ".join(acts)).effect
+        # What is not known widens the grant beyond any request that an allow rule was written for.
+        yield Need(call, grants, effect, by_rule=not any(act == ANY or "**" in act for act in acts))
 
 
 def writes(call: Call) -> list[str] | None:

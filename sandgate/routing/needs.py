@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from sandgate.base.errors import Refused, SandgateError
-from sandgate.grants import naming
+from sandgate.grants import LOGINS, naming
 from sandgate.routing import closed, databases, gh, git, logins, npm, rules
 from sandgate.routing.cd import UNKNOWN_FOLDER
 from sandgate.routing.model import Context, Decision, Need
@@ -73,6 +73,8 @@ def prompt(decision: Decision, context: Context) -> Decision:
     first = {need.effect: need.call for need in reversed(asking)}  # Every effect is shown, however many.
     effects = [f"`{rules.shorten(' '.join(call.words))}` would {effect}" for effect, call in first.items()]
     reason = "; ".join(reversed(effects)) + ". It runs inside the sandbox"
+    if context.read_only and any(grant.kind in LOGINS for need in asking for grant in need.grants):
+        reason += ", where all of the command can change the workspace"
     allowed = decision.approved and all(_is_allowed(need, context) for need in asking)
     words = tuple(tuple(need.call.words) for need in asking) if all(need.by_rule for need in asking) else ()
     if decision.verdict == "ask":

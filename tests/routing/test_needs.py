@@ -79,3 +79,23 @@ def test_npm_publish_runs_inside_only_with_the_users_own_token(scene):
     }.items():
         assert granted(scene.route(command, has_npm_login=lambda: True)) == names
     assert "outside the sandbox" in scene.route("npm publish").reason
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settled"),
+    [
+        ("repos/a/b/issues -f title=x", True),
+        ("repos/a/b/issues -X $METHOD", False),
+        ("repos/a/b/issues$X -X DELETE", False),
+        ("'repos/a/b/issues/**' -X DELETE", False),
+    ],
+)
+def test_an_allow_rule_settles_no_forge_grant_that_is_wider_than_the_call(shared, arguments, settled):
+    decision = shared.route(f"gh api {arguments}; ./script", allow=["gh api repos/a/b/issues*"])
+    assert (decision.verdict, decision.approved, bool(decision.outside)) == ("ask", settled, settled)
+
+
+def test_a_prompt_says_when_its_yes_lets_a_read_only_call_write(shared):
+    decision = shared.route("git push && rm -r src", read_only=True)
+    assert "--read-only" not in decision.command and "can change the workspace" in decision.reason
+    assert "can change the workspace" not in shared.route("git push").reason
