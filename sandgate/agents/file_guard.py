@@ -76,9 +76,9 @@ class FileGuard:
             return f"writes {name}, which programs on the host act on"
         if self._is_hidden(real):
             return f"writes {name}, which sandbox.hide hides"
-        if writable.covers(self._writable, real) or self._is_scratch(real):
+        if writable.covers(self._writable, real):
             return None
-        if self._is_note(real) and not self._following(steps):
+        if (self._is_scratch(real) or self._is_note(real)) and not self._following(steps):
             return None
         return f"writes {real}, outside the workspace (`sandgate allow --write PATH` opens a folder)"
 

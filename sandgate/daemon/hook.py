@@ -21,7 +21,7 @@ from sandgate.hooks.protocol import Answer, BadPayload, Caller, FileCall, HookEv
 from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
-from sandgate.workspace import journal
+from sandgate.workspace import journal, writable
 
 _GREETING = """\
 Sandgate routes your shell commands. Write them as usual, and never type sandbox_exec yourself.
@@ -149,7 +149,8 @@ def _place(event: HookEvent) -> Path:
     """Where the call works. For an agent that was started outside any project, that chooses the workspace."""
     if not (event.file and event.file.paths):
         return event.cwd
-    path = Path(os.path.realpath(event.file.paths[0]))
+    real, links = writable.resolve(str(event.file.paths[0]))
+    path = Path(links[0][0]).parent if links else Path(real)  # A link must not open the folder it leads to.
     return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
 
 

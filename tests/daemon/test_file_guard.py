@@ -97,6 +97,11 @@ def test_control_files_settings_and_the_outside_ask(world):
     assert verdicts(world, "Write", "out/new") == verdicts(world, "Read", "out/file") == {None}
 
 
+def test_a_link_from_the_workspace_to_a_temporary_file_asks(world):
+    (world.project / "notes").symlink_to(target := world.write(world.root / "draft", ""))
+    assert [call(world, "Write", path).permission for path in (target, "notes")] == [None, "ask"]
+
+
 def test_an_approval_serves_once_and_shows_in_the_status(world):
     bypassing = {"permission_mode": "bypassPermissions"}
     reply = call(world, "Write", "~/.bashrc", fields=bypassing)
@@ -126,7 +131,10 @@ def test_every_file_of_a_patch_is_judged(world):
 def test_an_agent_in_the_home_folder_edits_a_project_unasked(world):
     at_home = {"cwd": str(world.home)}
     payload = payloads.shell_call("claude", "", world.home, tool_name="Write") | at_home
-    for path, expected in (("project/a.py", None), ("project/.claude/x", "ask"), (".bashrc", "ask")):
+    (world.home / ".zshrc").symlink_to(world.write(world.home / "dotfiles/zshrc", ""))
+    (world.project / "notes").symlink_to(world.write(world.home / "bin/tool", ""))
+    asked = dict.fromkeys(("project/.claude/x", ".bashrc", ".zshrc", "project/notes"), "ask")
+    for path, expected in {"project/a.py": None, **asked}.items():
         (world.home / path).parent.mkdir(exist_ok=True)
         result = world.send(payload | {"tool_input": {"file_path": path}}, cwd=world.home)
         assert payloads.Reply("", result).permission == expected, path
