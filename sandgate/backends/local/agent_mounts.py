@@ -24,7 +24,10 @@ def plan(policy: Policy, storage: Storage) -> MountPlan:
         mounts.watched.append(folder)
         if real := _show(mounts, folder, policy):
             mounts.watched.append(real)
+            _mask_secrets(mounts, real, policy, storage)  # It may be a clone, or with --plugin-dir a plugin.
             for entry in _entries(real):
+                if entry.path in mounts.mounts and mounts.mounts[entry.path].role == "secret":
+                    continue
                 # Skills are often links into a folder that several agents share.
                 skill = _show(mounts, entry.path, policy) if entry.is_symlink() else entry.path
                 if skill and os.path.isdir(skill):

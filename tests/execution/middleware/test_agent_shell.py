@@ -56,15 +56,17 @@ def test_skills_and_saved_output_are_read_only_and_the_login_is_absent(world):
     claude = world.home / ".claude"
     shown = ("skills/a/run.py", "plugins/cache/m/p/1/tool", "projects/this/chat/tool-results/1.txt")
     hidden = (".credentials.json", "projects/other/chat.jsonl", "skills/a/.env", "plugins/data/p/login")
+    hidden += ("skills/.env", "skills/.secrets/.env")
     for name in shown + hidden:
         world.write(claude / name, "shown\n" if name in shown else "secret\n")
-    world.write(claude / "skills/a/.git/config", f"[remote]\nurl = https://me:{TOKEN}@example.invalid/a\n")
+    for clone in ("skills", "skills/a"):
+        world.write(claude / clone / ".git/config", f"[remote]\nurl = https://me:{TOKEN}@example.invalid/a\n")
     (claude / "skills/keys").symlink_to(world.write(world.home / ".ssh/id", "secret\n").parent)
     names = " ".join((*shown, *hidden, "skills/keys/id"))
     result = call(
-        world, f"cd ~/.claude && cat {names}; grep -c ghp_ skills/a/.git/config; touch skills/a/made"
+        world, f"cd ~/.claude && cat {names}; grep -hc ghp_ skills/{{.,a}}/.git/config; touch skills/a/made"
     )
-    assert result.stdout == "shown\n" * 3 + "0\n"
+    assert result.stdout == "shown\n" * 3 + "0\n0\n"
     assert "Read-only" in result.stderr and not (claude / "skills/a/made").exists()
     # Installed during the session, as a link.
     (claude / "skills/b").symlink_to(world.write(world.home / "library/b/run.sh", "echo ran").parent)
