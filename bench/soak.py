@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,12 +28,15 @@ _COMMANDS = (  # with options, and the status that each must give
     ("curl -s http://refused.invalid/; true", (), 0),
     ("sleep 60", ("--timeout", "0.05"), 124),
 )
+_TURN_EVERY = 40
 _SETTLE_SECONDS = 5
 """For the history's first checkpoint, from which SQLite keeps one descriptor for all later ones."""
 
 
 def measure(commands: int = 10_000, sessions: int = 20) -> Iterator[Figure]:
     with harness.machine() as machine:
+        for number in range(sessions):  # A session keeps a descriptor from its first write on.
+            machine.run(machine.folders.executor, "--session", f"s{number}", "-c", "touch first")
         wrong = _work(machine, range(max(commands // 10, 4 * sessions)), sessions)
         time.sleep(_SETTLE_SECONDS)
         before = _usage(machine)
@@ -49,7 +53,14 @@ def measure(commands: int = 10_000, sessions: int = 20) -> Iterator[Figure]:
 
 
 def _work(machine: Machine, numbers: range, sessions: int) -> list[str]:
+    one_turn = threading.Lock()
+
     def call(number: int) -> str:
+        if number % _TURN_EVERY == 0:
+            with one_turn:
+                return _turn(machine, number)
+        if number % _TURN_EVERY == 1:
+            return _granted(machine)
         command, options, status = random.Random(number).choice(_COMMANDS)
         machine.hook(command)
         argv = ["--session", f"s{number % sessions}", "--env", f"MARK={number}", *options, "-c", command]
@@ -64,6 +75,32 @@ def _work(machine: Machine, numbers: range, sessions: int) -> list[str]:
 
     with ThreadPoolExecutor(4) as pool:
         return list(filter(None, pool.map(call, numbers)))
+
+
+def _turn(machine: Machine, number: int) -> str:
+    """An agent's prompt, an edit by its file tool and a command, and then a rewind of all that."""
+    edited, made = (machine.project / f"{kind}-{number}" for kind in ("edited", "made"))
+
+    def report(event: str, **fields: object) -> None:
+        payload = {"session_id": "bench", "cwd": str(machine.project), "hook_event_name": event} | fields
+        machine.run(machine.folders.hook, "claude", stdin=json.dumps(payload).encode())
+
+    report("UserPromptSubmit", prompt=f"step {number}")
+    tool = {"tool_name": "Write", "tool_input": {"file_path": str(edited)}, "tool_use_id": edited.name}
+    report("PreToolUse", **tool)
+    edited.write_text("text\n")
+    report("PostToolUse", **tool)
+    machine.run(*machine.rewritten(f"cp {edited.name} {made.name}"))
+    report("Stop")
+    copied = made.exists()
+    machine.run(machine.folders.commands / "sandgate", "rewind", "--yes")
+    return "" if copied and not (edited.exists() or made.exists()) else f"turn {number} was not rewound"
+
+
+def _granted(machine: Machine) -> str:
+    """A command with a grant of its own."""
+    output = machine.run(machine.folders.commands / "sandgate", "with", "fetch", "-c", "echo ran")
+    return "" if output == b"ran\n" else f"sandgate with: {output!r}"
 
 
 def _usage(machine: Machine) -> dict[str, float]:

@@ -27,6 +27,7 @@ PINNED = (b"HOME", b"SANDGATE_STATE", b"SANDGATE_DATA", b"SANDGATE_CONFIG")
 _FOLLOWED = ("__init__.py", "thin.py", "protocol/wire.py", "sandbox_exec.py", "hooks/entry.py")
 """With the version, and all that the launcher does in their stead. If one changes, it only starts Python."""
 _BLANK = b"sandgate launcher settings".ljust(1 << 14, b"\0")
+_OPTIONS = ("-O1", "-s")
 _SECONDS = 60
 
 
@@ -56,7 +57,11 @@ def keep(where: Folders, program: bytes) -> None:
 def obtain(where: Folders, env: Mapping[str, str]) -> bytes:
     """The kept build, or else a new one. Raises NoLauncher."""
     if (program := kept(where)) is None:
-        keep(where, program := build(where, env))
+        try:
+            program = build(where, env)
+        except NoLauncher:
+            program = build(where, env, _OPTIONS)  # Not every system has a static C library.
+        keep(where, program)
     return program
 
 
@@ -69,8 +74,11 @@ def compiler(where: Folders, env: Mapping[str, str]) -> str:
     raise NoLauncher("there is no C compiler outside the folders that sandboxes can write")
 
 
-def build(where: Folders, env: Mapping[str, str], options: Sequence[str] = ("-O1", "-s")) -> bytes:
-    """Compile and prove it, in the state folder, which no sandbox sees. Raises NoLauncher."""
+def build(where: Folders, env: Mapping[str, str], options: Sequence[str] = (*_OPTIONS, "-static")) -> bytes:
+    """Compile and prove it, in the state folder, which no sandbox sees. Raises NoLauncher.
+
+    Linked statically, it starts in little more than half the time.
+    """
     cc = compiler(where, env)
     # The compiler finds its assembler and linker on PATH, and other variables would add headers and plug-ins.
     path = [one for one in (os.path.dirname(cc), "/usr/bin", "/bin") if writable.trusted(one, where)]

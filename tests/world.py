@@ -42,7 +42,9 @@ def processes(marker):
 def compiled_launcher(sanitized=False):
     """Built once for the whole run. Under the sanitizers, any fault ends the process."""
     options = ["-O1", "-Wall", "-Wextra", "-Werror"]
-    options += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * sanitized
+    options += (
+        ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if sanitized else ["-static", "-s"]
+    )
     with tempfile.TemporaryDirectory() as root:
         return native.build(Folders(*[Path(root).resolve()] * 4), {}, options)
 

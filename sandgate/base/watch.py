@@ -131,6 +131,8 @@ class Feed:
         self._owner, self._watcher = owner, watcher
         self.removed: set[str] = set()
         """Those of the last drain's paths that were deleted or moved away, and never made or replaced."""
+        self.on_change: Callable[[], object] = lambda: None
+        """Is called at each change, under the watcher's lock: it may do no more than wake a thread."""
         self._dirty = Dirty(set(), {""})
         self._gone: set[str] = set()
         self._arrived: set[str] = set()
@@ -167,6 +169,7 @@ class Feed:
         if len(self._dirty.paths) + len(self._dirty.trees) > _MOST_PATHS:
             self._dirty, self._gone, self._arrived = Dirty(set(), {""}), set(), set()
         self._wake.set()
+        self.on_change()
 
     def _call_back(self, on_event: Callable[[], None]) -> None:
         while not self._closed:

@@ -23,6 +23,8 @@ _ANSWER_SECONDS = 1
 class CallWitness(Protocol):
     """A sandbox's supervisor. Both answers are yes when in doubt."""
 
+    next_call: threading.Event
+
     def in_call_between(self, start: float, end: float) -> bool: ...
 
     def has_open(self, fd: int) -> bool: ...
@@ -45,6 +47,7 @@ class Authorship:
         self._witness = witness
         self._clean: tuple[float, _Probed | None] = (0, None)
         self._overdue: threading.Event | None = None
+        self._quiet = False
 
     def begin(self) -> None:
         """The sandbox has no process yet, so it has nothing open."""
@@ -57,11 +60,20 @@ class Authorship:
 
     def renew(self, paths: Iterable[str], check: Callable[[], None]) -> None:
         """`paths` are those that `check` is known to look at."""
-        if self._called(self._clean[0]):
+        if self._quiet and not self._witness.next_call.is_set():
+            return
+        self._witness.next_call.clear()
+        self._quiet = not self._called(self._clean[0])
+        if not self._quiet:
             now = time.time()
             if not self._called(now) and (probed := self._probe(paths)):
                 check()
                 self._clean = (now, probed)
+
+    def rest(self, seconds: float) -> None:
+        """Wait for the sandbox's next call, if there is nothing to renew until then. It needs no lock."""
+        if self._quiet:
+            self._witness.next_call.wait(seconds)
 
     def _called(self, since: float) -> bool:
         """A supervisor that does not answer must not hold up the check that takes a key off the host."""

@@ -268,9 +268,8 @@ class Copies:
         self._by_folder: dict[str, Copy] = {}
 
     def of(self, folder: str) -> Copy:
-        home = self._path / digest(os.fsencode(folder))[:16]
         return self._by_folder.get(folder) or self._by_folder.setdefault(
-            folder, Copy(self._folders, home, folder)
+            folder, Copy(self._folders, self._path / digest(os.fsencode(folder))[:16], folder)
         )
 
     def stored(self) -> list[Copy]:

@@ -20,7 +20,8 @@ _GRACE_SECONDS = 2.0
 """From a signal to SIGKILL."""
 _ANSWER_SECONDS = 10.0
 """From SIGKILL to giving up on the guest."""
-_PROGRESS_SECONDS = 0.2
+_PROGRESS_SECONDS, _LATER_PROGRESS_SECONDS, _EARLY_SECONDS = 0.2, 2.0, 10.0
+"""How often progress is looked for: early in a command, and later, when it may be a server."""
 _MOST_BUFFERED = 4 << 20
 _MOST_NOTES = 30
 _FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
@@ -37,6 +38,7 @@ class _Relay:
         self._running = GuestCommand(guest, command.start_message())
         self._client: wire.Channel | None = client
         self._deadline = None if command.timeout is None else time.monotonic() + command.timeout
+        self._later = time.monotonic() + _EARLY_SECONDS
         self._signals = 0
         self._killed = self._timed_out = False
 
@@ -63,8 +65,10 @@ class _Relay:
             poller.register(guest, (0 if behind else select.POLLIN) | (select.POLLOUT if guest.outbox else 0))
         if client is not None:
             poller.register(client, select.POLLIN | (select.POLLOUT if client.outbox else 0))
-        left = _PROGRESS_SECONDS if self._deadline is None else max(0, self._deadline - time.monotonic())
-        ready = dict(poller.poll(min(left, _PROGRESS_SECONDS) * 1000))
+        now = time.monotonic()
+        pause = _PROGRESS_SECONDS if now < self._later else _LATER_PROGRESS_SECONDS
+        left = pause if self._deadline is None else max(0, self._deadline - now)
+        ready = dict(poller.poll(min(left, pause) * 1000))
         while self._command.passing and client is not None:
             self._command.progress(self._command.passing.pop(0))
         if ready.get(guest.fileno(), 0) & ~select.POLLOUT:

@@ -30,6 +30,8 @@ class Heartbeat:
 
     def __init__(self, folder: safefs.PrivateFolder, workspace: Workspace) -> None:
         self._lock = threading.Lock()
+        self.needed = threading.Event()
+        """Clear while nothing is being written, when there is no reason to repeat the beat."""
         self._fd = folder.open(FILE, os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -55,6 +57,7 @@ class Heartbeat:
         with self._lock:
             self.state = IDLE
             os.close(self._fd)
+        self.needed.set()  # The thread that repeats it has to end.
 
     def take_inherited(self) -> float:
         """The last beat of a daemon that died in the middle of something, else 0."""
@@ -64,6 +67,10 @@ class Heartbeat:
     def set(self, state: bytes) -> None:
         self.state = state
         os.pwrite(self._fd, state, 0)
+        if state == IDLE:
+            self.needed.clear()
+        else:
+            self.needed.set()
 
     def repeat(self) -> None:
         """Any thread may call it, even after `close`."""

@@ -110,7 +110,7 @@ class Timeline:
         self.lingering = False
         """Commands had left processes running, as of the last `beat`."""
         self.stirred = threading.Event()
-        """Set when there are claims to follow."""
+        """Set when there may be claims to follow."""
         self.growing: set[str] = set()
         """Large files, such as logs, whose changing in place has had its note."""
         self.unsynced = False
@@ -129,6 +129,7 @@ class Timeline:
         """The first use loads or takes the snapshot, and finishes what was cut short."""
         if self.open_trees is None:
             self.open_trees = Trees(self.folders, self.workspace, self.settings, self.store, self._watchers)
+            self.open_trees.wake_on_change(self._stir)
             try:
                 self._recover()
             except BaseException:
@@ -319,7 +320,10 @@ class Timeline:
         self.heartbeat.set(
             heartbeat.UNDOING if undoing else heartbeat.RUNNING if self.runs or lingering else heartbeat.IDLE
         )
-        if lingering or self.runs:
+        self._stir()
+
+    def _stir(self) -> None:
+        if self.lingering or self.runs:
             self.stirred.set()
 
     def _without_corrections(

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sandgate.base.folders import Folders, within
 from sandgate.base.watch import Watchers
@@ -66,6 +66,15 @@ class Trees:
         """The left-out folders within which the last refresh saw a change."""
         self.must_save = False
         """The snapshot differs from the stored one."""
+
+    def wake_on_change(self, wake: Callable[[], object]) -> None:
+        for tracker in self._trackers.values():
+            tracker.wake_on_change(wake)
+
+    @property
+    def polled(self) -> bool:
+        """Whether some folders have no watch, so that a change there wakes nobody."""
+        return any(tracker.polled for tracker in self._trackers.values())
 
     def close(self) -> None:
         for tracker in self._trackers.values():

@@ -3,6 +3,9 @@
 One thread repeats the heartbeat. The other closes claims, prunes, syncs to disk and looks for
 changes that raised no event. It takes the timeline's lock for each step, but never for a sync or a walk.
 `lock` is the history's lock in `OpenTimelines`, and covers `holders` and closing.
+
+Both rest while processes run but claim nothing, as an idle dev server does: every write is claimed before it
+is made, and the change then wakes them. A command without a supervisor, or an undo, allows no rest.
 """
 
 import contextlib
@@ -33,7 +36,7 @@ class Upkeep:
         self.timeline, self.lock, self._on_close = timeline, lock, on_close
         self.holders = 0
         self.released = self._next_audit = self._next_pruning = self._last_claim = time.monotonic()
-        self._closed = False
+        self._closed = self._resting = False
         self._last_settled = 0.0
         self._sync_by = self.released + _SYNC_SECONDS
         threads.start(self, self._beat)
@@ -51,7 +54,7 @@ class Upkeep:
         return True
 
     def _beat(self) -> None:
-        while not self._closed:
+        while self.timeline.heartbeat.needed.wait() and not self._closed:
             with contextlib.suppress(OSError):
                 self.timeline.heartbeat.repeat()
             time.sleep(heartbeat.SECONDS)
@@ -60,7 +63,7 @@ class Upkeep:
         timeline = self.timeline
         while not self._closed:
             if timeline.runs or timeline.lingering:
-                time.sleep(_SETTLE_SECONDS)
+                self._pause()
             elif timeline.stirred.wait(_QUIET_SECONDS):
                 timeline.stirred.clear()
                 continue
@@ -73,6 +76,25 @@ class Upkeep:
             with self.lock:
                 if not (self.holders or self._closed) and time.monotonic() - self.released > _LINGER_SECONDS:
                     self.close()
+
+    def _pause(self) -> None:
+        timeline = self.timeline
+        if not self._resting or timeline.stirred.wait(_OPEN_FILES_SECONDS):
+            time.sleep(_SETTLE_SECONDS)
+        timeline.stirred.clear()
+        if timeline.claims.unread():
+            timeline.heartbeat.needed.set()  # Now, as the lock may be taken for long.
+
+    def _rest_if_quiet(self, now: float) -> None:
+        timeline = self.timeline
+        claimed = all(run.exact and run.line["kind"] != "undo" for run in timeline.runs)
+        quiet = now - self._last_claim > _OPEN_FILES_SECONDS and not timeline.claims.unread()
+        self._resting = claimed and quiet and not (timeline.claims.blind or timeline.trees.polled)
+        # A file that stays open can be written with no new claim.
+        if timeline.heartbeat.state == heartbeat.IDLE or (self._resting and not timeline.claims.any_open()):
+            timeline.heartbeat.needed.clear()
+        else:
+            timeline.heartbeat.needed.set()
 
     def _follow_writers(self, now: float) -> None:
         timeline = self.timeline
@@ -96,6 +118,7 @@ class Upkeep:
                 if timeline.open_trees is None:  # The history was removed.
                     return
                 self._follow_writers(now)
+                self._rest_if_quiet(now)
                 quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS
                 if quiet and now >= self._next_pruning:
                     self._next_pruning = now + _PRUNE_SECONDS

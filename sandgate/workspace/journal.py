@@ -6,6 +6,7 @@ lock covers appending and emptying, and a hook can therefore log without the tim
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import time
@@ -25,6 +26,7 @@ _MOST_BYTES = 8 << 20
 _KEPT_LINES = 500
 
 
+@functools.lru_cache(maxsize=64)
 def location(folders: Folders, root: Path) -> Path:
     """The folder that holds the history of the workspace at `root`."""
     return folders.state / "history" / Workspace(root).key

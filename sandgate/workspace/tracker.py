@@ -69,6 +69,9 @@ class Tracker(SnapshotListing):
     def close(self) -> None:
         self._feed.close()
 
+    def wake_on_change(self, wake: Callable[[], object]) -> None:
+        self._feed.on_change = wake
+
     @property
     def polled(self) -> int:
         return self._feed.polled

@@ -182,6 +182,12 @@ def test_install_compiles_it_but_never_with_a_sandboxs_compiler(user):
     assert user.through_hook("echo ran > proof; cat proof").stdout == "ran\n"
 
 
+def test_without_a_static_library_it_is_linked_dynamically(world):
+    script = '#!/bin/sh\ncase "$*" in *-static*) exit 1;; esac; exec /usr/bin/cc "$@"\n'
+    cc = world.write(world.home / "bin/cc", script, 0o755)
+    assert b"libc.so" in native.obtain(world.folders, {"PATH": str(cc.parent)}) == native.kept(world.folders)
+
+
 @pytest.mark.parametrize(
     "script",
     [

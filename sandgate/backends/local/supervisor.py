@@ -34,6 +34,8 @@ class Supervisor:
         self._lock = threading.Lock()
         self._buffer = bytearray(_LONGEST_MESSAGE)
         self._listening = False
+        self.next_call = threading.Event()
+        """Is set at the first call after `in_call_between` has said no."""
         self._on_first_write: Callable[[int, str, str], None] = lambda *_: None
 
     def attach(self, listener: int, root: int, guest: int, on_death: Callable[[], None]) -> None:
@@ -135,6 +137,9 @@ class Supervisor:
         try:
             with self._events:
                 while message := self._events.recv(1 << 16):
-                    threads.start(self, self._on_first_write, *json.loads(message))
+                    if first_write := json.loads(message):
+                        threads.start(self, self._on_first_write, *first_write)
+                    else:
+                        self.next_call.set()
         finally:
             on_death()

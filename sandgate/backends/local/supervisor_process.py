@@ -73,6 +73,8 @@ class _Loop:
         self._calls: dict[int, _Call] = {}
         self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_REMEMBERED)
         self._pause, self._due = _SOONEST, 0.0
+        self._awaited = False
+        """The daemon was told of no call, and is to hear of the next."""
         with contextlib.suppress(OSError):  # From Linux 6.6, it makes a call four times cheaper.
             fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
@@ -111,6 +113,7 @@ class _Loop:
             return self._answer(notice, 0)
         if not calls:
             self._spans.append([time.time(), 0])
+            self._announce_call()
             self._due = time.monotonic() + _SOONEST / 1000
         last = calls.get(thread)
         under_way = calls[thread] = _Call(number, writer)
@@ -199,6 +202,11 @@ class _Loop:
             self.forget(inside)  # The number may have been used before.
             self._attempts.take(inside)
 
+    def _announce_call(self) -> None:
+        if self._awaited:
+            self._awaited = False
+            self._events.send(b"null")
+
     def _review(self) -> None:
         self._calls = {thread: call for thread, call in self._calls.items() if _may_be_in(thread, call)}
         if not self._calls and not self._spans[-1][1]:
@@ -249,9 +257,14 @@ class _Loop:
     def in_call_between(self, start: float, end: float) -> bool:
         self._review()
         forgotten = len(self._spans) == _MOST_REMEMBERED and start < self._spans[0][0]
-        return forgotten or any(
+        if forgotten or any(
             first and first <= end and (not last or last >= start) for first, last in self._spans
-        )
+        ):
+            return True
+        self._awaited = True
+        if self._spans[-1][0] > end:
+            self._announce_call()
+        return False
 
 
 def _numbers(thread: int) -> list[int]:

@@ -33,8 +33,9 @@ if TYPE_CHECKING:
     from sandgate.backends.local.sandbox import LocalSandbox
     from sandgate.sessions.session import SandboxSession
 
-_LOCAL_POLL_SECONDS = 0.05
-"""How often a sandbox is asked whether its background processes have ended."""
+_LOCAL_POLL_SECONDS, _REST_SECONDS = 0.05, 1.0
+"""How often a sandbox is asked whether its background processes have ended: usually, and while they are
+known to change nothing."""
 _BATCH_SECONDS = 0.02
 
 
@@ -183,6 +184,8 @@ class Control(Middleware):
     def _poll(self) -> None:
         spent = 0.0
         while True:
+            if self.guard.authorship:
+                self.guard.authorship.rest(_REST_SECONDS)
             time.sleep(max(self._poll_seconds or 1, 10 * spent))  # A tenth of a core at most.
             try:
                 before = time.thread_time()
