@@ -15,7 +15,7 @@ from tests.world import CHECKOUT, processes, wait_for
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.usefixtures("either_client")]
 python_only = pytest.mark.parametrize("either_client", ["python"], indirect=True)
-"""For tables of cases that all take the same way through the launcher."""
+"""For tests that would take no new way through the launcher."""
 
 
 @pytest.fixture
@@ -69,6 +69,7 @@ def test_a_signal_ends_the_whole_group(world, nap, number, status):
     wait_for(lambda: not processes(nap))
 
 
+@python_only
 def test_a_timeout_ends_even_a_command_that_ignores_it(world, nap):
     result = world.sh(f"trap '' TERM; echo so far; sleep {nap} & sleep {nap}", "--timeout", "1")
     assert (result.returncode, result.stdout) == (124, "so far\n")
@@ -76,6 +77,7 @@ def test_a_timeout_ends_even_a_command_that_ignores_it(world, nap):
     wait_for(lambda: not processes(nap))
 
 
+@python_only
 def test_a_background_server_answers_the_next_command(world):
     world.write(world.project / "page", "served")
     assert world.sh("python3 -m http.server 0 --bind 127.0.0.1 >/dev/null &").returncode == 0
@@ -87,6 +89,7 @@ def test_a_background_server_answers_the_next_command(world):
     wait_for(lambda: "http.server" not in world.sh("ps ax").stdout)
 
 
+@python_only
 def test_without_keep_alive_nothing_is_left(world, nap):
     assert world.exec("-c", f"setsid nohup sleep {nap} & echo done").stdout == "done\n"
     assert not processes(nap)
@@ -104,6 +107,7 @@ def test_code_file_and_argv(world):
     assert world.exec("--keep-alive", "--", "printf", "%s|", *words).stdout == "|".join(words) + "|"
 
 
+@python_only
 def test_file_takes_only_a_regular_file(world):
     secret = world.write(world.home / ".ssh/key", "TOP SECRET")
     os.mkfifo(world.project / "fifo")
@@ -124,6 +128,7 @@ def test_env_sets_and_passes_variables(world):
     assert not (world.project / "ran").exists()
 
 
+@python_only
 def test_named_sessions_are_apart_and_reset_ends_one(world):
     world.exec("--session", "a", "-c", "echo a > /dev/shm/mark")
     assert world.exec("--session", "a", "-c", "cat /dev/shm/mark").stdout == "a\n"
@@ -134,6 +139,7 @@ def test_named_sessions_are_apart_and_reset_ends_one(world):
     assert [session["name"] for session in world.report("sessions")] == ["a"]
 
 
+@python_only
 def test_workspace_chooses_what_is_shared(world):
     other = world.home / "other"
     other.mkdir()
@@ -179,6 +185,7 @@ def test_bad_options_are_one_line_and_125(world, arguments):
     assert result.stderr.startswith("sandgate: ") and result.stderr.count("\n") == 1
 
 
+@python_only
 def test_the_routed_form_takes_no_other_option(world):
     world.sh("true")
     routed = ["--routed", world.report("sessions")[0]["id"]]
@@ -188,6 +195,7 @@ def test_the_routed_form_takes_no_other_option(world):
             assert world.exec(*arguments, "-c", "true").returncode == 125
 
 
+@python_only
 def test_it_runs_from_the_checkout(world):
     assert world.run(sys.executable, CHECKOUT / "sandbox_exec.py", "-c", "echo ran").stdout == "ran\n"
     assert "--keep-alive" in world.exec("--help").stdout

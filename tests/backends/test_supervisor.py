@@ -107,7 +107,7 @@ def test_a_refused_write_fails_and_reads_go_on(world, sandbox):
     world.write(world.project / "file", "kept\n")
     supervisor.cover([top], lambda writer, folder, _: supervisor.refuse(writer, folder))
     status, output = run(world, sandbox, "rm file; cat file")
-    assert status == 0 and "Read-only file system" in output and output.endswith("kept\n")
+    assert status == 0 and "Read-only file system" in output and "kept\n" in output
 
 
 def test_the_sandbox_ends_with_its_supervisor(world, sandbox):

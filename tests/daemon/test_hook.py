@@ -8,11 +8,13 @@ from tests import payloads
 from tests.payloads import AGENTS
 from tests.world import wait_for
 
-pytestmark = pytest.mark.usefixtures("either_client")
+both_clients = pytest.mark.usefixtures("either_client")
+"""The other tests differ only in what the daemon decides."""
 DENY_RM = '[[routing.rules]]\nprefix = "rm"\nverdict = "deny"\n'
 CANNOT_ASK = {"codebuddy", "codex", "opencode", "cursor"}
 
 
+@both_clients
 def test_each_agent_gets_all_four_verdicts(world):
     world.configure(DENY_RM)
     for agent in AGENTS:
@@ -25,6 +27,7 @@ def test_each_agent_gets_all_four_verdicts(world):
     assert world.report("sessions") == []
 
 
+@both_clients
 def test_every_field_of_the_input_is_kept(world):
     fields = {"description": "é\n", "timeout": 5, "run_in_background": True, "new": {"deep": [None]}}
     for agent in AGENTS:
@@ -32,6 +35,7 @@ def test_every_field_of_the_input_is_kept(world):
         assert reply.tool_input == fields | {"command": reply.command}
 
 
+@both_clients
 def test_monitor_is_routed_and_other_tools_pass(world):
     assert world.hook("make", tool_name="Monitor").verdict == "sandbox"
     call = payloads.shell_call("claude", "", world.project)
@@ -44,6 +48,7 @@ def test_monitor_is_routed_and_other_tools_pass(world):
         assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
+@both_clients
 def test_bad_payloads_block(world):
     call = payloads.shell_call("claude", "ls", world.project)
     faults = [{"tool_input": value} for value in (None, "ls", [], {}, {"command": ["ls"]}, {"command": 1})]
@@ -74,6 +79,7 @@ def test_a_shell_call_in_a_form_that_cannot_be_rewritten_blocks(world):
     assert world.hook("make", hook_event_name="SessionStart").verdict == "sandbox"
 
 
+@both_clients
 def test_an_agent_that_reuses_a_call_id_gets_a_fresh_verdict(world):
     """The caller is a process named like the agent, as a real one is."""
     agent = world.root / "codex"
@@ -95,17 +101,20 @@ call()
     assert not first and "--routed" in second, result.stderr
 
 
+@both_clients
 def test_an_unknown_agent_blocks(world):
     result = world.send(payloads.shell_call("claude", "ls", world.project), "emacs")
     assert result.returncode == 2
     assert "'emacs'" in result.stderr
 
 
+@both_clients
 def test_the_size_limits_refuse(world):
     assert "over 1 MiB" in world.hook("echo " + "é" * (1 << 19)).reason
     assert "over 8 MiB" in world.hook("ls", tool_input={"description": "x" * (8 << 20)}).reason
 
 
+@both_clients
 def test_a_config_error_blocks(world):
     world.configure("[routing]\nenabld = false\n")
     reply = world.hook("ls")

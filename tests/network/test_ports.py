@@ -86,7 +86,9 @@ def test_one_session_reaches_anothers_port_only_once_allowed(world):
 
 def test_an_ended_session_leaves_no_port_thread_or_descriptor(world):
     def held():
-        return [len(os.listdir(f"/proc/{daemon}/{name}")) for name in ("fd", "task")]
+        # SQLite keeps one more descriptor from its first checkpoint on, whenever that comes.
+        files = [os.path.realpath(f"/proc/{daemon}/fd/{fd}") for fd in os.listdir(f"/proc/{daemon}/fd")]
+        return [sum(not file.endswith(".sqlite") for file in files), len(os.listdir(f"/proc/{daemon}/task"))]
 
     def run_session():
         serve(world, port := free_port())

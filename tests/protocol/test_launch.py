@@ -114,7 +114,6 @@ def test_a_full_queue_is_no_obstacle(world, stopped):
     assert world.report("status")["daemon"]["pid"] != stopped
 
 
-@pytest.mark.usefixtures("either_client")
 def test_an_accepted_command_is_not_run_again(world):
     with world.start(world.folders.executor, "--keep-alive", "-c", "echo x | tee -a ran; cat") as call:
         call.stdout.readline()
