@@ -46,6 +46,8 @@ class Publishing:
         self._known[command] = logins
         # npm will not publish without a token. A variable for it has a name that /bin/sh would drop.
         settings = "".join(f"{registry}/:_authToken={_PLACEHOLDER}\n" for registry in tokens)
+        # A container lacks the user's .npmrc, so a private package would go to the public registry.
+        settings += npm_logins.destinations(command.policy.env, command.policy.folders)
         command.env.pop("NPM_CONFIG_GLOBALCONFIG", None)
         command.env["npm_config_globalconfig"] = self._put(settings.encode())
 
