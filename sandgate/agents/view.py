@@ -52,6 +52,16 @@ class SessionView:
     def has_gateway(self) -> bool:
         return True
 
+    @property
+    def removes_mounts(self) -> bool:
+        policy, session = self._policy, self._sessions.loaded(self._policy.session)
+        barred, settings = policy.restrictions, policy.config.sandbox
+        if barred.isolated or barred.unreadable or barred.unwritable or settings.hide:
+            return False
+        if session and session.sandbox:
+            return any(one.knows_writers for one in session.middleware)
+        return self.shares_files and settings.supervisor
+
     def git_settings(self, repository: Workspace) -> GitSettings:
         if repository not in self._git_settings:
             policy, common = self._policy, repository.common_dir

@@ -56,7 +56,7 @@ class Review:
         stored = self.store.read(place)
         record = stored or PlaceRecord(place)
         survey = places.look(place, self.folders, self.exposed)
-        if stored is None and place.kind == "top":
+        if not record.inode and place.kind == "top":
             record.adopt(set(survey.items))  # It has only now become a place that agents start in.
         elif stored is None and survey.items:
             self._inherit(record, survey)
@@ -72,7 +72,9 @@ class Review:
         record.seen = set(survey.items)
         self._tell(record, record.seen - before - record.own)
         self._keep_originals(record, survey)
-        if not (place.kind in _OF_REPOSITORY and record.past) and not os.path.isdir(place.path):
+        if place.kind == "top" and record.past and not os.path.isdir(place.path):
+            self.store.write(PlaceRecord(place, past=record.past))  # Undo may bring a worktree back.
+        elif not (place.kind in _OF_REPOSITORY and record.past) and not os.path.isdir(place.path):
             self.store.remove(place)
         elif (
             stored or record.seen or place.kind == "top" or (survey.configs and not self.suspect(place.path))

@@ -11,7 +11,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.config import files
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
-from sandgate.undo import heartbeat, reverting
+from sandgate.undo import heartbeat, removed_folders, reverting
 from sandgate.undo.planning import Plan
 from sandgate.undo.store import Record, Step
 from sandgate.undo.timeline import Timeline
@@ -49,9 +49,16 @@ def locked(sessions: Sessions, request: Request, root: str) -> contextlib.Abstra
 def lock_all(
     stack: contextlib.ExitStack, sessions: Sessions, request: Request, roots: Iterable[str]
 ) -> dict[str, Timeline]:
-    """Each is brought up to date. The caller must hold none of them."""
-    places = {root: locked(sessions, request, root) for root in sorted(roots)}
+    """Those that exist, each brought up to date. The caller must hold none of them.
+
+    The folder of a worktree that a command removed is made again, and stays if anything is put in it.
+    """
+    folders, roots = sessions.folders.for_caller(request.env), sorted(roots)
+    made = [root for root in roots if removed_folders.make_again(folders, root)]
+    places = {root: locked(sessions, request, root) for root in roots if os.path.isdir(root)}
     timelines = {root: stack.enter_context(place) for root, place in places.items()}
+    for root in made:
+        stack.callback(removed_folders.remove_if_empty, timelines[root])
     for timeline in timelines.values():
         look_closely(timeline)
         timeline.store.take_journal()

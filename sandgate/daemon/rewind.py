@@ -1,7 +1,6 @@
 """The daemon's side of `sandgate rewind`."""
 
 import contextlib
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,7 +44,7 @@ def rewind(
         timelines = {root: home}
         if folders:
             stack.close()
-            timelines = histories.lock_all(stack, sessions, request, {root, *filter(os.path.isdir, folders)})
+            timelines = histories.lock_all(stack, sessions, request, {root, *folders})
         store = timelines[root].store
         found = _records(timelines, root, taken)
         parts = [

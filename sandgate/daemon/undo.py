@@ -77,7 +77,7 @@ def revert(
         chosen, timelines = choice.record, {root: timeline}
         if path is None and chosen.parts:
             stack.close()
-            timelines = histories.lock_all(stack, sessions, request, {root, *_existing(chosen)})
+            timelines = histories.lock_all(stack, sessions, request, {root, *chosen.parts})
         parts = [
             _plan(timeline, found, path, force=force, prefix="" if place == root else place)
             for place, timeline in timelines.items()

@@ -34,6 +34,7 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
         local_history,
         network,
         tmp,
+        worktree_removal,
     )
 
     return Stack(
@@ -45,6 +46,7 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
             # Outside `control`, so that a record holds the files as that leaves them.
             local_history.for_local,
             control.for_local,
+            worktree_removal.for_local,  # Inside `control`, which would take an emptied copy for a change.
             tmp.for_local,
             network.LocalNetwork,
             limits.Caps,

@@ -36,6 +36,10 @@ class View(Protocol):
     def has_gateway(self) -> bool:
         """Whether the sandbox's connections pass through the daemon, which can add logins to them."""
 
+    @property
+    def removes_mounts(self) -> bool:
+        """Whether a command can remove a worktree that the sandbox has as a mount."""
+
     def git_settings(self, repository: Workspace) -> GitSettings:
         """The user's own, less whatever a sandbox changed."""
 

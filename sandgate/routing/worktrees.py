@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sandgate.base.folders import within
+from sandgate.config.files import PROJECT_FILE
 from sandgate.policy.control_files import AGENT_FOLDERS
 from sandgate.routing.model import Context
 from sandgate.shell.scan import Call
@@ -21,6 +22,8 @@ def host_need(call: Call, context: Context, folders: Sequence[str]) -> str | Non
     named = [words[n] for n in _operands(words, at + 2, ("-b", "-B", "--reason"))][: 1 + (verb == "move")]
     for folder in folders[:8]:
         paths = [_path([*entered, name], folder, context) for name in named]
+        if verb == "remove" and all(path and _is_removable_mount(path, context) for path in paths):
+            continue
         if verb != "add" and not all(path and _is_loose(path, context) for path in paths[:1]):
             return "removes or moves a worktree that is fixed in place inside the sandbox"
         if not all(path and within(path, context.workspace) for path in paths):
@@ -28,9 +31,23 @@ def host_need(call: Call, context: Context, folders: Sequence[str]) -> str | Non
     return None
 
 
+def _is_removable_mount(path: str, context: Context) -> bool:
+    """An agent's folder that is a link is read-only inside, and a project file that is deleted comes back."""
+    return (
+        path in map(str, locate.other_worktrees(locate.at(context.workspace)))
+        and os.path.isfile(f"{path}/.git")
+        and not os.path.lexists(f"{path}/{PROJECT_FILE}")
+        and not within(context.workspace, path)
+        and all(os.path.realpath(f"{path}/{name}") == f"{path}/{name}" for name in AGENT_FOLDERS)
+        and context.view.removes_mounts
+    )
+
+
 def _is_loose(path: str, context: Context) -> bool:
     """A sandbox has a worktree as a mount of its own, unless it lies in the workspace and needs no guard."""
     if not (within(path, context.workspace) and context.view.shares_files) or context.config.sandbox.hide:
+        return False
+    if path == str(context.workspace):
         return False
     # git also takes the last part of a worktree's path, which may be anywhere.
     others = locate.other_worktrees(locate.at(context.workspace))

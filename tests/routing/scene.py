@@ -25,6 +25,7 @@ class View:
     changed_remotes: tuple = ()
     installed: tuple = ()
     shares_files: bool = True
+    removes_mounts: bool = True
 
     def writable(self, path):
         return within(path, self.workspace)

@@ -23,5 +23,34 @@ def test_a_worktree_in_the_workspace_is_moved_and_removed_inside_and_undo_brings
     assert (reply.permission, result.returncode) == ("allow", 0), result.stderr
     assert not work.parent.exists() and "trees" not in world.git("worktree", "list")
     undone = world.sandgate("undo", "--yes")
-    assert work.exists() and work.read_text() == "not committed\n", (result, undone)
+    assert work.exists() and work.read_text() == "not committed\n", undone.stdout
     assert world.git("status", "--porcelain", cwd=work.parent) == " M a.txt\n"
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+@pytest.mark.parametrize("name", ["../x", ".claude/worktrees/x"])
+def test_a_worktree_that_is_a_mount_is_removed_inside_and_undo_brings_it_back(world, name):
+    world.commit({".gitignore": "worktrees\n", "a.txt": "first\n", ".claude/settings.json": "{}\n"})
+    world.git("worktree", "add", "-q", name)
+    tree = (world.project / name).resolve()
+    work = world.write(tree / "a.txt", "not committed\n")
+    assert world.through_hook(f"git worktree remove {name}").returncode == 128
+    assert "busy" in world.through_hook(f"rmdir {name}").stderr
+    assert world.through_hook(f"rm -r {name}/.claude").returncode == 0
+    assert (tree / ".claude/settings.json").exists()
+    world.through_hook(f"git -C {name} checkout .claude")
+
+    reply = world.hook(f"git worktree remove --force {name}")
+    result = world.run("bash", "-c", reply.command)
+    assert (reply.permission, result.returncode) == ("allow", 0), result.stderr
+    assert not tree.exists() and str(tree) not in world.git("worktree", "list")
+    assert "held" not in result.stderr and "could not" not in result.stderr
+    assert world.through_hook(f"sh -c 'test -e {name} || exit 3'").returncode == 3
+    shown = world.sandgate("undo")  # Without a terminal, it only shows the plan.
+    assert "a.txt" in shown.stdout and not tree.exists(), shown
+    undone = world.sandgate("undo", "--yes")
+    assert undone.returncode == 0 and work.read_text() == "not committed\n", undone.stdout
+    assert world.git("status", "--porcelain", cwd=tree) == " M a.txt\n"
+    inside = world.through_hook(f"cat {name}/.claude/settings.json; touch {name}/new")
+    assert (inside.stdout, inside.stderr) == ("{}\n", "")

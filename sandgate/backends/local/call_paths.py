@@ -77,6 +77,14 @@ class CallPaths:
                 os.close(found)
         raise OSError(errno.ELOOP, "too many links")
 
+    def listing(self, folder: str) -> list[str]:
+        if (found := self._open(os.fsencode(folder), _PLAIN)) < 0:
+            raise OSError(-found, "cannot open it")
+        try:
+            return os.listdir(f"/proc/self/fd/{found}")
+        finally:
+            os.close(found)
+
     def _open(self, path: bytes, how: bytes) -> int:
         """A descriptor, or minus the error's number."""
         found = _syscall(_OPENAT2, self._root, path, how, len(how))

@@ -120,6 +120,15 @@ class Supervisor:
         """Where it has tried to write since this was last asked, whether or not that worked."""
         return list(self._ask("tried", writer))
 
+    def let_remove(self, points: Sequence[str]) -> None:
+        """From now on, removing one of these mount points succeeds if it is empty, and leaves it there."""
+        fits = len(json.dumps(points)) < _LONGEST_TABLE
+        self._ask("let_remove", points if fits else [])
+
+    def removed(self, writer: int) -> list[str]:
+        """Those that it has removed since this was last asked."""
+        return list(self._ask("removed", writer))
+
     def unfinished(self) -> tuple[list[tuple[int, str]], dict[int, int]]:
         """The claims whose calls may not have ended, and the writer of each session that is not its own."""
         calls, sessions = self._ask("unfinished")

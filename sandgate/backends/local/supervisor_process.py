@@ -37,6 +37,7 @@ _SOONEST, _LATEST = 5, 1000
 _CALL_NANOSECONDS = 100_000_000
 """A thread that has computed for longer than this has left its call."""
 _USER_CLOCK = 1
+_REMOVE_FOLDER = 0x200
 _MOST_REMEMBERED = 4096
 _LONGEST_REQUEST = 120_000
 
@@ -71,6 +72,9 @@ class _Loop:
         """By writer and folder: its token, and the file for its claims."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
         self._calls: dict[int, _Call] = {}
+        self._removable: set[str] = set()
+        self._removed: dict[str, int] = {}
+        """Mount points, each with the writer that removed it last."""
         self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_REMEMBERED)
         self._pause, self._due = _SOONEST, 0.0
         self._awaited = False
@@ -144,7 +148,22 @@ class _Loop:
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
             return self._answer(notice, 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO)
+        if found and (path := found[0][0]) in self._removable:
+            removes = call.name == "rmdir" or (call.name == "unlinkat" and notice[8] & _REMOVE_FOLDER)
+            if removes and self._is_empty(path):
+                self._removed[path] = writer
+                with contextlib.suppress(OSError):
+                    fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(notice[0], 0, 0, 0))
+                return None
         return self._answer(notice, 0)
+
+    def _is_empty(self, folder: str) -> bool:
+        """But for mount points that count as removed."""
+        try:
+            inner = [f"{folder}/{name}" for name in self._paths.listing(folder)]
+        except OSError:
+            return False
+        return all(path in self._removed and self._is_empty(path) for path in inner)
 
     def _find(
         self, thread: int, call: write_calls.WriteCall, arguments: Notice
@@ -248,6 +267,15 @@ class _Loop:
 
     def tried(self, writer: int) -> list[str]:
         return self._attempts.take(writer)
+
+    def let_remove(self, points: list[str]) -> None:
+        self._removable = set(points)
+
+    def removed(self, writer: int) -> list[str]:
+        taken = [path for path, who in self._removed.items() if who == writer]
+        for path in taken:
+            del self._removed[path]
+        return taken
 
     def unfinished(self) -> Any:
         self._review()

@@ -17,14 +17,16 @@ from pathlib import Path
 
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.backends.local.supervisor import Supervisor
+from sandgate.base import safefs
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import within
 from sandgate.execution.middleware.history import History, end_run
 from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
 from sandgate.policy import Policy, grants
+from sandgate.protocol import claims
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
-from sandgate.undo import losses, recording
+from sandgate.undo import losses, recording, removed_folders
 from sandgate.undo.timeline import ActiveRun, Timeline
 from sandgate.undo.uncovered_changes import UncoveredChanges
 from sandgate.workspace import journal
@@ -116,6 +118,8 @@ class _Writer:
     home: Timeline
     runs: dict[Timeline, ActiveRun]
     admitted: set[Timeline] = field(default_factory=set)
+    emptied: list[Timeline] = field(default_factory=list)
+    """Their folders go once the command's record is complete."""
     ended: bool = False
     refusal: str = ""
     refused_paths: set[str] = field(default_factory=set)
@@ -159,6 +163,31 @@ class SupervisedHistory(LocalHistory):
         finally:
             self._finish(writer)
 
+    @contextlib.contextmanager
+    def removing(self, command: Command, tree: str) -> Iterator[None]:
+        """The block empties a worktree on the host, as part of `command`. Its folder is then removed."""
+        with self._lock:
+            writer = next((one for one in self._running if one.command is command), None)
+        with contextlib.ExitStack() as stack:
+            own = None
+            if writer:
+                stack.enter_context(writer.lock)
+                own = None if within(tree, writer.home.workspace.root) else self._timeline(Path(tree))
+                timeline = own or writer.home
+                self._begin_run(writer, timeline)
+                stack.enter_context(timeline.lock)  # No claim is closed meanwhile.
+                paths = [f"{top}/{name}" for top, inner, files in os.walk(tree) for name in inner + files]
+                token = writer.runs[timeline].token
+                lines = [claims.line(token, path, claims.stamp_at(path)) for path in (*paths, tree)]
+                with safefs.closing(timeline.claims.appender()) as file:
+                    claims.append(file, b"".join(lines))
+            yield
+            if writer and own:
+                writer.emptied.append(own)
+            else:
+                with safefs.folder(os.path.dirname(tree)) as holder:
+                    os.rmdir(os.path.basename(tree), dir_fd=holder)
+
     def _finish(self, writer: _Writer) -> None:
         command, left = writer.command, self._processes.command_ended()
         with self._lock:
@@ -174,6 +203,8 @@ class SupervisedHistory(LocalHistory):
             if writer.refusal and (needed or command.outcome.status):
                 command.notes.append(f"its writes were refused: {writer.refusal}")
                 command.outcome.status = SandgateError.status
+            for timeline in writer.emptied:
+                runs.callback(_remove_folder, timeline)
             for timeline, run in writer.runs.items():
                 runs.callback(end_run, timeline, run, command)
         with self._lock:
@@ -215,7 +246,7 @@ class SupervisedHistory(LocalHistory):
                 timeline = writer.home if at_home else self._timeline(Path(folder))
                 for one in dict.fromkeys([writer.home, timeline]):
                     self._begin_run(writer, one)
-                claims = timeline.claims.appender()
+                file = timeline.claims.appender()
             except (SandgateError, OSError) as error:
                 writer.refusal = str(error)
                 writer.refused_paths.add(path)
@@ -227,9 +258,9 @@ class SupervisedHistory(LocalHistory):
                 return False
             try:
                 token = self._processes.tokens[number] = writer.runs[writer.home].token
-                self._supervisor.admit(number, folder, token, claims)
+                self._supervisor.admit(number, folder, token, file)
             finally:
-                os.close(claims)
+                os.close(file)
         return True
 
     def _begin_run(self, writer: _Writer, timeline: Timeline) -> None:
@@ -259,3 +290,8 @@ class SupervisedHistory(LocalHistory):
                     self._kernels.add(number)
                     return calls[0] if calls else self._ended.get(None)
             time.sleep(0.0005)
+
+
+def _remove_folder(timeline: Timeline) -> None:
+    with timeline.lock:
+        removed_folders.remove_if_empty(timeline)
