@@ -34,6 +34,8 @@ def way_out(pattern: str) -> str | None:
         with contextlib.suppress(Unproven):
             host.entry(words)
             return None
+        if Call(words).program == "sandgate":
+            return None if len(words) < 2 else "uses Sandgate's own controls"
         under = [name.split() for name in tables.allowed() if "*" in pattern]
         for form in (words, *(name for name in under if name[: len(words)] == words)):
             if (login := logins.applying(Call(form))) and _reaches(words, form):
@@ -60,6 +62,9 @@ def _reaches(spelled: list[str], words: list[str]) -> bool:
         return False
     # What gh cannot do inside includes printing its token and running an alias, so each must be spelled out.
     if words[0] == "gh" and start < 3:
+        return False
+    # `sandgate:*` would let the agent switch its sandbox off, so each of those commands must be spelled out.
+    if Call(plain).program == "sandgate" and start < 2:
         return False
     # `doppler run:*` and `sudo:*` do not name the program that would run.
     if any(wrapped(Call(plain))):

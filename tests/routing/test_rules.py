@@ -76,6 +76,8 @@ def test_the_agents_ask_rule_prompts_without_letting_the_command_out(shared):
         ("doppler run -- npm test", ["doppler run:*"], False),
         ("sudo ./install.sh", ["sudo:*"], False),
         ("sudo systemctl restart web", ["sudo systemctl restart:*"], True),
+        ("sandgate off", ["sandgate:*"], False),
+        ("sandgate allow example.invalid", ["sandgate allow:*"], True),
         ("mvn test deploy", ["mvn test:*"], False),
         ("mvn deploy -q", ["mvn deploy:*"], True),
         ("pre-commit run install", ["pre-commit run:*"], False),
@@ -90,6 +92,9 @@ def test_an_explicit_allow_rule_settles_an_ask(shared, command, allow, settled):
     ("pattern", "opens"),
     [
         *((rule, True) for rule in ("gh auth token", "npm:*", "ssh:*", "docker compose up")),
+        ("sandgate allow:*", True),
+        ("sandgate log:*", False),
+        ("sandgate:*", False),
         *((rule, False) for rule in ("*", "git:*", "gh:*", "gh pr view:*", "npm test", "curl:*", "ls", "")),
     ],
 )

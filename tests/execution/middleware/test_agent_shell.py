@@ -20,9 +20,10 @@ export SERVICE_TOKEN=plain-looking-value UNSEEN=exported
 def call(world, command, shell="bash"):
     transcript = world.home / ".claude/projects/this/chat.jsonl"
     world.env["SHELL"] = f"/bin/{shell}"
-    routed = world.hook(command, transcript_path=str(transcript)).command
+    answer = world.hook(command, transcript_path=str(transcript))
+    assert answer.verdict != "ask", answer.reason
     snapshot = world.home / ".claude/shell-snapshots/snapshot-1.sh"
-    return world.run(shell, "-c", f"source {snapshot} 2>/dev/null; eval {shlex.quote(routed)} && true")
+    return world.run(shell, "-c", f"source {snapshot} 2>/dev/null; eval {shlex.quote(answer.command)} && true")
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
@@ -79,7 +80,8 @@ def test_a_link_that_a_sandbox_planted_brings_no_folder_in(world):
     os.makedirs(world.home / ".claude")
     (world.home / ".claude/skills").symlink_to(world.project / "skills")
     assert call(world, "ln -s ~/private skills/planted").returncode == 0
-    assert call(world, "cat ~/private/file; echo ran; touch made").stdout == "ran\n"
+    world.write(world.project / "read.sh", "cat ~/private/file; echo ran")
+    assert call(world, "sh read.sh").stdout == "ran\n"
 
 
 @pytest.mark.parametrize("denied", ["~/.claude/skills", "~/.claude/skills/a/key.txt", "~/.claude/**/*.txt"])
