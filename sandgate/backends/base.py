@@ -1,5 +1,6 @@
 """What the daemon needs from a backend."""
 
+import contextlib
 import socket
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
@@ -47,6 +48,10 @@ class RemoteEvents:
 
     def set_up(self) -> None:
         """Run `remote.bootstrap`. The caller does not hold the sync lock."""
+
+    def writing(self, path: str) -> contextlib.AbstractContextManager[object]:
+        """Surrounds each change that a sync makes to a path on the host."""
+        return contextlib.nullcontext()
 
     def reoffer(self, start: StartMessage) -> StartMessage:
         """Fit a START to a sandbox that had to be made anew for it."""

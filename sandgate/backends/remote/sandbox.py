@@ -72,7 +72,7 @@ class RemoteSandbox:
         """By job name, for as long as whoever named the job wants it."""
         self.lease = Lease(policy, memory, workers)
         self.caller = GuestCaller(self.lease)
-        self.sync = Sync(self.caller, self.notes, watchers)
+        self.sync = Sync(self.caller, self.notes, watchers, self._writing)
         self._open: weakref.WeakSet[CommandLink] = weakref.WeakSet()
         self._ports = ForwardedPorts(self.lease, self.connect)
         self._left = threading.Event()
@@ -206,6 +206,13 @@ class RemoteSandbox:
     def set_up(self) -> None:
         for one in self._middleware:
             one.set_up()
+
+    @contextlib.contextmanager
+    def _writing(self, path: str) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for one in self._middleware:
+                stack.enter_context(one.writing(path))
+            yield
 
     def reoffer(self, start: StartMessage) -> StartMessage:
         for one in self._middleware:

@@ -46,13 +46,12 @@ _GIT_BASICS = "[include]\npath = /etc/gitconfig\n[core]\ncheckStat = minimal\ntr
 
 
 class Sync:
-    def __init__(self, caller: GuestCaller, notes: list[str], watchers: Watchers) -> None:
+    def __init__(self, caller: GuestCaller, notes: list[str], watchers: Watchers, writing: Writing) -> None:
         self.lock = threading.RLock()
-        self._watchers = watchers
+        self._watchers, self._writing = watchers, writing
         self.shares: dict[str, Share] = {}
         self.roots: dict[str, str] = {}
         """Where each share is in the sandbox."""
-        self.writing: Writing = contextlib.nullcontext
         self.kernel = self.bootstrapped = ""
         self._caller, self._lease, self._notes = caller, caller.lease, notes
         self._inputs: object = None
@@ -180,7 +179,7 @@ class Sync:
         if not batches:
             return
         policy = self._lease.policy
-        incoming = IncomingChanges(self.shares, policy, self.writing)
+        incoming = IncomingChanges(self.shares, policy, self._writing)
         room = 2 * policy.config.remote.max_download_mib * _MIB
         try:
             with _untrusted():

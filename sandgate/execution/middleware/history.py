@@ -120,7 +120,9 @@ class RemoteHistory(History, RemoteMiddleware):
 
     def __init__(self, session: SandboxSession, sandbox: "RemoteSandbox", policy: Policy) -> None:
         super().__init__(session, policy, SyncClaims())
-        sandbox.sync.writing = self._processes.claimed
+
+    def writing(self, path: str) -> contextlib.AbstractContextManager[object]:
+        return self._processes.claimed(path)
 
     @contextlib.contextmanager
     def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:

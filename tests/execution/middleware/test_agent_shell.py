@@ -23,7 +23,9 @@ def call(world, command, shell="bash"):
     answer = world.hook(command, transcript_path=str(transcript))
     assert answer.verdict != "ask", answer.reason
     snapshot = world.home / ".claude/shell-snapshots/snapshot-1.sh"
-    return world.run(shell, "-c", f"source {snapshot} 2>/dev/null; eval {shlex.quote(answer.command)} && true")
+    return world.run(
+        shell, "-c", f"source {snapshot} 2>/dev/null; eval {shlex.quote(answer.command)} && true"
+    )
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
