@@ -79,7 +79,7 @@ def refuse_older_daemon(then: str) -> None:
 
         if Version(running) < Version(__version__):
             raise SandgateError(
-                f"Sandgate {running} still runs a command, such as a dev server, and serves your agents "
+                f"version {running} still runs a command, such as a dev server, and serves your agents "
                 f"until that ends. Stop it, or run `sandgate stop --all`. Then {then}"
             )
 
