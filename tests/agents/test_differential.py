@@ -1,4 +1,4 @@
-"""The same conversation with and without Sandgate, in each real agent. docs/agents.md lists what differs."""
+"""One conversation with and without Sandgate in each agent. docs/reference/agents.md lists what differs."""
 
 import contextlib
 import os
