@@ -115,6 +115,8 @@ class HookEvent:
     """The agent's rules allow this command, and would not allow the routed form."""
     keeps_prompt: bool = False
     """The agent's own prompt is never skipped, since it is not known to run the rewritten command."""
+    transcript: Path | None = None
+    """Where the agent will write whether this call was let run, in Claude Code's format."""
     worktree: Path | None = None
     """The one that the agent confines this call to."""
     settings: Settings = field(default_factory=Settings)

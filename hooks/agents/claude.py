@@ -59,11 +59,13 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     # For a file that it thinks sensitive, such as a git hook, its own question replaces the hook's. Where
     # prompts are bypassed it then asks nobody, and under -p the model does not hear of `sandgate approve`.
     prompts = not unattended and payload.get("permission_mode", "default") in _PROMPTING_MODES
+    saved = claude_format.conversation_folder(payload) if event.call and "agent_id" not in payload else None
     return replace(
         event,
         can_ask=prompts if event.file else not in_vs_code,
         keeps_prompt=in_vs_code,
         unattended=unattended,
+        transcript=saved.with_name(f"{saved.name}.jsonl") if saved else None,
         worktree=_isolated_in(payload, event),
     )
 

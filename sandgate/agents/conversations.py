@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sandgate.agents import approvals
+from sandgate.agents import answers, approvals
 from sandgate.base import threads
 from sandgate.grants import calls, store
 from sandgate.hooks.protocol import Answer, HookEvent
@@ -63,6 +63,7 @@ class Conversation:
     successors: set[str] = field(default_factory=set)
     """The later conversations that go on in its sandbox."""
     given: deque[Given] = field(default_factory=lambda: deque(maxlen=16))
+    prompts: list[answers.OpenPrompt] = field(default_factory=list)
     contained: dict[str, bool] = field(default_factory=dict)
     """By call id: whether all of it ran in the sandbox, each time that the id was used."""
 
@@ -110,6 +111,7 @@ class Conversations:
         conversation = self._known.setdefault((agent, name), Conversation())
         with conversation.lock:
             conversation.session, conversation.last_call = session, time.monotonic()
+            answers.log_answers(self._sessions.folders, conversation.prompts)
             if pid != conversation.pid:
                 conversation.pid = pid
                 conversation.given.clear()
@@ -135,6 +137,9 @@ class Conversations:
         If the agent's process stays, so do they, as its background commands would. Its approvals end anyway.
         """
         conversation = self._known.get((agent, name))
+        if conversation and conversation.prompts:
+            with conversation.lock:
+                answers.log_answers(self._sessions.folders, conversation.prompts)
         kept = False
         if agent_stays and conversation and conversation.pid:
             kept = conversation.cleared = True

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from sandgate.agents import approvals
+from sandgate.agents import answers, approvals
 from sandgate.base.errors import Refused
 from sandgate.grants import Grant, calls, npm_logins
 from sandgate.hooks import settings
@@ -42,6 +42,8 @@ class Judge:
     offer: str = field(default_factory=calls.new_id)
     routed: list[str] = field(default_factory=list)
     """The texts that were wrapped."""
+    prompts: list[answers.OpenPrompt] = field(default_factory=list)
+    """The conversation's, to which a prompt for the host is added."""
 
     @functools.cached_property
     def own(self) -> Settings:
@@ -135,10 +137,13 @@ class Judge:
     def _log_prompt(self, decision: Decision, answer: Answer) -> str:
         """Returns the record's token. A grant is claimed when it runs, but the host's shell tells nothing."""
         is_seen = any(need.grants for need in decision.needs) and rewrite.is_routed(decision.command or "")
-        state = "allowed" if answer.permission == "allow" else "asked"
+        state = "allowed" if answer.permission == "allow" else answers.UNKNOWN
         line = journal.opening("verdict", self.session.id, self.event.command) | {"verdict": "ask"}
         line["state"] = "not run" if is_seen or answer.permission == "deny" else state
         journal.log(self.sessions.folders, self.session.workspace.root, line)
+        if line["state"] != "not run" and self.event.transcript:
+            root, transcript = self.session.workspace.root, self.event.transcript
+            self.prompts.append(answers.OpenPrompt(self.event.call, line["token"], root, transcript))
         return str(line["token"])
 
     def _would_open(self, grant: Grant) -> bool:

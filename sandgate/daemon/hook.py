@@ -102,6 +102,7 @@ def _respond(
         return adapter.answer(event, Answer(None)) if event.kind in ("shell", "file") else None
     # Not before: `sandgate off` must work even if an earlier call hangs with the conversation's lock.
     conversation = conversations.join(session, pid)
+    judge.prompts = conversation.prompts
     judge.open_folders()
     judge.restrict()
     if event.kind == "start":

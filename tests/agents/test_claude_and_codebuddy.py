@@ -103,6 +103,8 @@ def test_the_user_is_asked_about_the_push_alone(world, remote, agent, allow):
     assert PUSH in prompts[0]["input"]["command"]
     assert remote() == allow
     assert not (world.home / "escaped").exists()
+    [answer] = [record["answer"] for record in world.report("log") if record["verdict"] == "ask"]
+    assert answer == ("not known" if agent == "codebuddy" else "ran" if allow else "not run")
 
 
 def test_monitor_is_contained(world):

@@ -69,4 +69,4 @@ def test_the_log_tells_whether_a_prompt_ran(world):
     world.hook("sudo true", "codex")
     world.hook("sudo true")
     answers = [record["answer"] for record in world.report("log") if record["verdict"] == "ask"]
-    assert answers == ["not run", "ran", "not run", "asked"]
+    assert answers == ["not run", "ran", "not run", "not known"]
