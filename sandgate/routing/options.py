@@ -11,6 +11,7 @@ _COUNT = re.compile(r"-\d+")
 _PLAIN_WORD = re.compile(r"\w[\w.,:=*-]*")
 _NOT_AN_OPTION = re.compile(r"[^-].*|-?|-\d[\w.]*", re.DOTALL)
 _LEADING = {  # The options that a tool also takes before its subcommand, with how many words each takes up.
+    "gh": {"-R": 2, "--repo": 2},
     "git": {"-C": 2, "--no-pager": 1},
     "kubectl": {"-n": 2, "--namespace": 2, "--context": 2},
     "helm": {"-n": 2, "--namespace": 2, "--kube-context": 2},

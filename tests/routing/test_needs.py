@@ -51,9 +51,15 @@ def test_what_gh_cannot_do_inside_asks_for_the_host(shared, command):
     assert (decision.verdict, decision.command, decision.needs, decision.approved) == ("ask", None, (), False)
 
 
-def test_without_a_gateway_gh_asks_for_the_host(scene):
-    scene.view.has_gateway = False
-    assert "outside the sandbox" in scene.route("gh pr list").reason
+@pytest.mark.parametrize(("gateway", "network"), [(False, {}), (True, {"mode": "off"})])
+def test_without_a_login_inside_gh_reads_on_the_host_and_asks_for_the_rest(scene, gateway, network):
+    scene.view.has_gateway = gateway
+    assert scene.verdict("gh pr list", network=network) == "host"
+    split = scene.route("gh pr diff 7 | patch -p1", network=network)
+    assert split.verdict == "sandbox" and split.command.startswith("gh pr diff 7 | ")
+    for command in ("gh pr merge 7", "gh pr view $N", "gh pr list -q env"):
+        decision = scene.route(command, network=network)
+        assert (decision.verdict, decision.needs) == ("ask", ())
 
 
 def test_rules_settle_a_write_or_keep_the_login_away(shared):

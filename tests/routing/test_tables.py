@@ -5,6 +5,8 @@ import pytest
 from sandgate.base.errors import Refused
 from sandgate.routing import allowlist, tables
 
+OFF = {"mode": "off"}
+"""With a network, gh runs inside."""
 HOST = list(dict.fromkeys(tool for group in tables.host_tools().values() for tool in group))
 ALLOWED = list(dict.fromkeys(tables.allowed().values()))
 LOGINS = list(dict.fromkeys(login for group in tables.logins().values() for login in group))
@@ -18,7 +20,7 @@ def first_name(entry):
 @pytest.mark.parametrize("tool", HOST, ids=first_name)
 def test_a_read_only_tool_gets_the_host_in_its_good_forms_alone(shared, tool):
     assert tool.good and tool.bad
-    decisions = {command: shared.route(command) for command in tool.good + tool.bad}
+    decisions = {command: shared.route(command, network=OFF) for command in tool.good + tool.bad}
     assert {c: decisions[c].reason for c in tool.good if decisions[c].verdict != "host"} == {}
     assert [command for command in tool.bad if decisions[command].verdict == "host"] == []
 
@@ -26,13 +28,15 @@ def test_a_read_only_tool_gets_the_host_in_its_good_forms_alone(shared, tool):
 @pytest.mark.parametrize("tool", [tool for tool in HOST if tool.kind != "text"], ids=first_name)
 def test_an_unknown_option_never_gets_the_host(shared, tool):
     assert "host" not in {
-        shared.verdict(f"{lead}{name} --unheard-of") for name in tool.names for lead in ("", "ls | ")
+        shared.verdict(f"{lead}{name} --unheard-of", network=OFF)
+        for name in tool.names
+        for lead in ("", "ls | ")
     }
 
 
 @pytest.mark.parametrize("tool", [tool for tool in HOST if tool.kind == "service"], ids=first_name)
 def test_an_unproven_form_of_a_login_tool_asks(shared, tool):
-    assert [command for command in tool.bad if shared.verdict(command) != "ask"] == []
+    assert [command for command in tool.bad if shared.verdict(command, network=OFF) != "ask"] == []
 
 
 @pytest.mark.parametrize("form", ALLOWED, ids=first_name)
