@@ -46,7 +46,8 @@ def explain(tried: list[str], evidence: Evidence, sandbox: LocalSandbox) -> Iter
         kept = sandbox.storage.home + path[len(home) :]
         if own and (own.kind == "pin" or (own.kind == "write" and own.role != "home")):
             # Git tries to remove each folder above a file that it has deleted, and does not mind failing.
-            if path in paths or (os.path.basename(path) in evidence.output and "busy" in evidence.output):
+            failed = os.path.basename(path) in evidence.output and "busy" in evidence.output
+            if (path in paths or failed) and os.path.lexists(path):  # A worktree's removal may have worked.
                 what = f"{path} cannot be moved or removed from inside the sandbox"
                 yield f"fixed {path}", f"{what}. {advice.ON_THE_HOST}"
         elif mount and mount.role == "home" and os.path.isdir(os.path.dirname(kept)):

@@ -81,14 +81,17 @@ def test_a_global_install_with_the_systems_npm_gets_a_fix_that_works(world, sour
 
 
 @pytest.mark.parametrize("place", [".worktrees/x", "../x"])
-def test_a_worktree_is_removed_after_a_prompt_and_cannot_be_moved_silently(world, place):
+def test_a_worktree_is_removed_with_no_prompt_or_note_and_cannot_be_moved_silently(world, place):
     world.commit({".claude/notes.md": ""})
     assert world.through_hook(f"git worktree add -q {place}").returncode == 0
     (note,) = notes(world.through_hook(f"mv {place} {place}2"))
     assert "cannot be moved or removed" in note
-    assert world.hook(f"git worktree remove {place}").permission == "ask"
-    assert world.through_hook(f"git worktree remove {place}").returncode == 0
-    assert not (world.project / place).exists()
+    assert world.through_hook(f"git worktree add -q {place}3").returncode == 0
+    for one in (place, f"{place}3"):  # The first has had its note.
+        assert world.hook(f"git worktree remove {one}").permission == "allow"
+        result = world.through_hook(f"git worktree remove {one} && git branch -D {one.split('/')[1]}")
+        assert result.returncode == 0 and "cannot" not in result.stderr
+        assert not (world.project / one).exists()
     result = world.through_hook(f"touch later; test ! -e {place}")
     assert (result.returncode, result.stderr) == (0, "")
 
