@@ -12,8 +12,8 @@ import os
 import re
 import socket
 import sys
-import threading
 
+from sandgate.base import threads
 from sandgate.protocol import wire
 
 OPTION = "--git-ssh"
@@ -56,7 +56,7 @@ def _relay(sock: socket.socket, question: bytes) -> int:
     host.send(wire.REQUEST, question)
     while (found := host.receive())[0] != wire.EXIT:
         if found[0] == wire.READY:
-            threading.Thread(target=_send_input, args=(sock,), daemon=True).start()
+            threads.start(sock, _send_input, sock)
         else:
             stream = sys.stdout.buffer if found[0] == wire.STDOUT else sys.stderr.buffer
             stream.write(found[1])

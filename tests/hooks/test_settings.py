@@ -86,25 +86,25 @@ def test_a_file_that_cannot_be_read_blocks_and_comments_do_not(world):
         (
             "codex",
             ".codex/rules/default.rules",
-            'prefix_rule(pattern=[["rm", "mv"]], decision="forbidden")\nprefix_rule(pattern=["git", "push"])',
+            'prefix_rule(pattern=[["rm", "mv"]], decision="forbidden")\nprefix_rule(pattern=["hg", "push"])',
         ),
         (
             "gemini",
             ".gemini/policies/mine.toml",
-            '[[rule]]\ncommandPrefix = ["rm", "git"]\ndecision = "deny"\npriority = 1\n'
-            '[[rule]]\ncommandPrefix = "git push"\ndecision = "allow"\npriority = 2\n',
+            '[[rule]]\ncommandPrefix = ["rm", "hg"]\ndecision = "deny"\npriority = 1\n'
+            '[[rule]]\ncommandPrefix = "hg push"\ndecision = "allow"\npriority = 2\n',
         ),
         (
             "gemini",
             ".gemini/settings.json",
-            '{"tools": {"exclude": ["run_shell_command(rm)"], "allowed": ["run_shell_command(git push)"]}}',
+            '{"tools": {"exclude": ["run_shell_command(rm)"], "allowed": ["run_shell_command(hg push)"]}}',
         ),
-        ("cursor", ".cursor/cli-config.json", permissions(deny=["Shell(rm)"], allow=["Shell(git:push*)"])),
+        ("cursor", ".cursor/cli-config.json", permissions(deny=["Shell(rm)"], allow=["Shell(hg:push*)"])),
     ],
 )
 def test_other_agents_rules_are_read(world, agent, name, text):
     world.write(world.home / name, text)
-    commands = ("rm x", "git push origin", "rmdir x")
+    commands = ("rm x", "hg push origin", "rmdir x")
     assert [world.hook(command, agent).verdict for command in commands] == ["deny", "host", "sandbox"]
 
 

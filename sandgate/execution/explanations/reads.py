@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 
 from sandgate.backends.local import system
+from sandgate.backends.local.plan import Mount
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base.folders import within
 from sandgate.execution.explanations import advice
@@ -60,8 +61,8 @@ def _paths(text: str, base: str, evidence: Evidence) -> list[str]:
     return found[:_MOST_PATHS]
 
 
-def _explain(path: str, evidence: Evidence, sandbox: LocalSandbox) -> tuple[str, str] | None:
-    mount = sandbox.plan.at(path)
+def masked(mount: Mount | None) -> tuple[str, str] | None:
+    """The cause and note for a path that `mount` covers up. No grant opens it, for reading or writing."""
     if mount and mount.role == "hidden":
         cause = "sandbox.hide or the agent's settings"
         return mount.target, f"{mount.target} is hidden by {cause}. The user can change that"
@@ -69,6 +70,13 @@ def _explain(path: str, evidence: Evidence, sandbox: LocalSandbox) -> tuple[str,
         return mount.target, f"{mount.target} is hidden in the sandbox: {advice.AGENTS_OWN}"
     if mount and mount.role == "secret":
         return mount.target, f"{mount.target} may hold secrets, so the sandbox does not show them"
+    return None
+
+
+def _explain(path: str, evidence: Evidence, sandbox: LocalSandbox) -> tuple[str, str] | None:
+    mount = sandbox.plan.at(path)
+    if found := masked(mount):
+        return found
     if mount:
         absent = mount.role == "home" and not os.path.lexists(mount.source + path[len(mount.target) :])
     else:

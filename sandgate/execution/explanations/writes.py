@@ -71,7 +71,9 @@ def _landed(path: str, policy: Policy, sandbox: LocalSandbox) -> tuple[str, str]
 def _refused(path: str, policy: Policy, plan: MountPlan) -> Iterator[tuple[str, str]]:
     mount = plan.at(path)
     folder = path if os.path.isdir(path) else os.path.dirname(path)
-    if mount and mount.role == "restricted":
+    if found := reads.masked(mount):
+        yield found
+    elif mount and mount.role == "restricted":
         yield mount.target, f"{mount.target} is read-only in the sandbox: {advice.AGENTS_OWN}"
     elif mount and mount.role in ("control", "own"):
         why = "it makes the host run code" if mount.role == "control" else "Sandgate itself runs from it"

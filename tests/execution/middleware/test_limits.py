@@ -65,7 +65,7 @@ def test_a_forker_alone_is_stopped(world, child):
     world.write(world.project / "forker.py", FORK % child)
     result = world.sh(f"{BYSTANDER}; python3 forker.py; echo $?")
     assert result.stdout == "137\n" and "cap of 40 processes" in result.stderr
-    after = world.sh("kill -0 $(cat bystander) && ! pgrep -x python3")
+    after = world.sh("kill -0 $(cat bystander) && ! grep -sqx python3 /proc/[0-9]*/comm")
     assert (after.returncode, after.stderr) == (0, "")
 
 
