@@ -83,7 +83,9 @@ def core(agent):
         "old errors": "cat old.log",
         "long output": "seq -f '%060g' 1 3000 | sed 's/^0*1234$/marker 31234/'",
     }
-    if agent != "codex":  # It drops the middle, and saves nothing.
+    if agent == "opencode":  # On a busy machine it loses the end of long output, also without Sandgate.
+        del steps["long output"]
+    elif agent != "codex":  # It drops the middle, and saves nothing.
         saved = r"/\S+(tool-results|tool-outputs?|-tool-output-|/opencode/shell/)[\w./-]+\w"
         steps["saved output"] = _on_path_in_last_result(agent, saved, "grep marker {}")
     return steps

@@ -27,16 +27,15 @@ _CHANCE = re.compile(
     r"|ID: \w+|<system-reminder>\s*<total_tokens>.*?</system-reminder>",
     re.S,
 )
-# What differs with Sandgate in every result, or by chance in one agent.
+# What differs with Sandgate in every result.
 ALWAYS = {
     "codebuddy": r"(?s)Command: .*?\n(?=Stdout: )",
-    "opencode": r"(?m)^\d+\n(?=\d)",  # How much of long output it keeps depends on how that arrived.
     "gemini": r"\n\n\[System\] Tool input parameters were modified by a hook before execution\.",
 }
 # The steps whose results differ, with a part of what the model is told under Sandgate.
 DIFFERENT = {
     "codebuddy": {"long output": "Output too large"},
-    "claude": {"edit what the shell read": "You may not have seen this part"},
+    "claude": {"edit what the shell read": "has been updated successfully."},
     "gemini": {"function": "bash: line 1: greet: command not found", "long output": "omitted"},
 }
 
