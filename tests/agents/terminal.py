@@ -37,6 +37,11 @@ class Terminal:
             with contextlib.suppress(AssertionError):
                 return wait_for(lambda: not re.search(prompt, self.screen()), seconds=3)
 
+        def sent():  # It may also take an Enter just after other keys for a part of pasted text.
+            self.press("Enter")
+            with contextlib.suppress(AssertionError):
+                return wait_for(lambda: "zebra" in str(self.model.requests[-1]), seconds=5)
+
         shown = self.expect(prompt)
         wait_for(gone, seconds=30)
         if yes:
@@ -44,8 +49,7 @@ class Terminal:
         else:  # A no ends the turn. The next message reaches the model only after that.
             self.press("zebra")
             self.expect("zebra")
-            self.press("Enter")
-            wait_for(lambda: "zebra" in str(self.model.requests[-1]), seconds=60)
+            wait_for(sent, seconds=60)
         return shown
 
 

@@ -174,7 +174,8 @@ def test_the_user_is_told_at_the_start_and_of_what_is_held(world):
         "Stop"
     )
     assert world.sandgate("status", "--line").stdout == "sandgate: on, 1 held\n"
-    world.through_hook("curl -s http://unlisted.invalid")
+    world.write(world.project / "fetch.sh", "curl -s http://unlisted.invalid")  # Typed, it would ask.
+    world.through_hook("sh fetch.sh")
     assert "sandgate allow unlisted.invalid" in world.hook("ls").output["systemMessage"]
     world.sandgate("off")
     assert shown("SessionStart").startswith("Sandgate is off")
