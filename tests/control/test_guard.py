@@ -9,7 +9,7 @@ from sandgate.workspace import locate
 from tests.control.steps import ok, setting
 from tests.world import wait_for
 
-pytestmark = pytest.mark.sandbox
+pytestmark = [pytest.mark.sandbox, pytest.mark.slow, pytest.mark.as_user]
 
 DENY = '[[routing.rules]]\nprefix = "touch no"\nverdict = "deny"\n'
 

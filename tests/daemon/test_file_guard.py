@@ -145,6 +145,7 @@ def test_a_setting_turns_the_guard_off(world):
     assert verdicts(world, "Read", "~/.ssh/id_test") == verdicts(world, "Write", "~/.bashrc") == {None}
 
 
+@pytest.mark.slow
 def test_a_failure_blocks_a_tool_and_not_the_conversation(world):
     world.sandgate("install", "--agent", "claude")
     hooks = json.loads((world.home / ".claude/settings.json").read_text())["hooks"]

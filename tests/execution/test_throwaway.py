@@ -24,6 +24,8 @@ def test_a_copy_is_faithful_and_leaves_nothing(world):
     assert not list((world.folders.state / "copies").iterdir())
 
 
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_a_copy_is_removed_however_deep_it_has_become(world):
     code = "import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')"
     assert world.exec("--copy", "--code", code).returncode == 0

@@ -39,6 +39,8 @@ def problems(world, agent, **env):
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_every_installed_hook_is_really_run(user):
     succeed(user, "install", *EVERY_AGENT)
     found = examine(user, env={"CLAUDE_PROJECT_DIR": str(user.project)})

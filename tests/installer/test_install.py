@@ -132,6 +132,8 @@ def test_removing_everything_spares_what_else_a_linked_cache_folder_holds(user):
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_the_hook_and_the_shell_agree_whichever_has_the_xdg_variables(user):
     xdg = {f"XDG_{kind}_HOME": str(user.root / kind) for kind in ("STATE", "DATA", "CONFIG")}
     user.write(user.root / "CONFIG/sandgate/config.toml", "[network]\nmode = 'off'\nallow = []\n")
@@ -189,6 +191,8 @@ def test_bash_completes_commands_and_agents(user):
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_a_project_install_beside_a_running_sandbox_is_not_taken_for_its_work(user):
     assert user.sh("sleep 60 &").returncode == 0
     result = user.sandgate("install", "--project", "--agent", "claude")

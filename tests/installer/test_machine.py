@@ -122,6 +122,8 @@ def test_a_bubblewrap_without_the_options_of_later_versions_will_do(user):
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_a_long_home_with_spaces_and_chinese_and_no_runtime_folder_works(tmp_path):
     world = World(tmp_path.resolve(), "张三 的 it's $HOME " + "很长的目录 " * 12 + "x")
     world.env |= {"XDG_RUNTIME_DIR": "/run/user/none", "LANG": "C"}

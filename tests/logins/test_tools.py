@@ -77,6 +77,8 @@ def test_bad_calls_are_refused_with_the_reason_and_logged(world):
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_the_budget_holds_across_paths_restarts_and_a_reset_by_the_agent(world):
     world.configure(
         "[host]\nbudget = 3\ntools.a = {argv = ['echo'], budget = 1}\ntools.b = {argv = ['echo']}"

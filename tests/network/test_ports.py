@@ -84,6 +84,8 @@ def test_one_session_reaches_anothers_port_only_once_allowed(world):
     assert world.sh(both).stdout == "insideinside"
 
 
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_an_ended_session_leaves_no_port_thread_or_descriptor(world):
     def held():
         # SQLite keeps one more descriptor from its first checkpoint on, whenever that comes.

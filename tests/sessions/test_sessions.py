@@ -35,6 +35,8 @@ def test_twenty_first_calls_make_one_sandbox(world):
     assert len(world.report("sessions")) == 1
 
 
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_status_sessions_and_stop(world):
     assert world.report("status")["daemon"] is None
     for name in ("one", "two", "three"):

@@ -13,7 +13,7 @@ from tests.network.servers import free_port
 from tests.trees import listing
 from tests.world import wait_for
 
-pytestmark = pytest.mark.sandbox
+pytestmark = [pytest.mark.sandbox, pytest.mark.slow, pytest.mark.as_user]
 UNSUPERVISED = "[sandbox]\nsupervisor = false\n"
 
 

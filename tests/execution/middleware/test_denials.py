@@ -69,6 +69,8 @@ def test_ordinary_work_and_ordinary_failures_are_quiet(world):
 
 
 @pytest.mark.parametrize("source", ["./tool", "./tool-1.0.0.tgz"])
+@pytest.mark.slow
+@pytest.mark.as_user
 def test_a_global_install_with_the_systems_npm_gets_a_fix_that_works(world, source):
     world.env |= {"PATH": "/usr/local/bin:/usr/bin:/bin", "npm_config_offline": "true"}
     world.env["npm_config_update_notifier"] = "false"
