@@ -26,13 +26,13 @@ class OpenPrompt:
     token: str
     """That of its record, in the journal of `root`."""
     root: Path
-    transcript: Path
+    transcript: Path | None
     offset: int = 0
     looks: int = 0
 
     def __post_init__(self) -> None:
         with contextlib.suppress(OSError):  # The agent may not have begun the file yet.
-            self.offset = os.path.getsize(self.transcript)
+            self.offset = os.path.getsize(self.transcript) if self.transcript else 0
 
 
 def log_answers(folders: Folders, prompts: list[OpenPrompt]) -> None:
@@ -46,6 +46,8 @@ def log_answers(folders: Folders, prompts: list[OpenPrompt]) -> None:
 
 
 def _answer(prompt: OpenPrompt) -> str | None:
+    if prompt.transcript is None:
+        return None
     try:
         with open(prompt.transcript, "rb") as file:
             file.seek(prompt.offset)

@@ -136,12 +136,15 @@ class Judge:
 
     def _log_prompt(self, decision: Decision, answer: Answer) -> str:
         """Returns the record's token. A grant is claimed when it runs, but the host's shell tells nothing."""
+        for prompt in self.prompts:
+            if self.event.call and prompt.call == self.event.call:  # CodeBuddy asks again after a yes.
+                return prompt.token
         is_seen = any(need.grants for need in decision.needs) and rewrite.is_routed(decision.command or "")
         state = "allowed" if answer.permission == "allow" else answers.UNKNOWN
         line = journal.opening("verdict", self.session.id, self.event.command) | {"verdict": "ask"}
         line["state"] = "not run" if is_seen or answer.permission == "deny" else state
         journal.log(self.sessions.folders, self.session.workspace.root, line)
-        if line["state"] != "not run" and self.event.transcript:
+        if line["state"] != "not run" and self.event.call:
             root, transcript = self.session.workspace.root, self.event.transcript
             self.prompts.append(answers.OpenPrompt(self.event.call, line["token"], root, transcript))
         return str(line["token"])
