@@ -38,7 +38,7 @@ class HistoryKills:
     def undo(self) -> tuple[bool, list[str]]:
         before = self._destroy()
         self._kill_during("undo", self._revert, begun=self._undoing)
-        cut_short = self._undoing()
+        cut_short = self._undoing() and self._committed()
         self._call("history")
         # An undo that has begun must be finished without being asked for again.
         if not cut_short and (self._machine.project / "made").exists():
@@ -113,6 +113,11 @@ class HistoryKills:
     def _undoing(self) -> bool:
         found = heartbeat.read(self._place)
         return found is not None and found.state == heartbeat.UNDOING
+
+    def _committed(self) -> bool:
+        """The heartbeat changes just before an undo's record is committed. Until then it has not begun."""
+        with contextlib.closing(Store(self._place)) as store:
+            return bool(store.records("kind = 'undo' AND NOT settled"))
 
     def _revert(self) -> None:
         self._call("revert", record=None, apply=True)
