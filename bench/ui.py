@@ -66,9 +66,16 @@ def _fill(machine: Machine) -> None:
 @contextlib.contextmanager
 def _signed_in(machine: Machine) -> Iterator[httpx.Client]:
     argv = [str(machine.folders.commands / "sandgate"), "ui", "--no-browser"]
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(argv, cwd=machine.project, env=machine.env, text=True, **streams) as server:
+    with subprocess.Popen(
+        argv,
+        cwd=machine.project,
+        env=machine.env,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as server:
         try:
+            assert server.stdout
             origin, _, token = server.stdout.readline().strip().partition("/#")
             with httpx.Client(
                 base_url=origin, headers={"origin": origin}, trust_env=False, timeout=60
