@@ -87,6 +87,7 @@ class KernelHost:
         return [(self._channel.fileno(), events, self._on_channel)]
 
     def exited(self, status: int) -> None:
+        self._on_channel(0)  # Its word that the code has begun may not have been read yet.
         self._hang_up()
         call, self._current = self._current, None
         self.pid, self.resting, self._lost = None, False, call is None

@@ -115,7 +115,8 @@ def test_a_caller_can_leave_during_the_bootstrap_and_its_command_is_not_run(plac
     place.set(remote={"bootstrap": "echo once >> /tmp/began; until [ -e /tmp/go ]; do sleep 0.1; done"})
 
     def began():
-        return [box for box in place.server.live() if (box.machine.tree / "tmp/began").exists()]
+        booted = [box for box in place.server.live() if box.machine]
+        return [box for box in booted if (box.machine.tree / "tmp/began").exists()]
 
     def sockets():
         """Those of the MCP server, which closes a command's once the daemon has let it go."""
