@@ -34,6 +34,17 @@ def load(folders: Folders, workspace: Path | None = None) -> Config:
     return _parse((_read(user, follow=True), user), data, workspace / PROJECT_FILE, trusted)
 
 
+def only_tightens(folders: Folders, workspace: Path, old: bytes | None, new: bytes) -> bool:
+    """Whether a project's file that holds `new` needs no trust, and keeps all that `old` restricts."""
+    path, user = workspace / PROJECT_FILE, folders.config_file
+    try:
+        below = (_read(user, follow=True), user)
+        before, after = _parse(below, old, path, True), _parse(below, new, path, False)
+        return schema.overlay(before, tomllib.loads(decode(new, path)), trusted=False) == after
+    except (ConfigError, ValueError):
+        return False
+
+
 def hold(project_files: Mapping[str, bytes | None]) -> None:
     """Until `release`, use these contents, by workspace, in place of files that a sandbox can write."""
     with _holding:

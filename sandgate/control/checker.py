@@ -72,6 +72,7 @@ class Checker:
 
         review = Review(self._folders, store, lambda path: writable.covers(exposed, path), suspect)
         review.by_sandbox = lambda path: any(writer.may_have_written(path) for writer in writers())
+        review.named = lambda path: any(writer.named(path) for writer in writers())
         review.views = lambda path: [one.view for one in writers() if one.view and one.can_write(path)]
         review.rewriting = lambda path: corrections.claimed(
             self._folders, {root for writer in writers() for root in writer.histories_of(path)}, path

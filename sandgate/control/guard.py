@@ -3,7 +3,7 @@
 The guard opens when a command starts, and shuts once no process is left in the sandbox and a last check is
 done. What changes while it is shut is the user's. What changes while it is open is the sandbox's, unless
 `authorship` proves otherwise. The caller holds the repository's lock, but any project's check may call
-`can_write`, `may_have_written`, `histories_of` and `tell`.
+`can_write`, `may_have_written`, `named`, `histories_of` and `tell`.
 """
 
 import os
@@ -49,7 +49,7 @@ class Guard:
         self.commands = 0
         self.since_ns = 0
         self.is_open = False
-        self.authorship: Authorship | None = None
+        self.authorship: Authorship = Authorship()
         self.view: InsideView | None = None
         self.unfinished = False
         """Something is waiting to be checked again, even if nothing more changes."""
@@ -82,7 +82,10 @@ class Guard:
         return writable.covers(self._writable, path) and not self._sealed(path)
 
     def may_have_written(self, path: str) -> bool:
-        return self.can_write(path) and not (self.authorship and self.authorship.excludes(path))
+        return self.can_write(path) and not self.authorship.excludes(path)
+
+    def named(self, path: str) -> bool:
+        return self.can_write(path) and self.authorship.named(path)
 
     def histories_of(self, path: str) -> set[str]:
         """The folders in whose history the sandbox's change of `path` may be."""
@@ -95,9 +98,12 @@ class Guard:
 
     def renew(self) -> None:
         """Have the sandbox's calls so far count no longer against the user's next change."""
-        if self.is_open and self.authorship:
-            paths = {path for state in self._checker.known.values() for path in state.stamps}
-            self.authorship.renew((path for path in paths if self.can_write(path)), self._check_all)
+        if self.is_open:
+            self.authorship.renew(self._known_paths, self._check_all)
+
+    def _known_paths(self) -> list[str]:
+        paths = {path for state in self._checker.known.values() for path in state.stamps}
+        return list(filter(self.can_write, paths))
 
     def _check_all(self) -> None:
         self.unfinished = True  # A write through a mapping gives no event.
@@ -140,11 +146,10 @@ class Guard:
         if not self.is_open:
             # A process that is older than a read-only mount can still write below it.
             self.is_open, self.since_ns, self._sealed = True, time.time_ns(), reach.sealed
-            self._writable, self._before = set(), list(self._checker.known.values())
+            self._writable, self._before = set(reach.trees), list(self._checker.known.values())
             for finder in self._finders.values():
                 finder.touched.clear()
-            if self.authorship:
-                self.authorship.begin()
+            self.authorship.begin(self._known_paths)
             self._guards.add(self)
             files.hold(self._checker.project_files)
         self._writable.update(reach.trees)
@@ -154,6 +159,7 @@ class Guard:
         if self.is_open:
             self.is_open = False
             self._guards.remove(self)
+            self.authorship.end()
             files.release(self._checker.project_files)
             with self._events_lock:
                 struck, self._struck = self._struck, set()
@@ -220,7 +226,8 @@ class Guard:
     def _note(self, new: Collection[Place]) -> None:
         self._found.update(new)
         for place in new:
-            if place.kind not in ("top", "store") and self._guards.is_running(place.path):
+            waits = place.kind not in ("top", "store") and self._guards.is_running(place.path)
+            if waits and any(writer.may_have_written(place.path) for writer in self._guards.writers):
                 self._young[place] = time.monotonic()
 
     def _extend(self, reach: Reach) -> None:

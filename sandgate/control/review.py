@@ -9,8 +9,10 @@ import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sandgate.base.folders import Folders
+from sandgate.config import files
 from sandgate.config.files import PROJECT_FILE
 from sandgate.control import aside, places
 from sandgate.control.inside import InsideView
@@ -42,6 +44,8 @@ class Review:
     """Whether a sandbox has been able to write a path since the last look."""
     by_sandbox: Callable[[str], bool] = lambda _: True
     """False if it is certain that none did, although one could."""
+    named: Callable[[str], bool] = lambda _: True
+    """False if no sandbox was seen to write it, which proves nothing of hostile code."""
     views: Callable[[str], list[InsideView]] = lambda _: []
     """The sandboxes that are to go on seeing what is taken from a path."""
     rewriting: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
@@ -88,10 +92,21 @@ class Review:
         now = set(survey.items)
         changed = {item.path for item in now ^ record.seen}
         users = {path for path in changed if not (self.suspect(path) and self.by_sandbox(path))}
+        if (path := f"{record.place.path}/{PROJECT_FILE}") in changed - users:
+            users.update([path] if self._only_tightens(record, survey, path) else [])
         record.own -= {item for item in record.seen - now if item.path in users}
         new = {item for item in now - record.seen if item.path in users}
         record.seen = now
         record.adopt(new)
+
+    def _only_tightens(self, record: PlaceRecord, survey: Survey, path: str) -> bool:
+        """Such a project file needs no proof of who wrote it: any clone may bring one along."""
+        new, kept = survey.contents.get(path), record.originals.get(path)
+        old = kept[1].encode("latin-1") if kept else None
+        if record.place.kind != "top" or not new or self.named(path):
+            return False
+        unknown = old is None and any(item.path == path for item in record.own)
+        return not unknown and files.only_tightens(self.folders, Path(record.place.path), old, new)
 
     def _inherit(self, record: PlaceRecord, survey: Survey) -> None:
         """A repository that was only moved keeps its standing, and a new worktree that of its hooks."""

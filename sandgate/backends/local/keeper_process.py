@@ -64,6 +64,19 @@ class _KeeperLoop:
     def open_folder(self, path: str) -> int:
         return safefs.open_folder(path)
 
+    def seal(self, path: str) -> int:
+        """Make the mount on `path` read-only until `unseal`. It fails while a file there is being written."""
+        with safefs.folder(path) as mount:
+            if os.statvfs(mount).f_flag & os.ST_RDONLY:
+                raise OSError(errno.EROFS, "it has to stay read-only", path)
+            syscalls.restrict(mount, READ_ONLY, recursive=False)
+            self._sealed = os.dup(mount)
+            return os.dup(mount)
+
+    def unseal(self) -> None:
+        with safefs.closing(self._sealed) as mount:
+            syscalls.unrestrict(mount, READ_ONLY)
+
     def mount(self, mounts: list[dict[str, Any]]) -> None:
         for mount in mounts:
             try:

@@ -19,9 +19,10 @@ from sandgate.backends.local.bubblewrap import Namespaces
 from sandgate.backends.local.keeper import Keeper
 from sandgate.backends.local.mount_table import MountTable
 from sandgate.backends.local.plan import Mount, MountPlan
-from sandgate.backends.local.processes import Processes
+from sandgate.backends.local.processes import Processes, numbered
 from sandgate.backends.local.storage import Storage
 from sandgate.backends.local.supervisor import Supervisor
+from sandgate.backends.local.write_gate import WriteGate
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.control import inside
 from sandgate.policy import Policy, tool_settings
@@ -102,6 +103,10 @@ class LocalSandbox:
                 self.supervisor = supervisor
             elif supervisor:
                 supervisor.stop()
+            self.gate: WriteGate | None = None
+            if self.supervisor and policy.source is None:
+                self.gate = WriteGate(self.supervisor, self._keeper, policy.workspace)
+                parts.callback(self.gate.close)
             self._processes = self.open_folder("/proc")
             parts.callback(os.close, self._processes)
             self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
@@ -211,6 +216,8 @@ class LocalSandbox:
                 if self._surroundings.refresh(policy, self.storage, variables) or changed:
                     self._apply(self._merged())
                 self._link(policy.env.get("PWD", ""))
+                if self.gate:
+                    self.gate.follow(self.plan, lambda: not numbered(os.listdir(self._processes)))
             except OSError as error:
                 self._sharing.forget()
                 raise SandgateError(
@@ -245,12 +252,14 @@ class LocalSandbox:
             for path, mount in present.items()
             if mount.role in ("shared", "opened", "hidden", "restricted") and wanted.mounts.get(path) != mount
         }
+        # A mount covers, or takes away, those below it: they are made again.
+        new = withdrawn | {path for path, mount in wanted.mounts.items() if present.get(path) != mount}
+        if self.gate:
+            self.gate.expect_mounts(new)
         if withdrawn:
             self._keeper.ask("unmount", sorted(withdrawn, reverse=True))
             # Only what the host has removed: another session may still have a mount on any other.
             self.storage.remove_mount_points(path for path in withdrawn if not os.path.lexists(path))
-        # A mount covers, or takes away, those below it: they are made again.
-        new = withdrawn | {path for path, mount in wanted.mounts.items() if present.get(path) != mount}
         self._mount([mount for path, mount in wanted.mounts.items() if writable.covers(new, path)], wanted)
         self.plan = wanted
 

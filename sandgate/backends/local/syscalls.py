@@ -80,6 +80,11 @@ def restrict(mount: int, attributes: int, *, recursive: bool = True) -> None:
     _call(_MOUNT_SETATTR, mount, b"", _EMPTY_PATH | (_RECURSIVE if recursive else 0), packed, len(packed))
 
 
+def unrestrict(mount: int, attributes: int) -> None:
+    packed = struct.pack("4Q", 0, attributes, 0, 0)
+    _call(_MOUNT_SETATTR, mount, b"", _EMPTY_PATH, packed, len(packed))
+
+
 def attach(mount: int, place: int) -> None:
     _call(_MOVE_MOUNT, mount, b"", place, b"", _BOTH_EMPTY_PATHS)
 

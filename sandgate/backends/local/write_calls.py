@@ -49,6 +49,11 @@ _CALLS = (
     WriteCall("lsetxattr", (189, 6), _NAME),
     WriteCall("fsetxattr", (190, 7), _OPEN_FILE),
     WriteCall("setxattrat", (463, 463), _AT, follows=True),
+    WriteCall("removexattr", (197, 14), _NAME, follows=True),
+    WriteCall("lremovexattr", (198, 15), _NAME),
+    WriteCall("chown", (92, None), _NAME, follows=True),
+    WriteCall("lchown", (94, None), _NAME),
+    WriteCall("fchownat", (260, 54), _AT),
     # A new time would otherwise look like another writer's work.
     WriteCall("utime", (132, None), _NAME, follows=True),
     WriteCall("utimes", (235, None), _NAME, follows=True),

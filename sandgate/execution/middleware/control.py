@@ -18,7 +18,7 @@ from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.control import pending
-from sandgate.control.authorship import Authorship
+from sandgate.control.authorship import SupervisedAuthorship, SyncAuthorship, Unsupervised
 from sandgate.control.guard import Guard, Reach
 from sandgate.control.inside import InsideView
 from sandgate.control.open_guards import OpenGuards
@@ -46,8 +46,10 @@ def for_local(session: "SandboxSession", sandbox: "LocalSandbox", policy: Policy
     control = Control(
         session.workspaces.guards, sandbox, policy, reach, lambda: sandbox.plan, _LOCAL_POLL_SECONDS
     )
-    if sandbox.supervisor:
-        control.guard.authorship = Authorship(sandbox.supervisor)
+    supervisor = sandbox.supervisor
+    control.guard.authorship = (
+        SupervisedAuthorship(supervisor, sandbox.gate) if supervisor else Unsupervised()
+    )
     if policy.source is None:
         control.guard.view = InsideView(
             policy.folders,
@@ -62,11 +64,7 @@ def for_local(session: "SandboxSession", sandbox: "LocalSandbox", policy: Policy
 
 def for_remote(session: "SandboxSession", sandbox: Sandbox, policy: Policy) -> "RemoteControl | None":
     reach = _reach(policy, None, [])
-    return (
-        RemoteControl(session.workspaces.guards, sandbox, policy, reach, lambda: None, None)
-        if reach.trees
-        else None
-    )
+    return RemoteControl(session.workspaces.guards, sandbox, policy, reach) if reach.trees else None
 
 
 class Control(Middleware):
@@ -120,7 +118,7 @@ class Control(Middleware):
             except OSError:
                 self.guard.commands -= 1
                 raise
-        if self.guard.authorship:
+        if self.guard.authorship.renews:
             command.underway.append(self._keep_polling)
         try:
             yield
@@ -184,8 +182,7 @@ class Control(Middleware):
     def _poll(self) -> None:
         spent = 0.0
         while True:
-            if self.guard.authorship:
-                self.guard.authorship.rest(_REST_SECONDS)
+            self.guard.authorship.rest(_REST_SECONDS)
             time.sleep(max(self._poll_seconds or 1, 10 * spent))  # A tenth of a core at most.
             try:
                 before = time.thread_time()
@@ -216,6 +213,13 @@ class Control(Middleware):
 
 class RemoteControl(Control, RemoteMiddleware):
     """A remote sandbox writes to the host only through a sync, which is always part of a command."""
+
+    def __init__(self, guards: OpenGuards, sandbox: Sandbox, policy: Policy, reach: Reach) -> None:
+        super().__init__(guards, sandbox, policy, reach, lambda: None, None)
+        self.guard.authorship = self._authorship = SyncAuthorship()
+
+    def writing(self, path: str) -> contextlib.AbstractContextManager[object]:
+        return self._authorship.writing(path)
 
 
 def _reach(policy: Policy, plan: "MountPlan | None", start: list[str]) -> Reach:

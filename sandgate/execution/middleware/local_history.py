@@ -17,6 +17,7 @@ from pathlib import Path
 
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.backends.local.supervisor import Supervisor
+from sandgate.backends.local.write_gate import WriteGate
 from sandgate.base import safefs
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import within
@@ -38,8 +39,8 @@ _START_SECONDS = 2
 def for_local(session: SandboxSession, sandbox: LocalSandbox, policy: Policy) -> "History | None":
     if policy.source:
         return None
-    if sandbox.supervisor:
-        return SupervisedHistory(session, sandbox, sandbox.supervisor, policy)
+    if sandbox.supervisor and sandbox.gate:
+        return SupervisedHistory(session, sandbox, sandbox.supervisor, sandbox.gate, policy)
     return UnsupervisedHistory(session, sandbox, policy)
 
 
@@ -130,9 +131,14 @@ class SupervisedHistory(LocalHistory):
     knows_writers = True
 
     def __init__(
-        self, session: SandboxSession, sandbox: LocalSandbox, supervisor: Supervisor, policy: Policy
+        self,
+        session: SandboxSession,
+        sandbox: LocalSandbox,
+        supervisor: Supervisor,
+        gate: WriteGate,
+        policy: Policy,
     ) -> None:
-        self._supervisor = supervisor
+        self._supervisor, self._gate = supervisor, gate
         self._running: list[_Writer] = []
         self._ended: dict[int | None, _Writer] = {}
         """Those that may have left processes, by their first one. The kernel's last call is under None."""
@@ -140,9 +146,10 @@ class SupervisedHistory(LocalHistory):
         super().__init__(session, sandbox, policy)
 
     def _follow(self, folders: list[str]) -> None:
-        git = self.policy.workspace.common_dir
-        folders = sorted({*folders, str(git or folders[0])}, key=lambda folder: (-len(folder), folder))
-        self._supervisor.cover(folders if self.policy.config.undo.enabled else [], self._on_first_write)
+        if self.policy.config.undo.enabled:
+            self._gate.cover(folders, self._on_first_write)
+        else:
+            self._gate.cover([], None)
 
     @contextlib.contextmanager
     def _recording(self, command: Command, timeline: Timeline) -> Iterator[ActiveRun]:
@@ -231,7 +238,7 @@ class SupervisedHistory(LocalHistory):
 
     def _admit(self, number: int, folder: str, path: str) -> bool:
         writer = self._writer(number)
-        if writer is None or not os.path.isdir(folder):
+        if writer is None or not (os.path.isdir(folder) or within(folder, self.policy.workspace.root)):
             if writer:
                 note = f"{folder} is a single file outside the workspace, so undo does not cover it"
                 self._session.note(note, once=f"uncovered {folder}", by=[writer.command])
@@ -243,7 +250,8 @@ class SupervisedHistory(LocalHistory):
                 if writer.refusal and not writer.ended:
                     raise SandgateError(writer.refusal)
                 at_home = within(folder, home.root) or Path(folder) == home.common_dir
-                timeline = writer.home if at_home else self._timeline(Path(folder))
+                top = Path(folder) if os.path.isdir(folder) else self.policy.workspace.root
+                timeline = writer.home if at_home else self._timeline(top)
                 for one in dict.fromkeys([writer.home, timeline]):
                     self._begin_run(writer, one)
                 file = timeline.claims.appender()
