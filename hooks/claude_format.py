@@ -33,7 +33,7 @@ EVENTS: Mapping[str, Kind] = {
     "PreToolUse": "shell", "PostToolUse": "edited", "PostToolUseFailure": "edited",
 }  # fmt: skip
 FILE_TOOLS = Tools({
-    "Read": "read", "Grep": "search", "Glob": "list",
+    "Read": "read", "Workflow": "read", "Grep": "search", "Glob": "list",
     "Write": "write", "Edit": "write", "MultiEdit": "write", "NotebookEdit": "write",
 })  # fmt: skip
 

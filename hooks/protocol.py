@@ -60,9 +60,11 @@ class FileCall(NamedTuple):
     tool: str
     access: Access
     paths: tuple[Path, ...]
-    """Absolute, with links and `..` as the model wrote them."""
+    """Absolute, with links and `..` as the model wrote them, and as a tool might tidy them."""
     suffixes: tuple[str, ...] = ()
     """If given, a search reads only files whose names end in one of these."""
+    guesses: bool = False
+    """No file has that path, and the tool would look for another whose path ends like it."""
 
 
 class Notice(NamedTuple):

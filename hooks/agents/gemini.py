@@ -1,6 +1,7 @@
 """Gemini CLI."""
 
 import json
+import os
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from sandgate.base.folders import Folders
 from sandgate.hooks import claude_format, file_tools, files, settings
 from sandgate.hooks.files import File, JsonEntries, JsonMember, OwnFile, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
-from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take_folder
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Kind, take, take_folder
 from sandgate.hooks.settings import Settings, SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles
 from sandgate.routing.rewrite import quote
@@ -50,6 +51,10 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude_format.read_common(payload, caller, (_TOOL,), "GEMINI_PROJECT_DIR", _EVENTS, _FILE_TOOLS)
     if event.prompt.startswith("<hook_context>"):  # Under -p, what hooks said at the start comes first.
         event = replace(event, prompt=event.prompt.rpartition("</hook_context>")[2].lstrip())
+    if event.file and event.file.tool == "replace" and event.tool_input.get("old_string"):
+        name = take(event.tool_input, "file_path", str, "")
+        missing = not os.path.isabs(name) and not os.path.exists(os.path.normpath(event.cwd / name))
+        event = replace(event, file=event.file._replace(guesses=missing))
     # With nobody to ask, it waits for an answer for ever.
     attended = (
         caller.process is None or caller.process.has_terminal() or caller.has("--acp", "--experimental-acp")

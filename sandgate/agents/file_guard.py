@@ -32,6 +32,10 @@ class FileGuard:
 
     def objection(self, call: FileCall) -> Decision | None:
         """A refusal of any path, or else one question that names all that need it."""
+        if call.guesses:
+            return Decision(
+                "deny", f"{call.tool} was refused: {call.paths[0]} does not exist. Give the whole path"
+            )
         spellings = dict.fromkeys(one for path in call.paths for one in (str(path), os.path.normpath(path)))
         questions = []
         for path in spellings:

@@ -47,6 +47,40 @@ def test_credentials_and_state_cannot_be_read_under_any_name(world):
     assert verdicts(world, "Grep", ".") == verdicts(world, "Glob", "~") == {None}
 
 
+def test_a_name_is_judged_as_any_tool_would_tidy_it(world):
+    world.configure('[sandbox]\nhide = ["private/"]\n')
+    token = world.write(world.project / "private/token", "")
+    names = [f"\ufeff{token}", f"\xa0\ufeff {token}", "@/private/token", f"file://localhost{token}"]
+    names += ["%70rivate/token", "%2570rivate/token", "a%2fb/../%70rivate/token", "a\\..\\private\\token"]
+    assert verdicts(world, "Read", *names, "~/../private/token") == {"deny"}
+    assert verdicts(world, "Write", "%2egit/config", ".git\\config", ".mcp.json\ufeff") == {"ask"}
+    plain = ["app/%5Fown/100%.txt", "a%00%ff", "@types/a b.ts", "a\\b", "~/.claude/plans/one.md"]
+    assert verdicts(world, "Write", *plain) == {None}
+    for paths, expected in (("src private", "deny"), ("src docs", None)):
+        assert world.hook("", "copilot", toolName="grep", toolArgs={"paths": paths}).permission == expected
+    (world.project / "~").symlink_to("private")
+    assert verdicts(world, "Read", "~/token") == {"deny"}
+    endless = payloads.shell_call("claude", "", world.project, tool_name="Read")
+    result = world.send(endless | {"tool_input": {"file_path": f"%{'25' * 100}70rivate/token"}})
+    assert result.returncode == 2 and "too many ways" in result.stderr
+
+
+def test_a_workflows_script_is_a_read(world):
+    payload = payloads.shell_call("claude", "", world.project, tool_name="Workflow")
+    for given, expected in (({"scriptPath": "~/.ssh/id_test"}, "deny"), ({"script": "1"}, None)):
+        result = world.send(payload | {"tool_input": given})
+        assert (result.returncode, payloads.Reply("", result).permission) == (0, expected)
+
+
+def test_gemini_does_not_get_to_guess_which_file_it_edits(world):
+    world.write(world.project / ".github/hooks/notify.sh", "old")
+    world.write(world.project / "notes.txt", "old")
+    reply = call(world, "replace", "notify.sh", "gemini", old_string="old")
+    assert reply.permission == "deny" and "Give the whole path" in reply.reason
+    assert call(world, "replace", "notes.txt", "gemini", old_string="old").permission is None
+    assert call(world, "replace", "new.txt", "gemini", old_string="").permission is None
+
+
 def test_only_a_grant_that_names_a_credential_opens_it(world):
     token, known = (
         world.write(world.home / ".config/gh/hosts.yml", ""),
@@ -116,7 +150,9 @@ def test_an_approval_serves_once_and_shows_in_the_status(world):
 
 def test_every_file_of_a_patch_is_judged(world):
     patch = "*** Begin Patch\n*** Add File: fine\n+x\n*** Update File: a\n*** Move to: {}\n*** End Patch"
-    for target, expected in (("b", None), (".git/hooks/pre-commit", "deny")):
+    (world.project / " link").symlink_to(".mcp.json")
+    refused = dict.fromkeys((".git/hooks/pre-commit", "\ufeff.mcp.json", " .mcp.json \r", " link "), "deny")
+    for target, expected in {"b": None, **refused}.items():
         assert world.hook(patch.format(target), "codex", tool_name="apply_patch").permission == expected
     reply = world.hook("", "copilot", toolName="apply_patch", toolArgs=patch.format("../.bashrc"))
     assert reply.permission == "ask"
