@@ -5,6 +5,7 @@ import sys
 
 SUITES = (
     "calls",
+    "file_hooks",
     "snapshot",
     "peers",
     "throughput",

@@ -114,6 +114,7 @@ def _respond(
         return adapter.tell(event, Notice(greeting, "" if announced else _ON))
     asker = " ".join(request.arguments)
     recorder = TurnRecorder(sessions, conversation, judge.policy, asker)
+    afterwards.callback(recorder.answered.set)
     if event.kind in ("prompt", "stop"):  # An interrupted turn sends no stop.
         judge.end_turn()
     if event.kind in ("prompt", "edited", "stop"):

@@ -2,12 +2,14 @@
 
 None of them is ever stopped for the history's sake. A prompt waits for no snapshot. The others wait for the
 timeline's lock on a thread that the conversation owns, and the agent goes on after `_WAIT_SECONDS`, well
-before its hook would time out.
+before its hook would time out. A file tool waits only until its files are read: they are saved afterwards.
 """
 
 import functools
 import logging
 import os
+import queue
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,10 +28,12 @@ from sandgate.workspace import journal, locate
 if TYPE_CHECKING:
     from sandgate.undo.timeline import Timeline
 
-_WAIT_SECONDS = 10
+_WAIT_SECONDS = 6
 _BRIEF_SECONDS = 0.3
 """For the end of a turn that only talked, or worked through MCP: it should not wait for a first snapshot."""
 _REPEAT_SECONDS = 30
+_ANSWER_SECONDS = 0.02
+"""How long saving holds back for the hook's answer, with which it would compete for the interpreter."""
 
 
 class TurnRecorder:
@@ -41,6 +45,7 @@ class TurnRecorder:
         """`asker` tells the entries of a hook that is installed twice apart."""
         self._sessions, self._conversation, self._policy, self._asker = sessions, conversation, policy, asker
         self._root = policy.workspace.root
+        self.answered = threading.Event()
 
     def before_tool(self, event: HookEvent) -> None:
         """A command or a file tool may be about to run."""
@@ -58,7 +63,7 @@ class TurnRecorder:
                 if root:
                     deadline = time.monotonic() + _WAIT_SECONDS
                     self._extend(root)
-                    self._locked(root, edits.begin, self._policy.session, event.call, names, deadline)
+                    self._until_read(root, edits.begin, self._policy.session, event.call, names, deadline)
 
     def observe(self, agent: str, event: HookEvent) -> Notice:
         """For a prompt, an edit that is over, and a turn's end."""
@@ -107,7 +112,7 @@ class TurnRecorder:
         policy = self._policy
         for root, names in self._by_folder(paths).items():
             text = " ".join([tool, *names])
-            recorded = root and self._locked(
+            recorded = root and self._until_read(
                 root, functools.partial(edits.end, failed=failed), policy.session, call, names, text
             )
             if not (recorded or failed):
@@ -156,24 +161,50 @@ class TurnRecorder:
             found.setdefault(Path(top) if top else None, []).append(path[len(top) + bool(top) :])
         return found
 
+    def _until_read(self, root: Path, work: Callable[..., None], *arguments: object) -> bool:
+        """Whether `work` came as far as calling its last argument. It then goes on alone."""
+        results = queue.SimpleQueue[Any]()
+
+        def go_on() -> None:
+            results.put(True)
+            self.answered.wait(_ANSWER_SECONDS)
+
+        return bool(self._first(results, root, lambda timeline: work(timeline, *arguments, go_on)))
+
     def _locked(
         self, root: Path, work: Callable[..., Any], *arguments: object, seconds: float = _WAIT_SECONDS
     ) -> Any:
         """What `work` returns for the folder's timeline. None if undo is off, fails or takes too long."""
-        policy, result = self._policy, list[Any]()
+        return self._first(queue.SimpleQueue(), root, lambda timeline: work(timeline, *arguments), seconds)
+
+    def _first(
+        self,
+        results: "queue.SimpleQueue[Any]",
+        root: Path,
+        work: Callable[["Timeline"], Any],
+        seconds: float = _WAIT_SECONDS,
+    ) -> Any:
+        """The first of `results`, to which a thread adds what `work` returns."""
+        policy, timelines = self._policy, self._sessions.workspaces.timelines
 
         def run() -> None:
-            workspace = policy.workspace if root == self._root else locate.at(root)
+            result = None
             try:
+                workspace = policy.workspace if root == self._root else locate.at(root)
                 with timelines.locked(policy.folders, workspace, policy.config.undo) as timeline:
-                    result.append(work(timeline, *arguments))
+                    result = work(timeline)
             except (SandgateError, OSError) as error:
                 logging.warning("%s", error)
+            finally:
+                results.put(result)
 
-        timelines = self._sessions.workspaces.timelines
-        if policy.config.undo.enabled:
-            threads.start(self._conversation, run).join(seconds)
-        return result[0] if result else None
+        if not policy.config.undo.enabled:
+            return None
+        threads.start(self._conversation, run)
+        try:
+            return results.get(timeout=seconds)
+        except queue.Empty:
+            return None
 
 
 def begin_for_caller(

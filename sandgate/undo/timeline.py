@@ -20,7 +20,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -83,7 +83,7 @@ class ActiveRun:
 
 
 class Timeline:
-    """All but the constructor and `enter` needs `lock`, and belongs in a `guarded` block."""
+    """All but the constructor, `enter` and `amend` needs `lock`, and belongs in a `guarded` block."""
 
     def __init__(
         self,
@@ -177,6 +177,13 @@ class Timeline:
                 journal.append(self.folder, run.line)
             run.listed = True
 
+    def amend(self, run: ActiveRun, fields: Mapping[str, Any]) -> None:
+        """Add to what the log shows of a running command. Its end repeats this, so a failure is no loss."""
+        with self._listing, contextlib.suppress(OSError):
+            run.line |= fields
+            if run.listed:
+                journal.append(self.folder, {"token": run.token, **fields})
+
     def settle(self) -> None:
         """Close the claims that are over. The sooner after a write, the better a later edit is told apart."""
         tops = [f"{top}/" for top in (self.workspace.root, self.trees.git) if top]
@@ -189,8 +196,8 @@ class Timeline:
             ]
         )
 
-    def look(self, *, postpone_over: int | None = None) -> None:
-        """Bring the snapshot up to date."""
+    def look(self, *, postpone_over: int | None = None, read: Callable[[], object] | None = None) -> None:
+        """Bring the snapshot up to date. `read` is called once the files are read, before they are saved."""
         trees, claims = self.trees, self.claims
         self.settle()
         claims.begin_look()
@@ -198,6 +205,8 @@ class Timeline:
         trees.mark_dirty(path for sandbox in self.sandboxes for path in sandbox.mapped())
         trees.mark_dirty(one for one in claims.rewritten() if (old := trees.get(one)) and old.kind == "file")
         changes = trees.refresh(postpone_over=postpone_over)
+        if read:
+            read()
         if changes or trees.must_save:
             with self.saving():
                 self.charge(changes)
