@@ -60,6 +60,7 @@ class Command:
     hosts: frozenset[str] = frozenset()
     refused: frozenset[str] = frozenset()
     """All the hosts that it reached, and those that it could not, as `sandgate allow` names them."""
+    hosts_grew: Callable[[], None] = lambda: None
     outcome: Outcome = field(default_factory=Outcome)
     changed: list[str] | None = None
     """The workspace paths that changed while it ran, if undo recorded them."""

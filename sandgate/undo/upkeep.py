@@ -117,6 +117,8 @@ class Upkeep:
             with timeline.guarded():
                 if timeline.open_trees is None:  # The history was removed.
                     return
+                if not all(run.listed for run in list(timeline.started.values())):
+                    timeline.look()  # It started while the lock was taken, and has not written since.
                 self._follow_writers(now)
                 self._rest_if_quiet(now)
                 quiet = not timeline.runs and now - timeline.last_run > _QUIET_SECONDS

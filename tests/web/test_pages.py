@@ -15,6 +15,19 @@ from tests.world import wait_for
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
 MARKUP = "<img src=x onerror=alert(1)>"
+_SERVER = """
+import contextlib, http.server, os, sys, threading, urllib.request
+address = "127.0.0.1", int(sys.argv[1])
+server = http.server.ThreadingHTTPServer(address, http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print("up", flush=True)
+input()
+del os.environ["no_proxy"], os.environ["NO_PROXY"]
+for port in sys.argv[2:]:
+    with contextlib.suppress(OSError):
+        urllib.request.urlopen(f"http://localhost:{port}/")
+input()
+"""
 expect.set_options(timeout=30_000)
 
 
@@ -241,3 +254,28 @@ def test_the_probe_tells_a_bad_key_from_a_bad_address(browser, tmp_path):
             place.configure("[sandbox\n")
             follow(page, "Run the checks")
             says(page, "Fix: Correct the file")
+
+
+@pytest.mark.parametrize("backend", ["local", "container"])
+def test_a_running_server_shows_with_its_hosts_and_a_link_that_reaches_it(browser, tmp_path, backend):
+    port = free_port()
+    with places.opened(tmp_path, backend) as place, Web() as allowed, Web() as other:
+        place.set(network={"allow": [f"localhost:{allowed.port}"]}, remote={"ports": [port]})
+        place.write(place.project / "serve.py", _SERVER)
+        command = f"python3 serve.py {port} {allowed.port} {other.port}"
+        with place.begin(command) as server, opened(browser, place) as (page, _):
+            row = page.locator(".record", has_text=command)
+            expect(row).to_contain_text("running")
+            server.stdin.write(b"\n")
+            expect(row).to_contain_text(f"reached localhost:{allowed.port}")
+            expect(row).to_contain_text(f"refused localhost:{other.port}")
+            assert (len(allowed.seen), other.seen, server.poll()) == (1, [], None)
+            follow(page, "Sandboxes")
+            with page.expect_popup() as popup:
+                follow(page, f"localhost:{port}")
+            expect(popup.value.locator("body")).to_contain_text("serve.py")
+            server.stdin.write(b"\n")
+            page.bring_to_front()
+            follow(page, "Activity")
+            expect(row).to_contain_text(["exit 0"])
+            expect(row).to_contain_text(f"refused localhost:{other.port}")

@@ -80,8 +80,13 @@ class History(Middleware):
                 }
                 journal.log(policy.folders, root, line | ending | _hosts(command) | {"kind": "unrecorded"})
             return
-        with self._recording(command, self._timeline(root)):
-            yield
+        timeline = self._timeline(root)
+        with self._recording(command, timeline) as run:
+            command.hosts_grew = lambda: timeline.amend(run, _hosts(command))
+            try:
+                yield
+            finally:
+                command.hosts_grew = lambda: None
 
     def _prepare(self, command: Command) -> Path:
         """Returns the worktree that gets the command's record."""

@@ -53,6 +53,7 @@ class HostLog:
                         command.refused |= {host}
                     else:
                         command.hosts |= {host}
+                    command.hosts_grew()
         if grantable and count == 1:
             session = self._session
             with contextlib.suppress(SandgateError, OSError):  # The command is told all the same.
