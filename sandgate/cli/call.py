@@ -17,7 +17,7 @@ from sandgate.cli import output
 def call(words: tuple[str, ...], session: str, as_json: bool) -> None:
     """Run one of your host tools as sandboxed code would. Without a tool, list them."""
     try:
-        result = Session(name=session).run(["sandgate", "call", *(words or ["--json"] * as_json)])
+        result = Session(name=session).run(["sandgate", "call", *words, *["--json"] * as_json])
     except SandgateError as error:
         sys.stderr.buffer.write(note(str(error)))
         sys.exit(error.status)

@@ -11,7 +11,7 @@ from typing import Any
 from sandgate.protocol import wire
 
 VARIABLE = "SANDGATE_LINE"
-_USAGE = "usage: sandgate call [TOOL [NAME=VALUE]...]"
+_USAGE = "usage: sandgate call [--json] [TOOL [NAME=VALUE]...]"
 
 
 class HostToolError(RuntimeError):
@@ -56,8 +56,10 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return 0
-    if arguments in ([], ["--json"]):
-        return show(*ask({"list": "json" if arguments else "text"}))
+    as_json = "--json" in arguments
+    arguments = [argument for argument in arguments if argument != "--json"]
+    if not arguments:
+        return show(*ask({"list": "json" if as_json else "text"}))
     parameters: dict[str, str] = {}
     for argument in arguments[1:]:
         name, given, value = argument.partition("=")
@@ -65,7 +67,12 @@ def main(arguments: list[str]) -> int:
             print(f"sandgate: give each parameter once, as NAME=VALUE, not {argument!r}", file=sys.stderr)
             return 126
         parameters[name] = value
-    return show(*ask({"tool": arguments[0], "parameters": parameters}))
+    status, stdout, stderr = ask({"tool": arguments[0], "parameters": parameters})
+    if not as_json:
+        return show(status, stdout, stderr)
+    streams = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
+    print(json.dumps({"tool": arguments[0], "status": status, **streams}, indent=2))
+    return status
 
 
 def show(status: int, stdout: bytes, stderr: bytes) -> int:

@@ -50,6 +50,11 @@ def test_values_stay_text_on_every_path(world):
     assert "show word=STRING [count=INTEGER] [loud=BOOLEAN]" in world.sh("sandgate call").stdout
     listed = world.report("call")
     assert [(tool["name"], tool["calls_left"]) for tool in listed] == [("show", 998), ("login", 998)]
+    report = world.report(*arguments)
+    assert (report["tool"], report["status"], json.loads(report["stdout"])) == ("show", 0, expected)
+    refused = world.sh("sandgate call --json show")
+    report = json.loads(refused.stdout)
+    assert refused.returncode == report["status"] == 126 and "word" in report["stderr"]
 
 
 @pytest.mark.sandbox
