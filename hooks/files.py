@@ -117,6 +117,13 @@ def is_our_hook(entry: Any) -> bool:
     return isinstance(command, str) and is_our_command(command)
 
 
+def status_line(site: Site, folders: Folders, name: str, **form: Any) -> JsonEntries | None:
+    """In the user's settings file `name`. A project's would hide the user's own."""
+    value = {"type": "command", "command": f"{quote(str(folders.commands / 'sandgate'))} status --line"}
+    entry = JsonMember(("statusLine",), value, shared=True)
+    return None if site.project else JsonEntries(site.folder / name, [entry], **form)
+
+
 def no_status_file(site: Site, folders: Folders) -> JsonEntries | None:
     return None
 

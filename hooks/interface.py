@@ -24,7 +24,6 @@ class Problem(NamedTuple):
 
     detail: str
     fix: str
-    """Empty for a limit that no setting lifts. `doctor` only names it."""
     certain: bool = True
 
 

@@ -67,7 +67,7 @@ def _problems(site: Site, context: CheckContext) -> Iterator[Finding]:
     """The trial is on a scratch project, so it does not meet the files of the one that the user is in."""
     for problem in AGENTS[site.agent].problems(site, SettingsInspector(context)):
         report = findings.failed if problem.certain else findings.warning
-        yield report(problem.detail, problem.fix) if problem.fix else findings.ok(problem.detail)
+        yield report(problem.detail, problem.fix)
     yield from _ways_out(site, context)
     if (root := context.workspace) is None:
         return

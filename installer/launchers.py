@@ -88,7 +88,7 @@ def contents(where: Folders, env: Mapping[str, str] | None, program: bytes | Non
     return {
         executor: client("exec", "sandgate.sandbox_exec", 125),
         hook: client("hook", "sandgate.hooks.entry", 2, leftover),
-        command: _script(sys.executable, "-IXutf8", body("sandgate.cli.main", 1, thin=False)),
+        command: _script(sys.executable, "-IXutf8", body("sandgate.cli.entry", 1, thin=False)),
     }
 
 

@@ -68,20 +68,17 @@ def daemon_running(env: Mapping[str, str] | None = None) -> bool:
     return sock is not None
 
 
-def refuse_older_daemon(then: str) -> None:
-    """Asking replaces an idle older daemon. One that stays is busy, and its stores are still its own."""
+def older_daemon() -> str | None:
+    """Its version. Asking replaces an idle one, so this one is busy, and its stores are still its own."""
     try:
-        running = call("status")["version"] if daemon_running() else __version__
+        running: str = call("status")["version"] if daemon_running() else __version__
     except SandgateError:
-        return  # The caller's own request reports this.
-    if running != __version__:
-        from packaging.version import Version
+        return None  # The caller's own request reports this.
+    if running == __version__:
+        return None
+    from packaging.version import Version
 
-        if Version(running) < Version(__version__):
-            raise SandgateError(
-                f"version {running} still runs a command, such as a dev server, and serves your agents "
-                f"until that ends. Stop it, or run `sandgate stop --all`. Then {then}"
-            )
+    return running if Version(running) < Version(__version__) else None
 
 
 def shut_down(env: Mapping[str, str] | None = None, *, if_idle: bool = False) -> bool:

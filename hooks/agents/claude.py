@@ -30,7 +30,12 @@ NEXT_STEP = ""
 _PROMPTING_MODES = ("default", "acceptEdits", "plan")
 _PROJECT_FILES = ("settings.json", "settings.local.json")
 _HOOKLESS_MODES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
-_HOOKLESS_RUNS = "a run with --bare, or with --setting-sources that leave out the hook's file, is not routed"
+_HOOKLESS_RUNS = Problem(
+    "started with --bare, --safe-mode, or --setting-sources without the hook's file, "
+    "Claude Code skips the hook and runs commands unsandboxed",
+    "No setting prevents that, so keep those options out of your aliases and scripts",
+    certain=False,
+)
 _POWERSHELL = "CLAUDE_CODE_USE_POWERSHELL_TOOL"
 _UNROUTED = "gives the agent a PowerShell tool, whose commands are not routed"
 _TYPES: dict[str, type] = {
@@ -150,11 +155,7 @@ def _is_read_only_rule(rule: object) -> bool:
 
 
 def status_file(site: Site, folders: Folders) -> JsonEntries | None:
-    if site.project:  # It would hide the user's own.
-        return None
-    command = f"{rewrite.quote(str(folders.commands / 'sandgate'))} status --line"
-    value = {"type": "command", "command": command}
-    return JsonEntries(site.folder / "settings.json", [JsonMember(("statusLine",), value, shared=True)])
+    return files.status_line(site, folders, "settings.json")
 
 
 def mcp_file(site: Site, folders: Folders) -> File:
@@ -185,7 +186,7 @@ def problems(site: Site, inspector: Inspector) -> Iterator[Problem]:
     yield from inspector.other_hooks([*paths, *_plugin_hooks(site, paths, inspector)], "PreToolUse", "Bash")
     yield from _blind_hooks(paths, inspector)
     yield from _inline_commands(site, paths, inspector)
-    yield Problem(_HOOKLESS_RUNS, "", certain=False)
+    yield _HOOKLESS_RUNS
     file = hook_files(site, inspector.folders)[0].path
     for fault in _invalid_values(file, inspector):
         yield Problem(f"Claude Code ignores all of {file} over one value: {fault}", "Correct that value")

@@ -23,7 +23,6 @@ NEXT_STEP = ""
 
 answer = claude_format.answer
 tell = claude_format.tell
-status_file = files.no_status_file
 read_answer = claude_format.read_answer
 
 
@@ -66,6 +65,10 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     return [
         JsonEntries(file, [*hooks, claude_format.exemption(folders, ":*")], comments=True, last_commas=True)
     ]
+
+
+def status_file(site: Site, folders: Folders) -> JsonEntries | None:
+    return files.status_line(site, folders, "settings.json", comments=True, last_commas=True)
 
 
 def mcp_file(site: Site, folders: Folders) -> File:

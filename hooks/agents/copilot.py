@@ -51,8 +51,6 @@ _FILE_TOOLS = file_tools.Tools({
     "create": "write", "edit": "write", file_tools.PATCH: "write",
 }, "paths")  # fmt: skip
 
-status_file = files.no_status_file
-
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
     return "hint" if "timestamp" in payload and "COPILOT_CLI" in caller.env else None
@@ -137,6 +135,10 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     }
     text = json.dumps({"version": 1, "hooks": hooks}, indent=2, ensure_ascii=False) + "\n"
     return [OwnFile(file, text, folders.hook.name)]
+
+
+def status_file(site: Site, folders: Folders) -> JsonEntries | None:
+    return files.status_line(site, folders, "settings.json", comments=True)
 
 
 def mcp_file(site: Site, folders: Folders) -> File:

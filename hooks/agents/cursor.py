@@ -22,8 +22,6 @@ NEXT_STEP = ""
 
 _EVENTS: Mapping[str, Kind] = {"sessionStart": "start", "sessionEnd": "end", "preToolUse": "shell"}
 
-status_file = files.no_status_file
-
 
 def recognise(payload: Json, caller: Caller) -> Evidence:
     return "proof" if "cursor_version" in payload else None
@@ -87,6 +85,10 @@ def hook_files(site: Site, folders: Folders) -> list[File]:
     }
     entries = [Element(("hooks", event), entry, files.is_our_hook) for event, entry in hooks.items()]
     return [JsonEntries(file, entries, required={"version": 1})]
+
+
+def status_file(site: Site, folders: Folders) -> JsonEntries | None:
+    return files.status_line(site, folders, "cli-config.json", required={"version": 1})
 
 
 def mcp_file(site: Site, folders: Folders) -> File:

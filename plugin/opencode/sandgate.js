@@ -63,8 +63,9 @@ function sessions(directory, show = () => {}) {
       if (notes.delete(session)) await notify("Stop", session);
     },
     // Resolves to the command to run. Each rule is [tool, pattern, action], and the last that matches wins.
-    async route(session, call, input, rules) {
-      const answer = await ask(session, { ...described("bash", call, input), rules });
+    // A daemon of Sandgate 0.1, which may still serve after an upgrade, reads `permission` instead.
+    async route(session, call, input, rules, permission) {
+      const answer = await ask(session, { ...described("bash", call, input), rules, permission });
       return (answer.updatedInput ?? input).command;
     },
     async guard(session, tool, call, input) {
@@ -82,6 +83,7 @@ async function server({ directory, client }) {
   const toast = (message) => client.tui.showToast({ body: { message, variant: "info" } }).catch(() => {});
   const project = sessions(directory, toast);
   const agents = new Map();
+  let configured;
   async function rules(id) {
     const [all, session] = await Promise.all([client.app.agents(), client.session.get({ path: { id } })]);
     const agent = all.data.find(({ name }) => name === (agents.get(id) ?? session.data.agent));
@@ -90,6 +92,7 @@ async function server({ directory, client }) {
   return {
     // The last rule that matches wins, so each list that allows a command gets one more.
     config: async (config) => {
+      configured = structuredClone(config.permission);
       for (const { permission } of [config, ...Object.values(config.agent ?? {})]) {
         const listed = typeof permission?.bash === "object" ? Object.values(permission.bash) : [];
         if (listed.includes("allow")) permission.bash[`${ALLOWED}*`] = "allow";
@@ -108,7 +111,7 @@ async function server({ directory, client }) {
       if (!session.data?.parentID) await project.prompted(id, typed.join("\n"));
     },
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
-      if (tool === "bash") args.command = await project.route(sessionID, callID, args, await rules(sessionID));
+      if (tool === "bash") args.command = await project.route(sessionID, callID, args, await rules(sessionID), configured);
       else await project.guard(sessionID, tool, callID, args);
     },
     "tool.execute.after": ({ tool, sessionID, callID, args }) => project.edited(sessionID, tool, callID, args),

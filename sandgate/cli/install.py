@@ -9,11 +9,12 @@ from pathlib import Path
 
 import click
 
+from sandgate import client
 from sandgate.base import bootstrap, folders, secrets
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
 from sandgate.base.text import printable
-from sandgate.cli import output, sessions
+from sandgate.cli import older, output, sessions
 from sandgate.config import files
 from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.files import Site
@@ -67,6 +68,8 @@ def install(
     if not prepare_sandbox(where, yes=yes):
         say("Until then, risky commands are refused.", "yellow")
     mention_path(where)
+    if version := client.older_daemon():
+        say(f"Installed, but {older.notice(version)}.", "yellow")
     sys.exit(not whole)
 
 

@@ -46,7 +46,7 @@ _TOPICS = {
 }
 _NAMES = [name for topic in _TOPICS.values() for name in topic]
 # These migrate a history by opening it, or depend on what only this version's daemon knows.
-_NEED_OWN_DAEMON = {"install", "doctor", "with", "snapshot", "ui", "log", "diff", "undo", "rewind", "restore"}
+_NEED_OWN_DAEMON = {"doctor", "with", "snapshot", "ui", "log", "diff", "undo", "rewind", "restore"}
 
 
 def _load(name: str) -> click.Command | None:
@@ -179,9 +179,9 @@ class _Subcommands(click.Group):
 def sandgate(context: click.Context) -> None:
     """Run a coding agent's risky commands in a sandbox, and undo what they did."""
     if context.invoked_subcommand in _NEED_OWN_DAEMON:
-        from sandgate import client
+        from sandgate.cli import older
 
-        client.refuse_older_daemon("try again")
+        older.defer(context.invoked_subcommand)
 
 
 def main() -> None:

@@ -7,17 +7,14 @@ from pathlib import Path
 import click
 
 from sandgate import __version__, client
-from sandgate.agents import approvals
+from sandgate.agents import status_line
 from sandgate.base import folders
-from sandgate.base.errors import SandgateError
-from sandgate.base.folders import Folders
-from sandgate.cli import allow, output, sessions
+from sandgate.cli import allow, older, output, sessions
 from sandgate.config import files
 from sandgate.control import held, messages
 from sandgate.grants import store
 from sandgate.undo import gaps
 from sandgate.workspace import journal, locate
-from sandgate.workspace.locate import Workspace
 
 _MOST_GRANTS = 6
 
@@ -30,12 +27,13 @@ def status(line: bool, as_json: bool) -> None:
     if line and as_json:
         raise click.UsageError("--line does not go with --json")
     where = folders.current()
-    workspace = locate.find(Path.cwd(), where)
+    outdated = client.older_daemon()
     if line:
-        click.echo(f"sandgate: {_line(where, workspace)}")
+        click.echo(status_line.text(where, Path.cwd()) + ", upgrade waits" * bool(outdated))
         return
     from sandgate.installer import sites
 
+    workspace = locate.find(Path.cwd(), where)
     config = files.load(where, workspace.root if workspace else None)
     daemon = client.call("status") if client.daemon_running() else None
     running = sessions.running()
@@ -46,7 +44,7 @@ def status(line: bool, as_json: bool) -> None:
     holders = {"", *(one["id"] for one in running if workspace and one["workspace"] == str(workspace.root))}
     holders.update([store.project_of(workspace)] if workspace else [])
     granted = [entry for entry in store.listed(where) if entry.holder in holders]
-    waiting = _waiting(where)
+    waiting = status_line.waiting(where)
     report = {
         "version": __version__,
         "enabled": config.routing.enabled,
@@ -68,11 +66,12 @@ def status(line: bool, as_json: bool) -> None:
         output.print_json(report)
         return
     here = sum(session["workspace"] == report["workspace"] for session in running)
+    guarded = config.routing.enabled and config.routing.guard_files and not outdated
     rows = {
-        "Version": __version__,
+        "Version": __version__ + (f", but {older.notice(outdated)}" if outdated else ""),
         "Routing": "on" if config.routing.enabled else "off: commands run unsandboxed until `sandgate on`",
         "Agents": ", ".join(hooked) or "none has the hook: run `sandgate install`",
-        "File tools": "guarded" if config.routing.enabled and config.routing.guard_files else "not guarded",
+        "File tools": "guarded" if guarded else "not guarded",
         "Config": str(where.config_file),
         "Workspace": str(workspace.root) if workspace else "none: this folder cannot be one",
         "Backend": config.sandbox.backend,
@@ -96,24 +95,3 @@ def status(line: bool, as_json: bool) -> None:
     table = [*rows.items(), *(("", one) for one in listed)]
     table.append(("Waiting", f"{len(waiting)}; `sandgate approve ID` allows one" if waiting else "nothing"))
     output.print_table(("", ""), table + [("", f"{one.id} {one.command}") for one in waiting])
-
-
-def _line(where: Folders, workspace: Workspace | None) -> str:
-    """It starts no daemon, and a fault is part of the line, since nobody would see standard error."""
-    try:
-        config = files.load(where, workspace.root if workspace else None)
-        counts = {
-            "held": len(held.changes(where, workspace)) if workspace else 0,
-            "to approve": len(_waiting(where)),
-        }
-    except SandgateError:
-        return "failing, see `sandgate status`"
-    if not config.routing.enabled:
-        return "off"
-    backend = [] if config.sandbox.backend == "local" else [config.sandbox.backend]
-    return ", ".join(["on", *backend, *(f"{count} {what}" for what, count in counts.items() if count)])
-
-
-def _waiting(where: Folders) -> list[approvals.Ticket]:
-    with approvals.held(where) as known:
-        return [ticket for ticket in known.tickets if not ticket.approved]

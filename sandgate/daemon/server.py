@@ -198,6 +198,12 @@ class _Server:
             from sandgate.daemon import hook
 
             return hook.serve(self._sessions, self._known_conversations(), request, client)
+        if request.verb == "status line":
+            from sandgate.agents import status_line
+
+            line = status_line.text(self._folders.for_caller(request.env), request.cwd)
+            client.queue(wire.STDOUT, f"{line}\n".encode())
+            return 0
         client.queue(wire.RESULT, json.dumps(self._call(request)).encode())
         return 0
 

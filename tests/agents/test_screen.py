@@ -37,3 +37,10 @@ def test_claude_code_shows_the_start_a_refusal_what_is_held_and_a_question(world
         assert line in shown
     assert not os.geteuid() or ("to allow this once" in shown and "sandgate: on" in shown)
     assert (world.project / "new.txt").exists() and not profile.exists()
+
+
+def test_copilot_shows_the_status_line(world):
+    real.install(world, "copilot", "--status-line")
+    world.write(world.home / ".copilot/config.json", json.dumps({"trustedFolders": [str(world.project)]}))
+    with terminal.opened(world, "copilot", [], "-i", "go") as screen:
+        assert screen.expect("sandgate: on")

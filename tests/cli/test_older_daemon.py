@@ -20,6 +20,7 @@ def test_a_newer_version_leaves_the_history_to_a_busy_daemon(world):
         for name in ("log", "undo", "doctor"):
             refused = newer(name)
             assert refused.returncode == 1 and "still runs a command" in refused.stderr
+        assert newer("status", "--line").stdout == "sandgate: on, upgrade waits\n"
         assert newer("stop", "--all").returncode == 0
         server.communicate()
     assert "touch started" in world.sandgate("log").stdout

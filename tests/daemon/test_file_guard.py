@@ -2,10 +2,14 @@
 
 import json
 import re
+import sys
+import time
 
 import pytest
 
+from sandgate import client
 from tests import payloads
+from tests.world import wait_for
 
 
 def call(world, tool, path, agent="claude", fields=None, **more):
@@ -218,19 +222,58 @@ def test_the_user_is_told_at_the_start_and_of_what_is_held(world):
     assert shown("SessionStart").startswith("Sandgate is off")
 
 
+def test_a_running_daemon_gives_the_status_line_without_the_cli(world):
+    def line():
+        result = world.run(
+            sys.executable, "-IXimporttime", world.folders.commands / "sandgate", "status", "--line"
+        )
+        return result.stdout, "click" in result.stderr
+
+    assert line() == ("sandgate: on\n", True) and not client.daemon_running(world.env)
+    world.hook("git push", "codex")
+    assert line() == ("sandgate: on, 1 to approve\n", False)
+    world.configure("[sandbox")
+    assert line() == ("sandgate: failing, see `sandgate status`\n", False)
+
+
+def test_a_folder_of_hooks_is_guarded_as_soon_as_a_setting_or_a_link_leads_there(world):
+    def asks(path):
+        newest = max(one.lstat().st_ctime for one in (world.project / ".git").rglob("*"))
+        wait_for(lambda: time.time() > newest + 0.1)  # What was found in older files is kept.
+        return call(world, "Write", path).permission == "ask"
+
+    assert not asks("tools/pre-commit")
+    world.git("config", "core.hooksPath", "tools")
+    assert asks("tools/pre-commit")
+    world.git("config", "core.hooksPath", "link/hooks")
+    (world.project / "real").mkdir()
+    assert not asks("real/hooks/pre-commit")
+    (world.project / "link").symlink_to("real")
+    assert asks("real/hooks/pre-commit")
+
+
 @pytest.mark.slow
-def test_the_status_line_goes_only_where_there_is_none(world):
-    file = world.write(world.home / ".claude/settings.json", theirs := '{"statusLine": {"command": "mine"}}')
+@pytest.mark.parametrize(
+    ("agent", "name"),
+    [
+        ("claude", ".claude/settings.json"),
+        ("codebuddy", ".codebuddy/settings.json"),
+        ("copilot", ".copilot/settings.json"),
+        ("cursor", ".cursor/cli-config.json"),
+    ],
+)
+def test_the_status_line_goes_only_where_there_is_none(world, agent, name):
+    file = world.write(world.home / name, theirs := '{"statusLine": {"command": "mine"}}')
     world.configure("[network]\nallow = ['example.org']\n")
-    assert "keeps the status line" in world.sandgate("install", "--agent", "claude", "--status-line").stdout
+    assert "keeps the status line" in world.sandgate("install", "--agent", agent, "--status-line").stdout
     report = world.report("status")
-    assert (report["agents"], [one["value"] for one in report["grants"]]) == (["claude"], ["example.org"])
+    assert (report["agents"], [one["value"] for one in report["grants"]]) == ([agent], ["example.org"])
     world.sandgate("uninstall")
     assert file.read_text() == theirs
     file.write_text("{}")
-    assert "--status-line" in world.sandgate("install", "--agent", "claude").stdout
+    assert "--status-line" in world.sandgate("install", "--agent", agent).stdout
     assert "statusLine" not in file.read_text()
-    world.sandgate("install", "--agent", "claude", "--status-line")
+    world.sandgate("install", "--agent", agent, "--status-line")
     command = json.loads(file.read_text())["statusLine"]["command"]
     assert world.run("sh", "-c", command).stdout == "sandgate: on\n"
     world.sandgate("uninstall")

@@ -35,7 +35,11 @@ def context(world, **env):
 def problems(world, agent, **env):
     [site] = sites.of([agent], world.env, world.folders, None)
     found = AGENTS[agent].problems(site, SettingsInspector(context(world, **env)))
-    return [("failed" if problem.certain else "warning", problem.detail) for problem in found if problem.fix]
+    return [
+        ("failed" if problem.certain else "warning", problem.detail)
+        for problem in found
+        if "--bare" not in problem.detail
+    ]
 
 
 @pytest.mark.sandbox
@@ -95,8 +99,8 @@ def test_an_ignored_or_changed_file_fails_and_its_command_is_not_run(user, agent
     [site] = sites.of([agent], user.env, user.folders, None)
     part = sites.hook_parts(site, user.folders)[0]
     user.write(part.path, change(part.added(None)))
-    [finding] = [found for _, found in hook_checks.hooks(context(user)) if found.state != "ok"]
-    assert finding.state == "failed" and said in finding.detail
+    [finding] = [found for _, found in hook_checks.hooks(context(user)) if found.state == "failed"]
+    assert said in finding.detail
 
 
 @pytest.mark.parametrize(
@@ -144,9 +148,9 @@ def test_agents_that_were_left_out_are_named_without_a_warning(user):
     (user.home / ".codex").mkdir()
     succeed(user, "install", "--agent", "claude")
     found = examine(user)
-    assert not [line for line in found["warning"] if line.partition(":")[0] in AGENTS]
+    [warned] = [line for line in found["warning"] if line.partition(":")[0] in AGENTS]
+    assert warned.startswith("claude: started with --bare") and "unsandboxed" in warned
     assert any("not routed: Codex, Gemini CLI" in line for line in found["ok"])
-    assert any("--setting-sources" in line for line in found["ok"])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 
 from sandgate.hooks.agents import AGENTS
 from sandgate.installer import launchers
+from tests import payloads
 from tests.installer import shipping
 from tests.installer.conftest import SETTLED
 from tests.installer.test_doctor import examine
@@ -18,6 +19,7 @@ from tests.installer.test_machine import FORBIDDING
 from tests.world import CHECKOUT, TOOLS, World, wait_for
 
 NOBODY = 65534
+FIRST_RELEASE = "8060248"
 
 
 @pytest.fixture
@@ -138,6 +140,47 @@ def test_upgrades_and_kills_never_break_a_running_session(fresh):
     assert new != old and (fresh.home / ".claude/settings.json").read_bytes() == settings
     assert all(new.name.encode() in path.read_bytes() for path in launchers.paths(fresh.folders))
     assert new.name in Path(f"/proc/{fresh.report('status')['daemon']['pid']}/cmdline").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_an_upgrade_from_the_first_release_leaves_its_dev_server_running_and_then_takes_over(fresh):
+    release = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=CHECKOUT, capture_output=True)
+    if release.returncode:
+        pytest.skip("this copy has no git history")
+    (old := fresh.root / "release").mkdir()
+    subprocess.run(["tar", "-x", "-C", old], input=release.stdout, check=True)
+    result = fresh.run(old / "installer/install.sh", "--agent", "claude")
+    assert result.returncode == 0, result.stdout + result.stderr
+    key = fresh.write(fresh.home / ".ssh/id_dummy", "dummy")
+    work = [fresh.write(fresh.project / name, name) for name in ("one", "two")]
+    assert fresh.sandgate("install", "--project", "--agent", "gemini").returncode == 0
+    assert fresh.through_hook("rm one").returncode == 0
+
+    def reading_the_key():
+        call = payloads.shell_call("claude", "", fresh.project, tool_name="Read")
+        return payloads.Reply("", fresh.send(call | {"tool_input": {"file_path": str(key)}})).permission
+
+    with fresh.start("sh", "-c", fresh.hook("eval echo up; head -n 1").command, text=True) as server:
+        assert server.stdout.readline() == "up\n"
+        result = fresh.run(fresh.script)
+        assert result.returncode == 0, result.stdout + result.stderr
+        for said in ("Rewound", "0.1.0 still runs a command", "sandgate install --project --agent gemini"):
+            assert said in result.stdout
+        assert fresh.sandgate("status", "--line").stdout == "sandgate: on, upgrade waits\n"
+        assert fresh.through_hook(f"rm -f two {shlex.quote(str(key))}").returncode == 0
+        assert key.exists() and not work[1].exists() and fresh.hook("git push").verdict == "ask"
+        [removal] = [one for one in fresh.report("log") if one["command"].startswith("rm -f two")]
+        assert fresh.sandgate("undo", removal["id"], "--yes", "--force").returncode == 0 and work[1].exists()
+        assert "has to wait" in fresh.sandgate("rewind").stderr and reading_the_key() is None
+        assert server.communicate("still here\n")[0] == "still here\n" and server.returncode == 0
+
+    wait_for(lambda: reading_the_key() == "deny")
+    assert "UserPromptSubmit" in (fresh.home / ".claude/settings.json").read_text()
+    [removal] = [one for one in fresh.report("log") if one["command"] == "rm one"]
+    assert fresh.sandgate("undo", removal["id"], "--yes").returncode == 0
+    assert [path.read_text() for path in work] == ["one", "two"]
+    assert not (fresh.folders.state / "proof").exists()
 
 
 @pytest.mark.slow
