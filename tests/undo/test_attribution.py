@@ -15,10 +15,10 @@ from sandgate import client
 from sandgate.undo import heartbeat
 from tests.network.servers import free_port
 from tests.trees import listing
+from tests.undo.steps import UNSUPERVISED, sh, undo
 from tests.world import wait_for
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
-UNSUPERVISED = "[sandbox]\nsupervisor = false\n"
 
 
 @pytest.fixture
@@ -26,16 +26,6 @@ def project(world):
     world.commit({"src/a.py": "one\n", "src/b.py": "two\n", ".gitignore": ".env\ndist\nbundle.js\n"})
     world.write(world.project / "notes.md", "untracked\n")
     return world.project
-
-
-def sh(world, command, *arguments, **options):
-    result = world.sh(command, *arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-def undo(world, *arguments, **options):
-    return world.report("undo", "--yes", *arguments, **options)
 
 
 def record_of(world, text):

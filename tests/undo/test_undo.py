@@ -11,10 +11,10 @@ from sandgate import client
 from sandgate.undo import heartbeat
 from tests.network.servers import free_port
 from tests.trees import listing
+from tests.undo.steps import UNSUPERVISED, sh, undo
 from tests.world import wait_for
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.slow, pytest.mark.as_user]
-UNSUPERVISED = "[sandbox]\nsupervisor = false\n"
 
 
 @pytest.fixture
@@ -24,16 +24,6 @@ def project(world):
     world.write(world.project / ".env", "DATABASE=hunter2\n", 0o600)
     world.write(world.project / "notes.txt", "untracked\n")
     return world.project
-
-
-def sh(world, command, *arguments, **options):
-    result = world.sh(command, *arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-def undo(world, *arguments, **options):
-    return world.report("undo", "--yes", *arguments, **options)
 
 
 def changed(record):
