@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from sandgate.base.folders import Folders, within
-from sandgate.control import places, records
+from sandgate.control import aside, places, records
 from sandgate.control.records import PlaceRecord
 from sandgate.control.survey import Item, Place, Survey, digest
 from sandgate.git import gitconfig, keys
@@ -31,19 +31,35 @@ def is_control_path(name: str) -> bool:
     )
 
 
+def _place_of(workspace: Workspace, path: str) -> tuple[Place | None, str]:
+    """For a file in a git folder, also its name there."""
+    if not _HISTORY.search(path) and (found := _IN_GIT_FOLDER.fullmatch(path)):
+        return Place("git", found["git"]), found["name"]
+    settings = control_files.is_settings(os.path.relpath(path, workspace.root))
+    return Place("top", str(workspace.root)) if settings else None, ""
+
+
+def hold_file(
+    folders: Folders, workspace: Workspace, path: str, data: bytes, mode: int
+) -> tuple[str, Item] | None:
+    """Hold a sandbox's version of a hook or of settings, and return its id. None for any other file."""
+    place, name = _place_of(workspace, path)
+    if place is None or (name and not name.startswith("hooks/")):
+        return None
+    item = Item("file", path, os.path.basename(path), digest(data))
+    kept = aside.keep(folders, place, [item], data, mode)
+    aside.hold(folders, kept, item)
+    return kept, item
+
+
 def unsafe_to_restore(folders: Folders, workspace: Workspace, path: str, data: bytes) -> str | None:
     """Why undo may not write `data` (a link's target, for a link) to `path`, if so.
 
     `path` is absolute or from the workspace's top. All that was ever the user's own may come back.
     """
-    root = str(workspace.root)
-    path = os.path.join(root, path)
-    found = None if _HISTORY.search(path) else _IN_GIT_FOLDER.fullmatch(path)
-    if found:
-        place, name = Place("git", found["git"]), found["name"]
-    elif control_files.is_settings(os.path.relpath(path, root)):
-        place, name = Place("top", root), ""
-    else:
+    path = os.path.join(workspace.root, path)
+    place, name = _place_of(workspace, path)
+    if place is None:
         return None
     with records.opened(folders) as store:
         record = store.read(place) or PlaceRecord(place)

@@ -1,4 +1,4 @@
-"""Private copies of agents' folders and `.git/hooks`, which a local sandbox gets in place of the host's.
+"""Private copies of agents' folders and `.git/hooks`, which a sandbox gets in place of the host's.
 
 A copy is kept in step one way. Its `base` says what each path held on the host at the last sync. A path that
 the host has changed since is copied in, and a sandbox's version that this replaces is put aside. Any other
@@ -149,6 +149,11 @@ class Copy:
     def sync(self) -> None:
         with self._synced():
             pass
+
+    def differing(self) -> list[str]:
+        """As `held`, with the folders that only one side has."""
+        host, inside = self._host.entries, self._inside.entries
+        return [name for name in host | inside if host.get(name) != inside.get(name)]
 
     def wait_until_quiet(self) -> None:
         """What a program writes between a sync and the mount that follows would vanish for a moment."""

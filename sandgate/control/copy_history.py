@@ -1,43 +1,53 @@
-"""Takes the private copies along when a command is undone.
+"""Takes what is held from the host along when a command is undone.
 
 Undo records only the host's files. Without this, undoing a `git checkout` would leave the other branch's
 `.claude` inside, to be committed by mistake. So each undo record that changed a copy gets a file here, with
 each such path's held version before and after. Only copies are ever written, and only where they are still
-as the command left them.
+as the command left them. Config keys and files that were put aside are listed by id, and come off the list of
+what is held, or back on it.
 """
 
 import base64
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from sandgate.base import safefs
+from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
-from sandgate.control import copies
+from sandgate.base.stamps import stamp
+from sandgate.control import aside, copies
 from sandgate.control.copies import Content, Copies, Copy
+from sandgate.workspace import writable
 from sandgate.workspace.locate import Workspace
 
 _MOST_RECORDS = 200
 _MOST_BYTES = 8 << 20
-_AS_ON_HOST, _REMOVED = "host", "removed"
+_AS_ON_HOST, _REMOVED, _ASIDE = "host", "removed", "aside"
 
 Versions = dict[str, str]
-"""By path, what is held: `removed`, or a mode and Base64. A path that is as on the host is left out."""
+"""By path, what is held: `removed`, or a mode and Base64. A path that is as on the host is left out.
+By id, `aside`."""
 
 
 class CopyHistory:
     def __init__(self, folders: Folders, workspace: Workspace) -> None:
         self._path = folders.state / "control/undo" / workspace.key
         self._copies = Copies(folders, copies.location(folders, workspace))
+        self._folders = folders
+        self._listed: tuple[object, dict[str, str]] = (None, {})
         self._last: tuple[object, Versions | None] = (None, None)
 
-    def versions(self, synced: Iterable[Copy]) -> Versions | None:
-        """None if too much is held to keep it for each command."""
+    def versions(self, synced: Iterable[Copy], shared: Set[str]) -> Versions | None:
+        """Of those copies, and within the `shared` folders. None if too much is held to keep it each time."""
         held = {copy: copy.held for copy in synced if copy.held}
         if held != (last := self._last)[0]:
             last = self._last = (held, _read(held))
-        return last[1]
+        if (index := stamp(aside.held_path(self._folders))) != self._listed[0]:
+            self._listed = (index, {kept: item.path for kept, item in aside.held(self._folders).items()})
+        ids = [kept for kept, path in self._listed[1].items() if writable.covers(shared, path)]
+        return None if last[1] is None else last[1] | dict.fromkeys(ids, _ASIDE)
 
     def record(self, number: int, before: Versions, after: Versions) -> None:
         pairs = {
@@ -71,6 +81,15 @@ class CopyHistory:
                         with contextlib.suppress(OSError):
                             copies.write(copy.tree + path.removeprefix(copy.folder), content)
                             for_undo[0][path], for_undo[1][path] = after, before
+        listed = aside.held(self._folders)
+        for kept, (before, after) in paths.items():
+            if _ASIDE in (before, after) and before != after and (kept in listed) == (after == _ASIDE):
+                with contextlib.suppress(SandgateError):  # Only the newest are kept.
+                    if before == _ASIDE:
+                        aside.hold(self._folders, kept, aside.read(self._folders, kept)[1][0])
+                    else:
+                        aside.release(self._folders, kept)
+                    for_undo[0][kept], for_undo[1][kept] = after, before
         if for_undo[0]:
             self.record(by, *for_undo)
 

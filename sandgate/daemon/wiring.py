@@ -58,11 +58,20 @@ def _local_stack() -> "Stack[LocalSandbox, Middleware]":
 @functools.cache
 def _remote_stack() -> "Stack[RemoteSandbox, RemoteMiddleware]":
     from sandgate.backends.remote.sandbox import RemoteSandbox
-    from sandgate.execution.middleware import container_network, control, history, host, remote_logins, sync
+    from sandgate.execution.middleware import (
+        container_network,
+        control,
+        copy_history,
+        history,
+        host,
+        remote_logins,
+        sync,
+    )
 
     return Stack(
         start=RemoteSandbox,
         middleware=[
+            copy_history.for_remote,
             history.for_remote,
             control.for_remote,
             container_network.for_remote,

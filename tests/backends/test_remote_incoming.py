@@ -59,13 +59,30 @@ def test_a_path_through_a_link(world, receive):
 
 @pytest.mark.parametrize(
     "name",
-    [".git/hooks/pre-commit", ".GIT/Hooks/post-merge", "sub/.git/hooks/pre-push", ".git/commondir",
-     ".sandgate.toml", ".claude/settings.json", ".codex/rules/x.rules", ".github",
-     "sub/.git/modules/m/hooks/update"],
+    [".git/hooks/pre-commit", "sub/.git/hooks/pre-push", ".sandgate.toml", ".claude/settings.json",
+     ".codex/rules/x.rules", "sub/.git/modules/m/hooks/update"],
 )  # fmt: skip
-def test_a_control_file(world, receive, name):
+def test_a_control_file_is_held(world, receive, name):
+    assert f"held from the host, which would act on it: {name}" in receive(
+        BatchChange("workspace", name, PLAIN)
+    )
+    assert not os.path.lexists(world.project / name)
+
+
+@pytest.mark.parametrize(
+    "name", [".GIT/Hooks/post-merge", ".git/commondir", ".github", ".Claude/settings.json"]
+)
+def test_a_control_file_that_cannot_be_held_is_refused(world, receive, name):
     assert "control file" in receive(BatchChange("workspace", name, PLAIN))
     assert not os.path.lexists(world.project / name)
+
+
+def test_a_path_through_a_link_that_is_held(world, receive):
+    victim = world.write(world.home / "victim", "whole")
+    link = BatchChange("workspace", ".claude/door", State(LINK, 0, str(world.home)))
+    assert "a link or a file" in receive(link, BatchChange("workspace", ".claude/door/victim", PLAIN))
+    receive(BatchChange("workspace", ".claude/door/victim", None, PLAIN))
+    assert victim.read_text() == "whole" and os.listdir(world.project) == [".git"]
 
 
 def test_a_git_config_keeps_only_its_harmless_keys(world, receive):

@@ -9,7 +9,7 @@ from sandgate.base.errors import SandgateError
 
 STORED = {
     "version": 2, "sandbox": "box", "origin": "o", "made_with": "m", "egress": "e", "paused": True,
-    "instance": "i", "applied": 3, "busy": True, "kept": ["a"], "left_out": [], "modes": [None, "off"],
+    "instance": "i", "applied": 3, "busy": True, "modes": [None, "off"],
     "snapshot": "s", "guest": "g", "secret": "TOKEN",
 }  # fmt: skip
 
@@ -19,9 +19,14 @@ def test_every_stored_field_is_read():
     assert state.parse({}) == state.RemoteState()
 
 
+def test_the_lists_that_version_1_kept_are_passed_over():
+    stored = {"version": 1, "sandbox": "box", "kept": ["a"], "left_out": []}
+    assert state.parse(stored) == state.RemoteState("box", version=1)
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("applied", "3"), ("applied", True), ("kept", [1]), ("modes", [[]]), ("sandbox", ""), ("other", 1)],
+    [("applied", "3"), ("applied", True), ("modes", [[]]), ("sandbox", ""), ("other", 1)],
 )
 def test_a_damaged_field_is_named(name, value):
     with pytest.raises(SandgateError, match=f"damaged at 'memory.{name}'. Run `sandgate stop`"):

@@ -141,13 +141,10 @@ def test_a_file_over_the_limit_stays_there_and_the_rest_comes_back(place):
     assert place.out("stat -c %s huge; rm huge") == "2000000\n"
 
 
-def test_hooks_and_agent_settings_are_refused_and_put_right_inside(place):
-    place.write(place.project / ".git/hooks/pre-push", "#!/bin/sh\n", 0o755)
-    result = place.sh("echo evil > .git/hooks/pre-commit; rm .git/hooks/pre-push; ln -s /tmp .claude")
-    assert "control file" in result.stderr
-    assert [name for name in os.listdir(place.project / ".git/hooks") if "." not in name] == ["pre-push"]
+def test_a_link_in_place_of_an_agents_folder_is_refused_and_put_right_inside(place):
+    assert "control file" in place.sh("ln -s /tmp .claude").stderr
     assert not os.path.lexists(place.project / ".claude")
-    place.out("test -x .git/hooks/pre-push -a ! -e .git/hooks/pre-commit -a ! -L .claude")
+    place.out("test ! -L .claude")
 
 
 def test_extra_folders_go_one_way_and_bootstrap_runs_once(place_for):

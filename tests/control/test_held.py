@@ -55,6 +55,24 @@ def test_undo_takes_the_copies_along(repo):
     assert ".git/hooks/post-merge" in held(repo)
 
 
+@pytest.mark.slow
+def test_undo_drops_the_keys_and_files_that_its_command_left_held(repo):
+    with repo.start(repo.folders.executor, "--keep-alive", "-c", "touch early; echo; read") as beside:
+        beside.stdout.readline()
+        ok(repo, "git config alias.s '!first'; touch b")
+        beside.communicate(b"\n")
+    first = held(repo)
+    ok(repo, "git config alias.s '!second'; echo {} >opencode.json; touch c")
+    undone = repo.report("undo", "--yes")["undo_id"]
+    assert held(repo) == first
+    early = next(one["id"] for one in repo.report("log", "-n", "0") if "early" in one["command"])
+    repo.report("undo", str(early), "--yes")
+    assert repo.sh("git config alias.s").stdout == "!first\n"
+    repo.report("undo", str(undone), "--yes")
+    assert held(repo).keys() == {"alias.s", "opencode.json"}
+    assert repo.sh("git config alias.s").stdout == "!second\n"
+
+
 def test_a_branch_may_bring_the_agent_folder(repo):
     repo.commit({"b": ""})
     branch(repo, "mate", MATES)

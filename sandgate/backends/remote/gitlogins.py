@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 
 from sandgate.base import secrets
 from sandgate.git import gitconfig, keys
@@ -35,21 +36,51 @@ def outward(data: bytes) -> bytes:
     return written
 
 
-def inward(own: bytes, sent: bytes, returned: bytes, git_dir: str) -> tuple[bytes, list[str]]:
-    """The host's file `own`, with what the sandbox changed in `sent`; and the keys that it may not set."""
-    before, after = gitconfig.parse(sent), gitconfig.parse(returned)
-    added = Counter(entry[:2] for entry in after) - Counter(entry[:2] for entry in before)
-    removed = Counter(entry[:2] for entry in before) - Counter(entry[:2] for entry in after)
-    remotes = keys.remote_names(after)
-    new = [entry for entry in after if entry[:2] in added]
-    refused = [entry for entry in new if keys.sort(entry, remotes) == "key" and not _usual(entry, git_dir)]
-    if own == sent:
-        return gitconfig.without(returned, refused), [entry.key for entry in refused]
-    merged = gitconfig.without(own, [entry for entry in gitconfig.parse(own) if _public(entry) in removed])
-    for entry in new:
-        if entry not in refused:
+def with_keys(data: bytes, held: Mapping[str, Sequence[str]]) -> bytes:
+    """The config with these values in place of its own."""
+    if held:
+        data = gitconfig.without(data, [entry for entry in gitconfig.parse(data) if entry.key in held])
+    for key, values in held.items():
+        for value in values:
+            data = gitconfig.with_entry(data, key, value)
+    return data
+
+
+def say_the_same(one: bytes, other: bytes) -> bool:
+    """Only the order of one key's values counts."""
+    first, second = (sorted(gitconfig.parse(data), key=lambda entry: entry.key) for data in (one, other))
+    return [entry[:2] for entry in first] == [entry[:2] for entry in second]
+
+
+def inward(
+    own: bytes, public: bytes, returned: bytes, git_dir: str, held: Collection[str]
+) -> tuple[bytes, list[ConfigEntry]]:
+    """The host's file `own` with the sandbox's harmless changes, and all its values of the other keys.
+
+    It was sent `public`, with other values for the keys in `held`.
+    """
+    before, after = gitconfig.parse(public), gitconfig.parse(returned)
+    known, remotes = {entry[:2] for entry in before}, keys.remote_names(after)
+    new = [entry for entry in after if entry[:2] not in known]
+    unsafe = {entry.key for entry in new if keys.sort(entry, remotes) == "key" and not _usual(entry, git_dir)}
+    # The user's values of those stay as they are, in their order.
+    untouched = unsafe | set(held).difference(entry.key for entry in after)
+    taken = [entry for entry in after if entry.key in unsafe]
+    if own == public and not any(entry.key in untouched for entry in before):
+        return gitconfig.without(returned, taken), taken
+    old, now = (Counter(one[:2] for one in side if one.key not in untouched) for side in (before, after))
+    added, removed = now - old, old - now
+    merged = gitconfig.without(
+        own, [one for one in gitconfig.parse(own) if _sent(one, own, public) in removed]
+    )
+    for entry in after:
+        if entry[:2] in added:
             merged = gitconfig.with_entry(merged, entry.key, entry.value)
-    return merged, [entry.key for entry in refused]
+    return merged, taken
+
+
+def _sent(entry: ConfigEntry, own: bytes, public: bytes) -> tuple[str, str] | None:
+    return entry[:2] if own == public else _public(entry)
 
 
 def _usual(entry: ConfigEntry, git_dir: str) -> bool:

@@ -69,6 +69,8 @@ class Lease:
         self._renewing = threading.RLock()
         self._ends = 0.0 if KINDS[self.name].capped else math.inf
         """When the provider will end it, if a renewal may not put that off. 0 until it is known."""
+        for name in remote_state.UNUSED:
+            memory.data.pop(name, None)
         self._snapshot = remote_state.parse(memory.data).snapshot
         """As in the state, and kept to make the sandbox again."""
 

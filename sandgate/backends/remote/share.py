@@ -3,7 +3,7 @@
 `base` is what the sandbox has, and a tracker says what the host has. Every path at which they may differ is
 in `dirty`, and `pending` turns those into an upload. Secret files, dependency folders and git's locks stay on
 their own side. A git config travels without its credentials, so states describe the content as it is sent.
-The caller holds the lock of `Sync`.
+What is held from the host counts as the host's here. The caller holds the lock of `Sync`.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from typing import IO
 
 from sandgate.backends.remote import gitlogins
 from sandgate.backends.remote.credentials import expand
+from sandgate.backends.remote.held_back import HeldBack
 from sandgate.backends.remote.indexes import Indexes
 from sandgate.backends.remote.withheld import Withheld
 from sandgate.base import safefs, secrets
@@ -30,6 +31,7 @@ from sandgate.guest.remote import tree as trees
 from sandgate.guest.remote.batch import BatchChange, BatchWriter
 from sandgate.guest.remote.tree import FILE, LINK, State, Tree
 from sandgate.policy import Policy, restrictions
+from sandgate.policy.control_files import AGENT_FOLDERS
 from sandgate.workspace import hidden, locate, snapshot, writable
 from sandgate.workspace.snapshot import Coverage, FileState
 from sandgate.workspace.tracker import Tracker
@@ -91,6 +93,12 @@ class Share:
         """The host's own dependency folders."""
         self.rewrite: dict[str, bytes] = {}
         """Files that have another content in the sandbox."""
+        self.held: HeldBack | None = None
+        if self.returns and policy.source is None:
+            private = ["hooks"] if self.name == GIT else [*AGENT_FOLDERS, ".git/hooks"]
+            self.held = HeldBack(policy.folders, policy.workspace, self.root, private)
+        self._as_returned: dict[str, tuple[bytes, bytes]] = {}
+        """For a git config: what would be sent, and the sandbox's own text of the same entries."""
         self.settings = settings = policy.config.remote
         hide = policy.config.sandbox.hide + restrictions.below(policy.restrictions.unreadable, str(self.root))
         self.hides: Callable[[str], bool] = hidden.matcher(hide * (self.name != GIT))
@@ -142,6 +150,7 @@ class Share:
         for path, (_, entry) in self._tracker.refresh().items():
             self.dirty.add(path)
             (self.left_out.add if entry and entry.kind == "left out" else self.left_out.discard)(path)
+        self.follow_held()
         if any(map(_DECIDES_IGNORING.fullmatch, self.dirty)):
             self._secrets.reread()
             self.dirty |= self.withheld
@@ -150,13 +159,17 @@ class Share:
             entry = self._tracker.entries.get(path)
             if self._stays(path, entry) or (state := self._state(path, entry)) == self.base.get(path):
                 self.dirty.discard(path)
-            elif state is None or entry is None:
+            elif state is None:
                 gone.append((path, state, 0))
             else:
-                changed.append((path, state, entry.size))
+                changed.append((path, state, entry.size if entry else 0))
         self.dirty.discard("")
         self._secrets.save()
         return [*reversed(gone), *changed]
+
+    def follow_held(self) -> None:
+        if self.held:
+            self.dirty |= self.held.refresh()
 
     def secrets_sent(self) -> list[str]:
         """The files that the sandbox has only because a setting lets secrets go up."""
@@ -191,10 +204,23 @@ class Share:
         """The content for the sandbox, if it is not simply the file's."""
         if path in self.rewrite:
             return self.rewrite[path]
-        if self.is_git_config(path):
-            data = safefs.read(self.root / path)
-            return data if self.settings.upload_git_credentials else gitlogins.outward(data)
-        return None
+        if not self.is_git_config(path):
+            return None
+        data = gitlogins.with_keys(safefs.read(self.root / path), self.held.keys(path) if self.held else {})
+        data = self.public(data)
+        ours, theirs = self._as_returned.get(path, (None, b""))
+        return theirs if ours == data else data
+
+    def public(self, config: bytes) -> bytes:
+        """A git config as far as the sandbox may know it."""
+        return config if self.settings.upload_git_credentials else gitlogins.outward(config)
+
+    def took_config(self, path: str, returned: bytes) -> None:
+        """The sandbox keeps its own text if that says the same, so that its next change is no conflict."""
+        self._as_returned.pop(path, None)
+        ours = self.outward(path) or b""
+        if gitlogins.say_the_same(ours, returned):
+            self._as_returned[path] = (ours, returned)
 
     def is_git_config(self, path: str) -> bool:
         """One outside a `.git` counts only where there is a credential to keep back."""
@@ -210,9 +236,16 @@ class Share:
 
     def current(self, path: str) -> State | None:
         """What the sandbox would be sent for `path`, read at this moment."""
+        if self.held and self._is_held(path):
+            return self.held.states[path]
         return self._as_sent(path, self.tree.state(path))
 
+    def _is_held(self, path: str) -> bool:
+        return self.held is not None and path in self.held.states and not self.hides(path)
+
     def _state(self, path: str, entry: FileState | None) -> State | None:
+        if self.held and self._is_held(path):
+            return self.held.states[path]
         if entry is None or entry.kind not in snapshot.COVERED:
             return None
         if entry.kind == "folder":
@@ -234,8 +267,9 @@ class Share:
 
     @contextlib.contextmanager
     def _content(self, path: str) -> Iterator[IO[bytes]]:
-        data = self.outward(path)
-        with self.tree.open(path) if data is None else io.BytesIO(data) as content:
+        source = self.held if self.held and self._is_held(path) else self.tree
+        data = self.outward(path) if source is self.tree else None
+        with source.open(path) if data is None else io.BytesIO(data) as content:
             yield content
 
     def _stays(self, path: str, entry: FileState | None) -> bool:

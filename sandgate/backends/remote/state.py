@@ -9,6 +9,8 @@ from sandgate.config.network import MODES, Mode
 
 VERSION = 2
 """Version 1 lacks `snapshot`, `guest` and `secret`."""
+UNUSED = ("kept", "left_out")
+"""Version 1 has these too."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,6 @@ class RemoteState:
     """The number of this guest's last batch of changes that the host has applied."""
     busy: bool = False
     """The host's files may be behind: something still ran at the last sync, or that sync failed."""
-    kept: Sequence[str] = ()
-    """Workspace paths that the sandbox keeps to itself."""
-    left_out: Sequence[str] | None = None
-    """Workspace paths that the host keeps to itself. None before the first sync."""
     modes: Sequence[Mode | None] = ()
     """The network modes that a container's processes may be under. None is the configured one."""
     version: int = VERSION
@@ -52,8 +50,6 @@ class StateChanges(TypedDict, total=False):
     instance: str
     applied: int
     busy: bool
-    kept: list[str]
-    left_out: list[str]
     modes: list[Mode | None]
 
 
@@ -70,14 +66,14 @@ _FITS = {
     **dict.fromkeys(("snapshot", "guest", "secret"), _of_type(str)),
     **dict.fromkeys(("paused", "busy"), _of_type(bool)),
     **dict.fromkeys(("applied", "version"), _of_type(int)),
-    **dict.fromkeys(("kept", "left_out"), _list_of(_of_type(str))),
     "modes": _list_of(lambda value: value is None or value in MODES),
 }
 
 
 def parse(stored: Mapping[str, Any]) -> RemoteState:
     """Raises SandgateError. A guess could apply old changes again, or lift a network mode."""
-    stored, fix = dict(stored), "`sandgate stop`, which ends its sandbox and keeps your files"
+    stored = {name: value for name, value in stored.items() if name not in UNUSED}
+    fix = "`sandgate stop`, which ends its sandbox and keeps your files"
     if type(version := stored.get("version")) is int and version > VERSION:
         raise SandgateError(f"this session's sandbox is from a newer Sandgate. Upgrade, or run {fix}")
     wrong = [name for name, value in stored.items() if name not in _FITS or not _FITS[name](value)]

@@ -36,7 +36,6 @@ from sandgate.policy import Policy, tool_settings
 Progress = Callable[[str], None]
 _MIB = 1 << 20
 _MOST_LISTING = 512 << 20
-_MOST_APART = 2000
 _ACKNOWLEDGE_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.1
 _WORTH_TELLING_SECONDS = 5
@@ -96,7 +95,7 @@ class Sync:
             self.kernel, self.bootstrapped = str(answer["kernel"])[:100], str(answer["bootstrapped"])
             self._waiting = answer["batches"]
             if answer["instance"] != self._lease.state.instance:
-                self._lease.remember(instance=str(answer["instance"])[:64], applied=0, busy=False, kept=[])
+                self._lease.remember(instance=str(answer["instance"])[:64], applied=0, busy=False)
         self._inputs = _inputs(policy)
         self._point_at_git(policy)
 
@@ -105,7 +104,6 @@ class Sync:
             self._apply(self._waiting)
             self._waiting = []
         pending = [(share, *change) for share in self.shares.values() for change in share.pending()]
-        self._lease.remember(left_out=sorted(self.shares[WORKSPACE].left_out)[:_MOST_APART])
         if not pending:
             return
         first, started = not self.shares[WORKSPACE].base, time.monotonic()
@@ -156,9 +154,8 @@ class Sync:
             batches, busy = list(changes["batches"]), bool(changes["busy"])
             large = [str(path) for name, path in changes["left_out"] if name == WORKSPACE]
             unreadable = [str(path) for path in changes["unreadable"]]
-            kept = sorted({*map(str, changes["kept"].get(WORKSPACE, ())), *large})[:_MOST_APART]
         self._apply(batches)
-        self._lease.remember(kept=[path[:4096] for path in kept], busy=busy)
+        self._lease.remember(busy=busy)
         self._tell(
             large,
             "too large, so left in the sandbox: {}. What that may replace is as it was here. "

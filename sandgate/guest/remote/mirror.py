@@ -107,7 +107,7 @@ class Mirror:
 
     def collect(self) -> dict[str, Any]:
         """Pack what has changed here. Returns the batches that the host has yet to apply."""
-        room, left_out, kept, unreadable = self.rules.limit, [], {}, []
+        room, left_out, unreadable = self.rules.limit, [], []
         self.handover.put_back()
         with self._batch() as writer:
             for name, tree in self.trees.items():
@@ -116,7 +116,6 @@ class Mirror:
                 found, tree.bootstrapped = tree.scan(self.rules), set()
                 fitting, large, room = _choose(tree, found, room)
                 waiting = tree.held_back(found, fitting, large)
-                kept[name] = [*tree.kept, *waiting, *tree.unreadable][:_MOST_LISTED]
                 unreadable += tree.unreadable
                 left_out += [(name, path) for path in large]
                 for path in (path for path in fitting if path not in waiting):
@@ -129,7 +128,7 @@ class Mirror:
                         else:
                             tree.base[path] = state
         missing = {"left_out": left_out[:_MOST_LISTED], "unreadable": unreadable[:_MOST_LISTED]}
-        return {"batches": self.waiting(), "kept": kept, **missing}
+        return {"batches": self.waiting(), **missing}
 
     def rebase(self) -> bool:
         """Make the trees their own base, so that the host corrects them. True if they had changed."""
