@@ -84,7 +84,8 @@ def _print(
     for folder in fields["uncovered"]:
         click.secho(f"modified {printable(folder)} (not covered)", bold=True, color=colour)
     for folder in fields["parts"]:
-        click.secho(f"modified {printable(folder)} (run `sandgate diff` there)", bold=True, color=colour)
+        remark = "outside the workspace" if os.path.isfile(folder) else "run `sandgate diff` there"
+        click.secho(f"modified {printable(folder)} ({remark})", bold=True, color=colour)
     if not (changes or fields["uncovered"] or fields["parts"]):
         click.echo("It changed nothing.")
 

@@ -29,7 +29,7 @@ class FolderPlan(NamedTuple):
     """The records that the plan takes back."""
 
     def name(self, path: str) -> str:
-        return os.path.join(self.prefix, path)
+        return os.path.join(self.prefix and self.timeline.workspace.root, path)
 
 
 def locked(sessions: Sessions, request: Request, root: str) -> contextlib.AbstractContextManager[Timeline]:
@@ -55,7 +55,7 @@ def lock_all(
     """
     folders, roots = sessions.folders.for_caller(request.env), sorted(roots)
     made = [root for root in roots if removed_folders.make_again(folders, root)]
-    places = {root: locked(sessions, request, root) for root in roots if os.path.isdir(root)}
+    places = {root: locked(sessions, request, root) for root in roots if os.path.exists(root)}
     timelines = {root: stack.enter_context(place) for root, place in places.items()}
     for root in made:
         stack.callback(removed_folders.remove_if_empty, timelines[root])
@@ -102,7 +102,7 @@ def carry_out(parts: list[FolderPlan], text: str, **marks: object) -> tuple[int,
 def mount_again(sessions: Sessions, parts: list[FolderPlan]) -> None:
     """What undo brought back may need a guard or a mask, and background processes wait for no command."""
     changed = [part.timeline.workspace for part in parts if part.plan.steps]
-    folders = {str(folder) for one in changed for folder in (one.root, one.common_dir) if folder}
+    folders = {str(folder) for one in changed for folder in (one.place, one.common_dir) if folder}
     for session in sessions.running():
         with contextlib.suppress(SandgateError):
             session.prepare_again(folders)

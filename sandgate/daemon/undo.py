@@ -148,7 +148,7 @@ def _freed(timeline: Timeline, force: bool, record: Record) -> bool:
 
 
 def _existing(record: Record) -> list[str]:
-    return [folder for folder in record.parts if os.path.isdir(folder)]
+    return [folder for folder in record.parts if os.path.exists(folder)]
 
 
 def _plan(timeline: Timeline, record: Record, path: str | None, *, force: bool, prefix: str) -> FolderPlan:

@@ -44,7 +44,7 @@ class Heartbeat:
         self.state = earlier.state if earlier else IDLE
         self._inherited = earlier.time if earlier and self.state != IDLE else 0.0
         if not self._inherited:
-            places = [workspace.root, workspace.git_dir, workspace.common_dir]
+            places = [workspace.place, workspace.git_dir, workspace.common_dir]
             data = IDLE + json.dumps([str(path or "") for path in places]).encode()
             try:
                 os.pwrite(self._fd, data, 0)

@@ -68,7 +68,9 @@ def notes(
     what = [repository] if repository else []
     if count := _unsaved(timeline, record.id, changes, new, bool(repository)):
         what.append(f"unsaved work in {count:,} file{'s' if count > 1 else ''}")
-    if what:
+    if what and timeline.workspace.only:
+        found.append(f"this overwrote {timeline.workspace.place}. To take it back: sandgate undo")
+    elif what:
         undo, loss = f"cd {shlex.quote(root)} && " * away + f"sandgate undo {record.id}", " and ".join(what)
         if repository or record.exact or time.time() - record.started < selection.LONG_SECONDS:
             found.append(f"this deleted or overwrote {loss}. To take it back: {undo}")

@@ -38,20 +38,22 @@ class OpenTimelines:
         from sandgate.undo.trees import outer_git
         from sandgate.undo.upkeep import Upkeep
 
+        if workspace.git_dir is None and workspace.root.is_file():
+            workspace = Workspace(workspace.root.parent, only=workspace.root.name)
         with (lock := self.locks[workspace.key]):
-            renames.follow(folders, workspace.root)
-            upkeep = self._open.get(workspace.root)
+            renames.follow(folders, workspace.place)
+            upkeep = self._open.get(workspace.place)
             moved = upkeep and outer_git(workspace) not in ("", outer_git(upkeep.timeline.workspace))
             if upkeep is None or (moved and not upkeep.holders and upkeep.close()):
                 timeline = Timeline(folders, workspace, settings, self._watchers, self._all_runs)
-                upkeep = Upkeep(timeline, lock, lambda: self._open.pop(workspace.root))
-                self._open[workspace.root] = upkeep
+                upkeep = Upkeep(timeline, lock, lambda: self._open.pop(workspace.place))
+                self._open[workspace.place] = upkeep
             upkeep.holders += 1
             upkeep.timeline.settings = settings
             return upkeep.timeline
 
     def release(self, timeline: "Timeline") -> None:
-        upkeep = self._open[timeline.workspace.root]
+        upkeep = self._open[timeline.workspace.place]
         with upkeep.lock:
             upkeep.holders -= 1
             upkeep.released = time.monotonic()

@@ -78,7 +78,7 @@ def admit(timeline: Timeline, run: ActiveRun, settings: Undo, progress: Callable
         timeline.enter(run)
         if "ended" not in run.line and run not in timeline.runs:
             timeline.runs.append(run)
-            timeline.all_runs[run.token + str(timeline.workspace.root)] = (timeline, run)
+            timeline.all_runs[run.token + str(timeline.workspace.place)] = (timeline, run)
         timeline.beat()
     for other, their_run in list(timeline.all_runs.values()):
         related = (
@@ -181,7 +181,7 @@ def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
 
 def _release(timeline: Timeline, run: ActiveRun) -> None:
     try:
-        timeline.all_runs.pop(run.token + str(timeline.workspace.root), None)
+        timeline.all_runs.pop(run.token + str(timeline.workspace.place), None)
         timeline.started.pop(run.token, None)
         timeline.runs.remove(run)
         if timeline.open_trees is not None:

@@ -28,7 +28,7 @@ def former_history(folders: Folders, root: Path) -> Path | None:
     """The latest, if the folder has had several names."""
     found = {}
     for place in journal.location(folders, root).parent.glob("*"):
-        if (old := heartbeat.read(place)) and old.workspace.root != root:
+        if (old := heartbeat.read(place)) and old.workspace.root != root and not old.workspace.root.is_file():
             with contextlib.suppress(sqlite3.Error), schema.reading(place) as index:
                 files = [row for order in ("ASC", "DESC") for row in index.execute(_SAMPLE.format(order))]
                 if _holds_any(root, files) and not _holds_any(old.workspace.root, files):

@@ -98,7 +98,7 @@ class Timeline:
         """The runs that are admitted in any workspace. All timelines share it."""
         self._watchers = watchers
         self.lock = threading.Lock()
-        self.folder = safefs.PrivateFolder(journal.location(folders, workspace.root))
+        self.folder = safefs.PrivateFolder(journal.location(folders, workspace.place))
         self.heartbeat = heartbeat.Heartbeat(self.folder, workspace)
         self.runs: list[ActiveRun] = []
         """Those that may be writing."""
@@ -172,7 +172,7 @@ class Timeline:
         with self._listing:
             if ending is not None:
                 self.started.pop(run.token, None)
-                journal.log(self.folders, self.workspace.root, run.line | dict(ending))
+                journal.log(self.folders, self.workspace.place, run.line | dict(ending))
             elif not run.listed:
                 journal.append(self.folder, run.line)
             run.listed = True

@@ -50,6 +50,7 @@ class Trees:
                 entries=((inner, entry) for (at, inner), entry in known if at == prefix and inner[:1] != "/"),
                 read=store.blobs.add,
                 unlock=True,
+                only=workspace.only,
             )
             tracker.reporting = "" in tracker.entries
             self._limits[prefix] = Limits(folders, tracker, None if prefix else workspace, settings, store)

@@ -33,17 +33,24 @@ class Workspace:
     """Where HEAD and the index are: `root/.git`, or a linked folder that points back to `root`."""
     common_dir: Path | None = None
     """Where objects, config and hooks are. It differs from `git_dir` in a linked worktree."""
+    only: str = ""
+    """For the history of a single file that was opened for writing: its name in `root`."""
+
+    @property
+    def place(self) -> Path:
+        """What its history is filed under."""
+        return self.root / self.only if self.only else self.root
 
     @property
     def key(self) -> str:
         """Names this workspace's folder in Sandgate's state."""
-        return _digest(self.root)
+        return _digest(self.place)
 
     @property
     def repository_key(self) -> str:
         """The same for all worktrees of one repository, and before and after `git init`."""
         common = self.common_dir
-        return _digest(self.root if common is None else common.parent if common.name == ".git" else common)
+        return _digest(self.place if common is None else common.parent if common.name == ".git" else common)
 
 
 def find(start: Path, folders: Folders) -> Workspace | None:

@@ -40,10 +40,12 @@ class Tracker(SnapshotListing):
         entries: Iterable[tuple[str, FileState]] = (),
         read: Callable[[int, int], tuple[bytes, int]] = snapshot.digest,
         unlock: bool = False,
+        only: str = "",
     ) -> None:
         """`entries` is an earlier snapshot to go on from. `read` stands in for `snapshot.digest`.
 
-        With `unlock`, what the user owns but may not read is made readable for a moment.
+        With `unlock`, what the user owns but may not read is made readable for a moment. With `only`, it
+        keeps just that file of `root`, and looks at it on every refresh instead of watching the whole tree.
         """
         super().__init__(entries)
         self.root, self.coverage = root, coverage
@@ -57,14 +59,14 @@ class Tracker(SnapshotListing):
         """Set when a name came and went unseen. It may have been a hard link, so `stale` is worth asking."""
         self.scans = 0
         """How many refreshes had anything to look at."""
-        self._read, self._unlock = read, unlock
+        self._read, self._unlock, self._only = read, unlock, only
         self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
         self._dirty = watch.Dirty(set(), set())
         self._written: set[str] = set()
         self._changed: list[str] = []
         """Known files that this refresh has yet to read."""
         self._shared_inodes: set[int] = set()
-        self._feed = watchers.follow(root)
+        self._feed = watchers.follow(root / only)  # A file gives no events.
 
     def close(self) -> None:
         self._feed.close()
@@ -230,6 +232,8 @@ class Tracker(SnapshotListing):
                     self._put(folder, FileState("folder", mode))
                 else:
                     listing = {entry.name: entry for entry in os.scandir(fd)}
+                    if self._only:
+                        listing = {name: one for name, one in listing.items() if name == self._only}
                     listed.add(folder)
                     names = () if old is not None and old.kind == "folder" else listing
                     emptied = not listing and old is not None and old.kind == "left out"

@@ -189,6 +189,27 @@ def test_what_a_script_does_in_another_folder_is_undone_with_it(world, project, 
     assert (listing(other), listing(project)) == after
 
 
+def test_a_single_file_that_is_opened_is_undone_and_nothing_beside_it_is_stored(world, project):
+    file = world.write(world.home / "data/list.txt", "mine\n")
+    beside = world.write(world.home / "data/private", "first")
+    world.report("allow", file, "--write")
+    assert sh(world, f"echo theirs >>{file}").stderr == ""
+    beside.write_text("second")
+    assert f"modified {file}" in world.sandgate("diff").stdout
+    client.shut_down(world.env)
+    done = undo(world)
+    assert [step["path"] for step in done["steps"]] == [str(file)]
+    assert (file.read_text(), beside.read_text()) == ("mine\n", "second")
+    sh(world, f"echo again >>{file}")
+    undo(world)
+    assert sh(world, f"cat {file}; echo last >>{file}").stdout == "mine\n"
+    file.write_text("edited\n")
+    assert str(file) in world.sandgate("undo", "--yes").stdout and file.read_text() == "edited\n"
+    for index in (world.folders.state / "history").glob("*/index.sqlite"):
+        with contextlib.closing(sqlite3.connect(index)) as database:
+            assert (b"private",) not in database.execute("SELECT path FROM entries").fetchall()
+
+
 def test_a_limit_stops_the_first_write_and_no_read(world, project):
     world.configure("[undo]\nmax_files = 2\n")
     for _ in range(2):

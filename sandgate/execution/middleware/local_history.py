@@ -238,10 +238,8 @@ class SupervisedHistory(LocalHistory):
 
     def _admit(self, number: int, folder: str, path: str) -> bool:
         writer = self._writer(number)
-        if writer is None or not (os.path.isdir(folder) or within(folder, self.policy.workspace.root)):
-            if writer:
-                note = f"{folder} is a single file outside the workspace, so undo does not cover it"
-                self._session.note(note, once=f"uncovered {folder}", by=[writer.command])
+        root = self.policy.workspace.root
+        if writer is None or not (os.path.isdir(folder) or os.path.isfile(folder) or within(folder, root)):
             self._supervisor.admit(number, folder)
             return True
         home = writer.home.workspace
@@ -250,7 +248,7 @@ class SupervisedHistory(LocalHistory):
                 if writer.refusal and not writer.ended:
                     raise SandgateError(writer.refusal)
                 at_home = within(folder, home.root) or Path(folder) == home.common_dir
-                top = Path(folder) if os.path.isdir(folder) else self.policy.workspace.root
+                top = root if within(folder, root) and not os.path.isdir(folder) else Path(folder)
                 timeline = writer.home if at_home else self._timeline(top)
                 for one in dict.fromkeys([writer.home, timeline]):
                     self._begin_run(writer, one)
@@ -280,7 +278,7 @@ class SupervisedHistory(LocalHistory):
         writer.runs[timeline] = run
         writer.admitted.add(timeline)
         if run is not first:
-            first.parts.append(str(timeline.workspace.root))
+            first.parts.append(str(timeline.workspace.place))
             journal.append(writer.home.folder, {"token": first.token, "parts": first.parts})
 
     def _writer(self, number: int) -> _Writer | None:
