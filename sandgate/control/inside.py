@@ -39,6 +39,9 @@ class InsideView:
         self._mounted, self._shared, self._remount = mounted, shared, remount
         self._index: object = None
         self._shown: list[str] = []
+        self._conditions: dict[str, list[tuple[str, str]]] = {}
+        """By config, the settings that include its held keys."""
+        self._keys: dict[str, set[str]] = {}
         self._told = {change.id for change in self._held()}
 
     def follow_host(self) -> None:
@@ -52,6 +55,15 @@ class InsideView:
         now = self._held()
         told, self._told = self._told, {change.id for change in now}
         return sorted(change.path for change in now if change.id not in told)
+
+    def outranking(self) -> list[tuple[str, str]]:
+        """Settings for a command's variables: they put held keys above the user's values that came back."""
+        found = []
+        for path, conditions in self._conditions.items():
+            with contextlib.suppress(OSError):
+                own = {entry.key for entry in gitconfig.parse(safefs.read(path))}
+                found += [] if own.isdisjoint(self._keys.get(path, ())) else conditions
+        return found
 
     def copy_for(self, path: str) -> Copy | None:
         """The copy that is to keep a file which was written on the host. It is mounted now, if need be."""
@@ -77,12 +89,16 @@ class InsideView:
                         if keys.INCLUDE.fullmatch(key) and not value.startswith("~"):
                             value = os.path.join(git_dir, value)
                         configs[item.path] = gitconfig.with_entry(configs.get(item.path, b""), key, value)
-            includes = b""
+            includes, conditions = b"", dict[str, list[tuple[str, str]]]()
             for path, data in configs.items():
                 folder.write(name := digest(os.fsencode(path))[:16], data)
                 pattern = _GLOB.sub(r"\\\g<0>", os.path.dirname(path))
                 for end in ("", "/worktrees/*") if path.endswith("/config") else ("",):
-                    includes = gitconfig.with_entry(includes, f"includeIf.gitdir:{pattern}{end}.path", name)
+                    key = f"includeIf.gitdir:{pattern}{end}.path"
+                    includes = gitconfig.with_entry(includes, key, name)
+                    conditions.setdefault(path, []).append((key, f"{KEYS_FOLDER}/{name}"))
+            self._keys = {path: {one.key for one in gitconfig.parse(data)} for path, data in configs.items()}
+            self._conditions = conditions
             if includes or self._shown:
                 folder.write("config", includes)
             self._shown = list(map(os.path.dirname, configs))

@@ -180,6 +180,18 @@ def test_no_write_is_lost_while_unsafe_keys_are_taken_out(repo):
 
 
 @pytest.mark.slow
+def test_a_held_key_outranks_the_users_value_in_its_repository_alone(repo):
+    for folder in (".", "nested"):
+        repo.git("init", "-q", folder)
+        repo.git("-C", folder, "config", "core.editor", "mine")
+    ok(repo, "git config core.editor theirs")
+    both = "git config core.editor; git -C nested config core.editor"
+    assert repo.sh(both).stdout == "theirs\nmine\n" and setting(repo, "core.editor") == "mine"
+    repo.report("trust", "--discard", held(repo)["core.editor"])
+    assert repo.sh(both).stdout == "mine\nmine\n"
+
+
+@pytest.mark.slow
 def test_husky_runs_inside_at_once(repo):
     shutil.copytree(TOOLS / "husky/node_modules", repo.project / "node_modules", symlinks=True)
     repo.commit({".gitignore": "node_modules", ".husky/pre-commit": "echo checked >>log"})

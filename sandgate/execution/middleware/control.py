@@ -23,6 +23,7 @@ from sandgate.control.guard import Guard, Reach
 from sandgate.control.inside import InsideView
 from sandgate.control.open_guards import OpenGuards
 from sandgate.execution import throwaway
+from sandgate.git import gitconfig
 from sandgate.policy import Policy, grants
 from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware, RemoteMiddleware
@@ -112,6 +113,8 @@ class Control(Middleware):
             if self.guard.view:
                 self.guard.view.follow_host()
             self.guard.begin(self._reach)
+            if self.guard.view:
+                gitconfig.add_to_environment(command.env, self.guard.view.outranking())
             self._started += 1
             try:
                 self._marker.open(self._reach)
