@@ -83,6 +83,7 @@ def read(folder: Path) -> Reading | None:
     with contextlib.suppress(OSError, ValueError):
         data = safefs.read(folder / FILE)
         root, git_dir, common_dir = json.loads(data[1:])
-        workspace = Workspace(Path(root), *(Path(path) if path else None for path in (git_dir, common_dir)))
+        own, common = (Path(path) if path else None for path in (git_dir, common_dir))
+        workspace = Workspace(Path(root), own, common)
         return Reading(data[:1], workspace, (folder / FILE).stat().st_mtime)
     return None
