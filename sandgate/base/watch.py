@@ -33,7 +33,8 @@ from typing import NamedTuple
 from sandgate.base import inotify, safefs, threads
 from sandgate.base.polling import PolledFolder
 
-_BATCH_SECONDS = 0.01
+_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 0.01, 0.05
+_REST_PER_BATCH = 30
 _POLL_SECONDS = 1.0
 _REST_PER_POLL = 10
 """Polling while no consumer asks takes about a tenth of the time at most."""
@@ -124,6 +125,15 @@ def discarded(paths: set[str], removed: set[str]) -> list[str]:
     return sorted(path for path in removed if excuses.isdisjoint(above(path)))
 
 
+@contextlib.contextmanager
+def _resting() -> Iterator[None]:
+    """Let more events gather after a costly batch. A new folder that fills meanwhile raises none."""
+    began = time.thread_time()
+    yield
+    rest = _REST_PER_BATCH * (time.thread_time() - began)
+    time.sleep(min(max(rest, _BATCH_SECONDS), _LONGEST_BATCH_SECONDS))
+
+
 class Feed:
     """One consumer's place in the stream of changes."""
 
@@ -177,7 +187,8 @@ class Feed:
             self._wake.clear()
             if (woken or self._watcher.blind or self._watcher.polled) and not self._closed:
                 try:
-                    on_event()
+                    with _resting():
+                        on_event()
                 except Exception:
                     logging.exception("cannot act on a change in %s", self._watcher.root)
 
@@ -346,9 +357,8 @@ class _Watcher:
         poller.register(events, select.POLLIN)
         poller.register(stopped, select.POLLIN)
         while stopped not in dict(poller.poll()):
-            with self.lock:
+            with _resting(), self.lock:
                 self.pump()
-            time.sleep(_BATCH_SECONDS)
         with self.lock:
             self._events, self.blind, self.polled = None, {""}, {}
         os.close(events)

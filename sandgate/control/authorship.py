@@ -54,6 +54,8 @@ class Authorship:
     """Nothing is known, as of a sandbox whose daemon was killed."""
 
     renews = False
+    outdated = False
+    """The last `renew` found that the sandbox had made calls since the one before."""
     """`renew` has something to do while a command runs."""
 
     def begin(self, paths: KnownPaths) -> None:
@@ -158,7 +160,8 @@ class SupervisedAuthorship(Authorship):
         if self._quiet and not self._witness.next_call.is_set():
             return
         self._witness.next_call.clear()
-        self._quiet = not self._called(self._clean[0])
+        self.outdated = self._called(self._clean[0])
+        self._quiet = not self.outdated
         if self._quiet:
             return
         seal = self._sealer.seal() if self._sealer else None

@@ -102,6 +102,33 @@ def test_paths_are_claimed_as_the_sandbox_resolves_them_once_their_writer_is_adm
     assert claimed == {"a": ["", True], "a/link": ["", False], "b": ["", False], "c": [f"{top}/a", True]}
 
 
+def test_one_claim_serves_a_skipped_package_but_not_what_leads_out_of_it(world, sandbox):
+    top, supervisor = str(world.project), sandbox.supervisor
+    for name in ("src/linked", "node_modules/a/lib/old"):
+        world.write(world.project / name, "")
+    os.link(world.project / "src/linked", world.project / "node_modules/a/linked")
+    with (world.root / "claims").open("a+") as log:
+
+        def claimed(script):
+            start = log.seek(0, os.SEEK_END)
+            assert run(world, sandbox, script) == (0, "")
+            log.seek(start)
+            lines = map(json.loads, log.read().split("\n")[1:])
+            return [os.path.relpath(line[1], top) + "/" * line[5] for line in lines]
+
+        skipped = ["node_modules"]
+        supervisor.cover([top], lambda who, at, _: supervisor.admit(who, at, "token", log.fileno(), skipped))
+        assert claimed(
+            "cd node_modules; touch a/new a/lib/new; echo x > a/linked; rm a/lib/old a/lib/new; rmdir a/lib;"
+            "ln -s ../../src a/lib; mkdir a/lib/made; rm a/lib/linked; mkdir b; : > ../twice; : > ../twice"
+        ) == [
+            *("node_modules/a/", "node_modules/a/linked", "node_modules/a/lib"),
+            *("src/made", "src/linked", "node_modules/b", "twice"),
+        ]
+        world.write(world.project / "inner/.git/refs/node_modules/a/one", "")
+        assert claimed("rm inner/.git/refs/node_modules/a/one") == ["inner/.git/refs/node_modules/a/one"]
+
+
 def test_a_refused_write_fails_and_reads_go_on(world, sandbox):
     top, supervisor = str(world.project), sandbox.supervisor
     world.write(world.project / "file", "kept\n")

@@ -48,17 +48,18 @@ class CallPaths:
             address += len(piece)
         raise OSError(errno.ENAMETOOLONG, "the name has no end")
 
-    def find(
-        self, thread: int, descriptor: int | None, name: bytes, follow: bool
-    ) -> tuple[str, claims.Stamp]:
-        """The path without links, and what is there now."""
-        if name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
-            number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
-            name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
-        elif name[:1] != b"/":
+    def absolute(self, thread: int, descriptor: int | None, name: bytes) -> bytes:
+        if name[:1] != b"/":
             fd = _CURRENT_FOLDER if descriptor is None else descriptor & 0xFFFFFFFF
             link = b"/proc/%d/cwd" % thread if fd == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, fd)
             name = os.readlink(link) + b"/" + name
+        elif name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
+            number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
+            name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
+        return name.rstrip(b"/")
+
+    def find(self, name: bytes, follow: bool) -> tuple[str, claims.Stamp]:
+        """For an absolute name: the path without links, and what is there now."""
         for _ in range(_MOST_LINKS):
             name = name.rstrip(b"/")
             found = self._open(name, _PLAIN)

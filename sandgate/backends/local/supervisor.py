@@ -96,9 +96,19 @@ class Supervisor:
         self._on_first_write = on_first_write
         self._ask("cover", tops)
 
-    def admit(self, writer: int, folder: str, token: str = "", claims: int | None = None) -> None:
-        """Let it write there, and claim each path for `token`, if there is one, in the file `claims`."""
-        self._ask("admit", writer, folder, token, fds=[] if claims is None else [claims])
+    def admit(
+        self,
+        writer: int,
+        folder: str,
+        token: str = "",
+        claims: int | None = None,
+        skipped: Sequence[str] = (),
+    ) -> None:
+        """Let it write there, and claim each path for `token`, if there is one, in the file `claims`.
+
+        The history keeps nothing from folders with the names `skipped`.
+        """
+        self._ask("admit", writer, folder, token, skipped, fds=[] if claims is None else [claims])
 
     def refuse(self, writer: int, folder: str) -> None:
         """The calls that wait fail as on a read-only file system. The next one asks again."""

@@ -27,6 +27,7 @@ from typing import Any
 from sandgate.backends.local import write_calls
 from sandgate.backends.local.attempts import Attempts
 from sandgate.backends.local.call_paths import CallPaths
+from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.protocol import claims
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -39,7 +40,10 @@ _CALL_NANOSECONDS = 100_000_000
 _USER_CLOCK = 1
 _REMOVE_FOLDER = 0x200
 _MOST_REMEMBERED = 4096
+_MOST_UNREVIEWED = 64
 _LONGEST_REQUEST = 120_000
+_ONE_NAME = frozenset({"mkdir", "mkdirat", "unlink", "unlinkat", "rmdir"})
+"""These add or remove one name in a folder, and make no other name lead somewhere new."""
 
 Notice = tuple[int, ...]
 
@@ -68,8 +72,10 @@ class _Loop:
         self._parents: dict[str, tuple[str | None, bool]] = {}
         """For the folders written in of late: which covered one holds each, and if attempts there count."""
         self._files: dict[tuple[int, int], int] = {}
-        self._admitted: dict[tuple[int, str], tuple[str, int]] = {}
-        """By writer and folder: its token, and the file for its claims."""
+        self._admitted: dict[tuple[int, str], ClaimWriter] = {}
+        """By writer and folder."""
+        self._in_package: dict[tuple[int, bytes], list[str]] = {}
+        """By writer and a folder as it spelt that: the open claim on the package that holds the folder."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
         self._calls: dict[int, _Call] = {}
         self._removable: set[str] = set()
@@ -88,7 +94,8 @@ class _Loop:
         poller.register(self._requests, select.POLLIN)
         ioctl, unpack, size = fcntl.ioctl, _NOTICE.unpack, _NOTICE.size
         while True:
-            for fd, event in poller.poll(self._pause if self._calls else None):
+            ready = poller.poll(self._pause if self._calls else None)
+            for fd, event in ready:
                 if fd != listener:
                     self._obey()
                 elif event & select.POLLIN:
@@ -100,7 +107,7 @@ class _Loop:
                     self._handle(unpack(data))
                 elif event & select.POLLHUP:
                     poller.unregister(listener)
-            if self._calls and time.monotonic() >= self._due:
+            if not ready or (len(self._calls) > _MOST_UNREVIEWED and time.monotonic() >= self._due):
                 self._review()
 
     def _handle(self, notice: Notice) -> None:
@@ -118,14 +125,38 @@ class _Loop:
         if not calls:
             self._spans.append([time.time(), 0])
             self._announce_call()
-            self._due = time.monotonic() + _SOONEST / 1000
         last = calls.get(thread)
         under_way = calls[thread] = _Call(number, writer)
         self._pause = _SOONEST
         if call.name == "fchmod" and last and last.claimed == [_open_file(thread, notice[6])]:
             under_way.claimed = last.claimed  # It has just made the file, and that claim is still open.
             return self._answer(notice, 0)
-        found, wanted = self._find(thread, call, notice[6:]) if writer else [], []
+        if not writer:
+            return self._answer(notice, 0)
+        try:
+            names = self._names(thread, call, notice[6:])
+            spelt = (writer, names[0].rpartition(b"/")[0]) if call.name in _ONE_NAME else None
+            if spelt in self._in_package:
+                under_way.claimed = self._in_package[spelt]
+                return self._answer(notice, 0)
+            found = [self._paths.find(name, call.follows) for name in names]
+        except PermissionError:
+            spelt, found = None, [(claims.ANYWHERE, [])]
+        except OSError:
+            return self._answer(notice, 0)
+        if not (spelt or call.follows):
+            self._in_package.clear()
+        return self._claim(notice, under_way, found, spelt)
+
+    def _claim(
+        self,
+        notice: Notice,
+        under_way: _Call,
+        found: list[tuple[str, claims.Stamp]],
+        spelt: tuple[int, bytes] | None,
+    ) -> None:
+        """Claim the paths and answer the call, or else keep it until its writer is admitted."""
+        writer, call, wanted = under_way.writer, self._table[under_way.number], []
         for path, before in found:
             folder, noted = self._place_of(path)
             if noted:
@@ -136,15 +167,20 @@ class _Loop:
                 if (writer, folder) not in self._waiting:
                     self._events.send(json.dumps([writer, folder, path]).encode())
                 return self._waiting.setdefault((writer, folder), []).append(notice)
-            if admitted[0]:
-                wanted.append((path, before, admitted))
+            if admitted.token:
+                wanted.append((path, before, admitted, noted))
         source, tree = "", False
         if len(found) == 2 and call.name.startswith("rename"):
             source, tree = found[0][0], any(before and stat.S_ISDIR(before[1]) for _, before in found)
         try:
-            for path, before, (token, file) in wanted:
-                claims.append(file, claims.line(token, path, before, "" if path == source else source, tree))
-                under_way.claimed.append(path)
+            for path, before, admitted, noted in wanted:
+                # A file that is written in place may have a second name, in a folder that is covered.
+                package = admitted.claim_package(path) if spelt or (call.follows and not before) else ""
+                if not package:
+                    admitted.claim(path, before, source, tree)
+                under_way.claimed.append(package or path)
+                if package and spelt and not noted:
+                    self._in_package[spelt] = under_way.claimed
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
             return self._answer(notice, 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO)
@@ -165,23 +201,16 @@ class _Loop:
             return False
         return all(path in self._removed and self._is_empty(path) for path in inner)
 
-    def _find(
-        self, thread: int, call: write_calls.WriteCall, arguments: Notice
-    ) -> list[tuple[str, claims.Stamp]]:
-        paths, found = self._paths, []
-        try:
-            if call.name == "openat2":
-                flags = int.from_bytes(paths.read(thread, arguments[2], 8), sys.byteorder)
-                if not flags & write_calls.WRITING:
-                    return []
-            for at, named in call.paths:
-                name = paths.name(thread, arguments[named]) if named is not None and arguments[named] else b""
-                found.append(paths.find(thread, None if at is None else arguments[at], name, call.follows))
-        except PermissionError:
-            return [(claims.ANYWHERE, [])]
-        except OSError:
-            return []
-        return found
+    def _names(self, thread: int, call: write_calls.WriteCall, arguments: Notice) -> list[bytes]:
+        paths, names = self._paths, []
+        if call.name == "openat2":
+            flags = int.from_bytes(paths.read(thread, arguments[2], 8), sys.byteorder)
+            if not flags & write_calls.WRITING:
+                return []
+        for at, named in call.paths:
+            name = paths.name(thread, arguments[named]) if named is not None and arguments[named] else b""
+            names.append(paths.absolute(thread, None if at is None else arguments[at], name))
+        return names
 
     def _place_of(self, path: str) -> tuple[str | None, bool]:
         """The covered folder that holds it, and whether an attempt there may be worth noting."""
@@ -242,15 +271,15 @@ class _Loop:
     # What the daemon can ask for. `Supervisor` describes each.
 
     def cover(self, folders: list[str]) -> None:
-        self._folders, self._parents = folders, {}
+        self._folders, self._parents, self._in_package = folders, {}, {}
 
-    def admit(self, writer: int, folder: str, token: str, fd: int = -1) -> None:
+    def admit(self, writer: int, folder: str, token: str, skipped: list[str], fd: int = -1) -> None:
         if fd >= 0:
             info = os.fstat(fd)
             if (known := self._files.setdefault((info.st_dev, info.st_ino), fd)) != fd:
                 os.close(fd)
             fd = known
-        self._admitted[writer, folder] = token, fd
+        self._admitted[writer, folder] = ClaimWriter(token, fd, folder, skipped)
         for notice in self._waiting.pop((writer, folder), ()):
             self._handle(notice)
 
@@ -259,6 +288,7 @@ class _Loop:
             self._answer(notice, errno.EROFS)
 
     def forget(self, writer: int) -> None:
+        self._in_package.clear()
         for folder in self._folders:
             self._admitted.pop((writer, folder), None)
 
@@ -279,6 +309,9 @@ class _Loop:
 
     def unfinished(self) -> Any:
         self._review()
+        self._in_package.clear()
+        for admitted in self._admitted.values():
+            admitted.expect_closing()
         calls = {(call.writer, path) for call in self._calls.values() for path in call.claimed}
         return list(calls), [pair for pair in self._sessions.values() if pair[0] != pair[1]]
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _LOCAL_POLL_SECONDS, _REST_SECONDS = 0.05, 1.0
 """How often a sandbox is asked whether its background processes have ended: usually, and while they are
 known to change nothing."""
+_BUSY_SECONDS = 0.4
 _BATCH_SECONDS = 0.02
 
 
@@ -183,10 +184,13 @@ class Control(Middleware):
             self.guard.renew()
 
     def _poll(self) -> None:
-        spent = 0.0
+        spent = pause = 0.0
         while True:
             self.guard.authorship.rest(_REST_SECONDS)
-            time.sleep(max(self._poll_seconds or 1, 10 * spent))  # A tenth of a core at most.
+            # While calls keep coming, each proof is out of date at once.
+            pause = min(2 * pause, _BUSY_SECONDS) if self.guard.authorship.outdated else 0
+            pause = max(pause, self._poll_seconds or 1)
+            time.sleep(max(pause, 10 * spent))  # A tenth of a core at most.
             try:
                 before = time.thread_time()
                 self._settle(check=False)
@@ -209,9 +213,9 @@ class Control(Middleware):
                 if self.guard.view:
                     self.guard.view.follow_host()
                 waiting = self.guard.waiting
-            time.sleep(_BATCH_SECONDS)
             if not waiting:
                 return
+            time.sleep(_BATCH_SECONDS)
 
 
 class RemoteControl(Control, RemoteMiddleware):

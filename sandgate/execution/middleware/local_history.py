@@ -21,6 +21,7 @@ from sandgate.backends.local.write_gate import WriteGate
 from sandgate.base import safefs
 from sandgate.base.errors import SandboxGone, SandgateError
 from sandgate.base.folders import within
+from sandgate.config.undo import Undo
 from sandgate.execution.middleware.history import History, end_run
 from sandgate.execution.middleware.sandbox_processes import SandboxProcesses
 from sandgate.policy import Policy, grants
@@ -264,7 +265,7 @@ class SupervisedHistory(LocalHistory):
                 return False
             try:
                 token = self._processes.tokens[number] = writer.runs[writer.home].token
-                self._supervisor.admit(number, folder, token, file)
+                self._supervisor.admit(number, folder, token, file, _skipped(timeline.settings))
             finally:
                 os.close(file)
         return True
@@ -296,6 +297,11 @@ class SupervisedHistory(LocalHistory):
                     self._kernels.add(number)
                     return calls[0] if calls else self._ended.get(None)
             time.sleep(0.0005)
+
+
+def _skipped(settings: Undo) -> list[str]:
+    """The names of the folders that are left out wherever they are."""
+    return [] if settings.keep else [name for name in settings.skip if set(name).isdisjoint("/*?[")]
 
 
 def _remove_folder(timeline: Timeline) -> None:

@@ -34,7 +34,7 @@ from sandgate.sessions.middleware import Middleware
 from sandgate.sessions.session import SandboxSession
 
 # A server is most likely to start soon after a command or its output, so ports are checked oftener then.
-_EAGER_SECONDS, _EAGER_PAUSE, _CALM_PAUSE = 3.0, 0.025, 0.5
+_EAGER_SECONDS, _EAGER_PAUSE, _CALM_PAUSE = 3.0, 0.1, 0.5
 _OUTPUT_PAUSE, _OUTPUT_BYTES = 0.002, 4096
 _WEB_PORTS = (80, 443)
 _NO_ROUTE = re.compile(rb"etwork is unreachable|ENETUNREACH|Couldn't connect to server")
