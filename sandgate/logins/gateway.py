@@ -121,6 +121,9 @@ class OpenedConnection:
         if origin is None or not target.startswith("/"):
             client.refuse(421, f"this connection leads to {origins[-1].authority} alone")
             return
+        if "#" in target:  # Many servers would cut it there, and act on another path than was judged.
+            client.refuse(400, "a request's URL cannot hold a #. Write it as %23")
+            return
         body, commands = Body(client.body()), functools.cache(self._route.commands)
         request = HttpRequest(origin, head.method.decode(), target, headers, body, commands)
         service, decision, status, refused = None, None, 502, True

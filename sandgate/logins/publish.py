@@ -12,7 +12,7 @@ from sandgate.logins.service import Caller, Credential, HttpRequest, Origin, Rep
 
 _PLACEHOLDER = "npm_sandgate"
 _PACKAGE = re.compile(r"(?:@[\w~-][\w.~-]*/)?(?!-$)[\w~-][\w.~-]*", re.ASCII)
-_READ = re.compile(r"-/whoami|(?!-/)(?!(?:.*/)?\.\.?(?:/|$))[\w@.~/+-]+", re.ASCII)
+_READ = re.compile(r"-/whoami|(?!-/|/)(?!(?:.*/)?\.\.?(?:/|$))[\w@.~/+-]+", re.ASCII)
 
 
 class _Login(NamedTuple):

@@ -98,6 +98,7 @@ def test_the_key_goes_to_no_other_host_and_in_no_other_place(user, api):
     attempts = {
         f"{CURL} -H 'Host: other.invalid' {API}/": "421",
         f"{CURL} --request-target https://other.invalid/ {API}/": "421",
+        f"{CURL} --request-target '/repos/o/r#/labels' {API}/": "400",
         f"{CURL} -X TRACE {API}/": "403",
         f"{CURL} -H 'X-Forwarded-Host: other.invalid' {API}/": "403",
         f"{CURL} -H 'X_Forwarded_Host: other.invalid' {API}/": "403",
