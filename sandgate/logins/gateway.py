@@ -14,7 +14,7 @@ import ssl
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import h11
 
@@ -40,6 +40,9 @@ _MOST_REWRITTEN = 16 << 20
 _SPARED = 4
 """A websocket message that ends like the start of a secret must not wait for the next one."""
 
+Reach = Literal["allowed", "public", "any"]
+"""Where a request may go: to an allowed host, also to a public address, or to its origin wherever that is."""
+
 
 class GatewaySession(Protocol):
     """What the gateway needs of the session whose sandbox made a connection."""
@@ -60,8 +63,7 @@ class Route:
 
     check: Callable[[], None]
     """Raises Denied if the network is closed to it now."""
-    dial: Callable[[Origin, bool], dial.Outbound]
-    """The flag: with a credential, for which the host need not be an allowed one."""
+    dial: Callable[[Origin, Reach], dial.Outbound]
     commands: Callable[[], Sequence[Caller]]
 
 
@@ -70,7 +72,7 @@ class OpenedConnection:
         """`names` all lead to the same server."""
         self._session, self._route, self._names, self._port = session, route, names, port
         self._server: forward.Peer | None = None
-        self._dialled_for: tuple[Origin, bool] | None = None
+        self._dialled_for: tuple[Origin, Reach] | None = None
         self._proxy_headers: forward.Headers | None = None
 
     def serve(self, sock: socket.socket) -> None:
@@ -166,7 +168,8 @@ class OpenedConnection:
         if credential and (request.method in ("TRACE", "TRACK") or _OVERRIDES & names):
             raise Refused("no login is added to a TRACE, or to a request that overrides its method or URL")
         kept = self._server
-        server = self._connect(request.origin, credential is not None)
+        reach: Reach = "allowed" if credential is None else "public" if credential.public_only else "any"
+        server = self._connect(request.origin, reach)
         whole = "" if self._proxy_headers is None else str(request.origin)
         headers = [*_headers(head, request, credential), *(self._proxy_headers or ())]
         try:
@@ -193,20 +196,20 @@ class OpenedConnection:
         _pass_answer(client, server, answer, credential)
         return answer.status_code
 
-    def _connect(self, origin: Origin, with_credential: bool) -> forward.Peer:
+    def _connect(self, origin: Origin, reach: Reach) -> forward.Peer:
         """The last request's connection, if it is still open and was made under the same rules."""
         server = self._server
-        if server and (origin, with_credential) == self._dialled_for and _idle(server):
+        if server and (origin, reach) == self._dialled_for and _idle(server):
             server.http.start_next_cycle()
             return server
         self._hang_up()
-        link = self._route.dial(origin, with_credential)
+        link = self._route.dial(origin, reach)
         sock = link.sock
         if origin.scheme == "https":
             context = upstream.tls_context(self._session.authorities())
             sock = context.wrap_socket(pump.plain_socket(sock), server_hostname=origin.host)
         self._server = forward.Peer(sock, h11.CLIENT)
-        self._dialled_for, self._proxy_headers = (origin, with_credential), link.proxy_headers
+        self._dialled_for, self._proxy_headers = (origin, reach), link.proxy_headers
         return self._server
 
     def _hang_up(self) -> None:

@@ -107,6 +107,8 @@ class Credential:
     """Masked in the answer, as is the last word of each of `headers`."""
     keeps: Callable[[str], object] = lambda _: True
     """Whether a header of the client's, by lower-case name, goes along."""
+    public_only: bool = field(default=False, kw_only=True)
+    """A server chose this host, not the user. Unless it is an allowed one, its address must be public."""
     redirected: Callable[[str], None] = field(default=lambda _: None, kw_only=True)
     """Is told where a redirect leads, before the client is."""
     answered: Callable[[int], "Reply | None"] = lambda _: None

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sandgate.config.hosts import HostEntry
 from sandgate.config.network import Network
@@ -28,6 +28,9 @@ from sandgate.network import dial, ports, proxy, rules, upstream, variables
 from sandgate.policy import Policy
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
+
+if TYPE_CHECKING:
+    from sandgate.logins.gateway import Reach
 
 _MOST_LISTED = 64
 """Different uses that `sandgate log` lists for one command."""
@@ -184,14 +187,16 @@ class Logins:
         network: Callable[[], Network],
         owner: Callable[[], Sequence[Command] | None],
         origin: Origin,
-        with_credential: bool,
+        reach: "Reach",
     ) -> dial.Outbound:
-        judged = _with(network(), [origin]) if with_credential else network()
+        judged = _with(network(), [origin]) if reach == "any" else network()
+        if reach == "public" and judged.mode != "off":
+            judged = replace(judged, mode="public")
         plain = origin.scheme == "http"
         link = self._gate.dial(judged, origin.host, origin.port, plain=plain, by=owner)
         # Without a certificate, nothing else tells the user's server from one that a sandbox put there.
         published = ports.lately_published(origin.port) or origin.port in self._last.config.remote.ports
-        if with_credential and plain and published and dial.leads_here(link.sock):
+        if reach != "allowed" and plain and published and dial.leads_here(link.sock):
             link.sock.close()
             raise dial.Denied(f"port {origin.port} leads into a sandbox, so no login is sent to it")
         return link

@@ -18,6 +18,7 @@ from sandgate.logins.git.credentials import HttpLogin
 from sandgate.logins.git.recorded import Target
 from sandgate.logins.git.session import GitSession
 from sandgate.logins.service import PORTS, Body, Credential, HttpRequest, Reply
+from sandgate.network import rules
 
 _KEPT_SECONDS = 300
 _SMART = re.compile(r"(?P<path>[^?]*)/(?P<first>info/refs\?service=)?git-(?P<service>upload|receive)-pack")
@@ -95,7 +96,7 @@ class GitOverHttp:
         endpoint = endpoints[operation] or endpoint
         decision: Credential | Reply | None
         if endpoint:
-            decision = Credential(use, endpoint.headers, keeps=_KEPT_HEADERS.fullmatch)
+            decision = replace(_for_link(request, endpoint, use), keeps=_KEPT_HEADERS.fullmatch)
         else:
             decision = self._with_login(request, target, use, write=operation == "upload")
         if is_batch and isinstance(decision, Credential):
@@ -111,7 +112,7 @@ class GitOverHttp:
         own = request.origin.authority == target.repository.authority and "?" not in request.target
         if not link.headers and own and request.origin.scheme == target.repository.scheme:
             return self._with_login(request, target, use, write=link.operation == "upload")
-        return Credential(use, link.headers)
+        return _for_link(request, link, use)
 
     def _with_login(
         self, request: HttpRequest, target: Target, use: str, *, write: bool = False
@@ -149,6 +150,13 @@ class GitOverHttp:
         login = credentials.asked(target, self._session.policy())
         self._logins[target.repository, target.git_dir] = time.monotonic(), login
         return login
+
+
+def _for_link(request: HttpRequest, link: lfs.Link, use: str) -> Credential:
+    """A remote's server must not open this machine or its network to a sandbox, by linking to them."""
+    pair = request.origin.host, link.repository.host.lower()
+    same = pair[0] == pair[1] or all(map(rules.is_localhost, pair))
+    return Credential(use, link.headers, public_only=not same)
 
 
 def _repository(request: HttpRequest, path: str) -> Repository:

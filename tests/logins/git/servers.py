@@ -66,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _batch(self, asked):
         def action(one):
             return {
-                "href": f"{self.server.origin}/store/{one['oid']}",
+                "href": f"{self.server.storage}/store/{one['oid']}",
                 "header": {"Authorization": OBJECT_TOKEN},
             }
 
@@ -92,6 +92,18 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
+def storage(address, objects):
+    """A second LFS store, without TLS."""
+    with ThreadingHTTPServer((address, 0), _Handler) as server:
+        server.seen, server.objects = [], objects
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@contextlib.contextmanager
 def https(world, root):
     """The user gets a credential helper that knows the token."""
     key, certificate = world.root / "key.pem", world.root / "certificate.pem"
@@ -103,7 +115,7 @@ def https(world, root):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.root, server.seen, server.objects = root, [], {}
-        server.origin = f"https://localhost:{server.server_port}"
+        server.storage = server.origin = f"https://localhost:{server.server_port}"
         world.env |= {"SSL_CERT_FILE": str(certificate), "GIT_SSL_CAINFO": str(certificate)}
         world.write(
             world.home / ".git-credentials", re.sub("//", f"//me:{TOKEN}@", server.origin) + "\n", 0o600

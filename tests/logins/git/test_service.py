@@ -205,6 +205,18 @@ def test_lfs_and_submodules_work_and_no_token_gets_inside(forge):
         assert "serves git alone" in shell.stderr and "git's own commands alone" in shell.stderr
 
 
+def test_an_lfs_link_does_not_open_another_server_of_this_machine(web):
+    asked = shlex.quote('{"operation": "download", "objects": [{"oid": "one", "size": 6}]}')
+    with servers.storage("127.0.0.2", {"/store/one": b"object"}) as storage:
+        place = f"127.0.0.2:{storage.server_port}"
+        web.web.storage = f"http://{place}"
+        fetch = f"""curl -sL -d {asked} {web.base}/app.git/info/lfs/objects/batch >/dev/null
+            curl -s --noproxy '' http://{place}/store/one"""
+        assert f"sandgate allow {place}" in web.world.attempt(fetch).stdout and storage.seen == []
+        web.world.report("allow", place)
+        assert web.world.sh(fetch).stdout == "object"
+
+
 def test_over_https_the_login_goes_to_gits_own_requests_alone(web):
     world, origin = web.world, web.base
     world.git("remote", "add", "moved", f"{origin}/moved.git")
