@@ -19,6 +19,7 @@ from typing import Literal, Protocol
 import h11
 
 from sandgate.base.errors import Refused, SandgateError
+from sandgate.base.secrets import secret_name
 from sandgate.config import hosts
 from sandgate.logins import authority
 from sandgate.logins.masking import Mask
@@ -36,6 +37,7 @@ _OVERRIDES = frozenset({
 _COMPRESSION = frozenset({"accept-encoding", "te", "sec-websocket-extensions"})
 _SHORTEST_SECRET = 6
 """Shorter ones occur by chance, and masking them would corrupt downloads."""
+_SHORTEST_UNNAMED = 20
 _MOST_REWRITTEN = 16 << 20
 _SPARED = 4
 """A websocket message that ends like the start of a secret must not wait for the next one."""
@@ -279,6 +281,12 @@ def _reply(client: forward.Client, request: HttpRequest, reply: Reply) -> int:
     return reply.status
 
 
+def _secret_words(credential: Credential) -> list[str]:
+    """`http.extraHeader` may also hold a plain word, and masking that would rename a branch."""
+    last = {name: value.rpartition(" ")[2] for name, value in credential.headers.items()}
+    return [word for name, word in last.items() if secret_name(name) or len(word) >= _SHORTEST_UNNAMED]
+
+
 def _pass_answer(
     client: forward.Client,
     server: forward.Peer,
@@ -287,7 +295,7 @@ def _pass_answer(
 ) -> None:
     secrets, dropped, pieces = [], set(), client.body_from(server)
     if credential:
-        secrets = [*credential.secrets, *(value.rpartition(" ")[2] for value in credential.headers.values())]
+        secrets = [*credential.secrets, *_secret_words(credential)]
         dropped = {b"set-cookie"}  # A session's cookie is as good as the login that it was given for.
     mask = Mask(secret.encode() for secret in secrets if len(secret) >= _SHORTEST_SECRET)
     codings = [value.lower() for name, value in answer.headers if name == b"content-encoding"]

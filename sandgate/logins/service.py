@@ -104,7 +104,7 @@ class Credential:
     headers: Mapping[str, str] = field(repr=False)
     """They replace the client's of the same name."""
     secrets: Collection[str] = field(default=(), repr=False)
-    """Masked in the answer, as is the last word of each of `headers`."""
+    """Masked in the answer, as is the last word of each of `headers` that may be one."""
     keeps: Callable[[str], object] = lambda _: True
     """Whether a header of the client's, by lower-case name, goes along."""
     public_only: bool = field(default=False, kw_only=True)

@@ -263,6 +263,9 @@ def test_the_users_other_ways_to_log_in_and_a_login_that_fails(web):
     netrc.unlink()
     world.git("config", f"http.{web.base}/.extraHeader", f"AUTHORIZATION: {servers.LOGIN}")
     assert world.sh("git -c http.extraHeader= fetch").returncode == 0
+    world.git("config", "--add", f"http.{web.base}/.extraHeader", "X-Team: release")
+    world.git("-C", web.root / "app.git", "branch", "release", "main")
+    assert "refs/heads/release" in world.sh("git ls-remote origin").stdout
 
 
 @pytest.mark.parametrize("protocol", ["https", "ssh"])
