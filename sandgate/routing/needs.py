@@ -24,7 +24,8 @@ def _with(call: Call, context: Context, folders: Collection[str]) -> Iterable[Ne
         grants = naming.logins(call.words[2])
     except SandgateError as error:
         raise Refused(str(error)) from None
-    yield Need(call, grants, " and ".join(grant.effect for grant in grants), by_rule=False)
+    effects = (grant.effect + (", and new tags" if grant.kind == "push" else "") for grant in grants)
+    yield Need(call, grants, " and ".join(effects), by_rule=False)
 
 
 _FINDERS: dict[str, Callable[[Call, Context, Collection[str]], Iterable[Need]]] = {

@@ -18,6 +18,7 @@ def run(world, command):
 def test_a_yes_runs_that_text_inside_once_even_under_another_daemon(world):
     reply = world.hook(WITH)
     assert reply.permission == "ask" and "push new commits" in reply.reason and "inside" in reply.reason
+    assert "new tags" in reply.reason
     assert "'\"'\"'" not in reply.command
     client.shut_down(world.env)
     assert run(world, reply.command.replace("it ran", "another")) == ""
