@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
+from urllib.parse import unquote
 
 from sandgate.grants import ANY, Grant, forge
 from sandgate.routing.model import Context, Need
@@ -15,6 +16,7 @@ _API_VALUED = {
     **dict.fromkeys(("--hostname", "--cache"), ""),
 }  # fmt: skip
 _OWN_LOGIN = re.compile(r"(?:GH|GITHUB)_(?:ENTERPRISE_TOKEN|TOKEN|CONFIG_DIR)=")
+_UNCERTAIN_PATH = re.compile(r"(?:^|/)\.\.?/|\w//|\{branch\}|:branch")
 _API_ROOT = re.compile(r"^(?:https?://[^/]+(?:/api/v3|/api(?=/graphql))?)?/*")
 
 
@@ -61,6 +63,12 @@ def writes(call: Call) -> list[str] | None:
     ] or None
 
 
+def only_reads(arguments: Sequence[str]) -> bool:
+    """For `gh api` on the host, where no gateway sees what its path comes to."""
+    paths = (unquote(word.partition("?")[0]) for word in arguments)
+    return not _api(arguments) and not any(map(_UNCERTAIN_PATH.search, paths))
+
+
 def _is_needed(command: Sequence[str], name: str, given: set[str]) -> bool:
     return " ".join(command[:2]) == name and (not command[2:] or not given.isdisjoint(command[2:]))
 
@@ -84,7 +92,9 @@ def _api(words: Sequence[str]) -> list[str]:
             values[_API_VALUED[option]].append(attached.removeprefix("=") or next(pending, ""))
         elif not word.startswith("-"):
             values["endpoint"].append(word)
-    path = _API_ROOT.sub("", "".join(values["endpoint"][:1])).partition("?")[0].rstrip("/")
+    path = _API_ROOT.sub("", "".join(values["endpoint"][:1])).partition("?")[0].partition("#")[0].rstrip("/")
+    if (decoded := unquote(path)).isprintable():  # As the gateway will see it.
+        path = decoded
     if path == "graphql":
         query = next((field[6:] for field in values["field"] if field.startswith("query=")), "")
         if not any(word in query for word in ("mutation", *forge.table().secret_fields)):

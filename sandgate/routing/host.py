@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from sandgate.routing import options, tables
+from sandgate.routing import gh, options, tables
 from sandgate.routing.model import Unproven
 from sandgate.routing.reach import SandboxReach
 from sandgate.routing.tables import HostTool
@@ -42,6 +42,8 @@ def check(member: Member, folders: Collection[str], reach: SandboxReach, *, pipe
     for redirect in member.redirects:
         require_quiet(redirect)
     tool, operands = entry(words)
+    if tool.names[0].startswith("gh api") and not gh.only_reads(words[words.index("api") + 1 :]):
+        raise Unproven("its answer may hold a credential")
     if tool.kind == "filter" and not piped:
         raise Unproven("it has no pipe to read")
     if tool.kind == "service" and piped:  # gcloud, for one, offers to enable a service.

@@ -24,6 +24,7 @@ def granted(decision):
             ["send POST repos/*/*/issues/**/comments"],
         ),
         ("gh api --method=DELETE /repos/a/b", ["send DELETE repos/a/b"]),
+        ("gh api -X DELETE repos/a/b/labels/to%20do", ["send DELETE repos/a/b/labels/to do"]),
         ("gh api repos/a/b/hooks", ["send GET repos/a/b/hooks"]),
         ("gh api graphql -f query='mutation { a: addStar { b } }'", ["run the mutation addStar"]),
         ('gh api graphql -f query="mutation { $FIELD }"', ["*"]),
@@ -57,7 +58,10 @@ def test_without_a_login_inside_gh_reads_on_the_host_and_asks_for_the_rest(scene
     assert scene.verdict("gh pr list", network=network) == "host"
     split = scene.route("gh pr diff 7 | patch -p1", network=network)
     assert split.verdict == "sandbox" and split.command.startswith("gh pr diff 7 | ")
-    for command in ("gh pr merge 7", "gh pr view $N", "gh pr list -q env"):
+    assert scene.verdict("gh api repos/a/b/branches/a%2Fb -q .name", network=network) == "host"
+    secret = [f"gh api 'repos/a/b/{end}'" for end in ("hooks", "%68ooks#x", "x/../hooks", "{branch}")]
+    secret.append("gh api graphql -f query='{ repository { tempCloneToken } }'")
+    for command in ("gh pr merge 7", "gh pr view $N", "gh pr list -q env", *secret):
         decision = scene.route(command, network=network)
         assert (decision.verdict, decision.needs) == ("ask", ())
 
