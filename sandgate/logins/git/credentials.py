@@ -9,7 +9,7 @@ import netrc
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -87,11 +87,19 @@ def _from_helper(target: Target, user: str, policy: Policy) -> tuple[str, str] |
     return (fields.get("username", ""), fields["password"]) if "password" in fields else None
 
 
-def ssh_command(target: Target, policy: Policy, *words: str) -> list[str]:
+def ssh_host(target: Target, policy: Policy) -> str:
+    """The real name behind a host that may be an alias. No connection is made."""
+    answer = programs.run(ssh_command(target, policy, "true", options=["-G"]), policy, _SECONDS)
+    found = re.search(r"(?m)^hostname (\S+)$", os.fsdecode(answer.stdout))
+    return (found[1] if found else target.repository.host).lower()
+
+
+def ssh_command(target: Target, policy: Policy, *words: str, options: Sequence[str] = ()) -> list[str]:
     """Runs `words` on the server, with the repository's path after the first."""
     repository = target.repository
     quoted = "'" + repository.path.replace("'", "'\\''").replace("!", "'\\!'") + "'"  # As git-shell wants it.
     arguments = [
+        *options,
         *(f"-o{option}" for option in _SSH_OPTIONS),
         *(["-p", str(repository.port)] if repository.port else []),
         f"{repository.user}@{repository.host}" if repository.user else repository.host,

@@ -96,7 +96,7 @@ class GitOverHttp:
         endpoint = endpoints[operation] or endpoint
         decision: Credential | Reply | None
         if endpoint:
-            decision = replace(_for_link(request, endpoint, use), keeps=_KEPT_HEADERS.fullmatch)
+            decision = replace(self._for_link(request, endpoint, use), keeps=_KEPT_HEADERS.fullmatch)
         else:
             decision = self._with_login(request, target, use, write=operation == "upload")
         if is_batch and isinstance(decision, Credential):
@@ -112,7 +112,13 @@ class GitOverHttp:
         own = request.origin.authority == target.repository.authority and "?" not in request.target
         if not link.headers and own and request.origin.scheme == target.repository.scheme:
             return self._with_login(request, target, use, write=link.operation == "upload")
-        return _for_link(request, link, use)
+        return self._for_link(request, link, use)
+
+    def _for_link(self, request: HttpRequest, link: lfs.Link, use: str) -> Credential:
+        """A remote's server must not open this machine or its network to a sandbox, by linking to them."""
+        pair = request.origin.host, self._session.links.ssh_hosts.get(link.repository, link.repository.host)
+        same = pair[0] == pair[1] or all(map(rules.is_localhost, pair))
+        return Credential(use, link.headers, public_only=not same)
 
     def _with_login(
         self, request: HttpRequest, target: Target, use: str, *, write: bool = False
@@ -150,13 +156,6 @@ class GitOverHttp:
         login = credentials.asked(target, self._session.policy())
         self._logins[target.repository, target.git_dir] = time.monotonic(), login
         return login
-
-
-def _for_link(request: HttpRequest, link: lfs.Link, use: str) -> Credential:
-    """A remote's server must not open this machine or its network to a sandbox, by linking to them."""
-    pair = request.origin.host, link.repository.host.lower()
-    same = pair[0] == pair[1] or all(map(rules.is_localhost, pair))
-    return Credential(use, link.headers, public_only=not same)
 
 
 def _repository(request: HttpRequest, path: str) -> Repository:

@@ -33,6 +33,8 @@ class Link:
 class LfsLinks:
     def __init__(self) -> None:
         self.origins: frozenset[Origin] = frozenset()
+        self.ssh_hosts: dict[Repository, str] = {}
+        """The real host of each repository that is reached over ssh."""
         self._links: OrderedDict[tuple[Origin, str, str], Link] = OrderedDict()
         self._lock = threading.Lock()
 

@@ -125,6 +125,8 @@ class SshConnection:
         if status:
             guest.send(wire.STDERR, errors[: wire.CHUNK])
         else:
+            if target.repository not in self.session.links.ssh_hosts:
+                self.session.links.ssh_hosts[target.repository] = credentials.ssh_host(target, policy)
             guest.send(wire.STDOUT, self.session.links.keep_endpoint(answer, target.repository, operation))
         return status
 
