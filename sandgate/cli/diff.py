@@ -50,6 +50,7 @@ def _of_record(store: Store, root: Path, number: int | None) -> _Subject:
     ranking = Ranking(locate.at(root), folders.current())
     one = selection.last(store, ranking).record if number is None else store.choose(number)
     fields = {"id": one.id, "command": one.command, "uncovered": one.uncovered, "parts": one.parts}
+    fields |= {"held": one.held} if one.held else {}
     return f"{one.id}: {one.command or 'between commands'}", fields, selection.work_of(store, one).changes
 
 
@@ -86,7 +87,11 @@ def _print(
     for folder in fields["parts"]:
         remark = "outside the workspace" if os.path.isfile(folder) else "run `sandgate diff` there"
         click.secho(f"modified {printable(folder)} ({remark})", bold=True, color=colour)
-    if not (changes or fields["uncovered"] or fields["parts"]):
+    for path in fields.get("held", ()):
+        click.secho(
+            f"modified {printable(path)} (held: see `sandgate trust --held`)", bold=True, color=colour
+        )
+    if not (changes or fields["uncovered"] or fields["parts"] or "held" in fields):
         click.echo("It changed nothing.")
 
 

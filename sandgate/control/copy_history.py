@@ -35,7 +35,7 @@ class CopyHistory:
     def __init__(self, folders: Folders, workspace: Workspace) -> None:
         self._path = folders.state / "control/undo" / workspace.key
         self._copies = Copies(folders, copies.location(folders, workspace))
-        self._folders = folders
+        self._folders, self._top = folders, f"{workspace.root}/"
         self._listed: tuple[object, dict[str, str]] = (None, {})
         self._last: tuple[object, Versions | None] = (None, None)
 
@@ -48,6 +48,12 @@ class CopyHistory:
             self._listed = (index, {kept: item.path for kept, item in aside.held(self._folders).items()})
         ids = [kept for kept, path in self._listed[1].items() if writable.covers(shared, path)]
         return None if last[1] is None else last[1] | dict.fromkeys(ids, _ASIDE)
+
+    def changed(self, before: Versions, after: Versions | None) -> list[str]:
+        """The files that differ, from the workspace's top if they are below it."""
+        names = set() if after is None else {name for name, _ in before.items() ^ after.items()}
+        paths = {name if name.startswith("/") else self._listed[1].get(name, "") for name in names}
+        return sorted(path.removeprefix(self._top) for path in paths if path)
 
     def record(self, number: int, before: Versions, after: Versions) -> None:
         pairs = {

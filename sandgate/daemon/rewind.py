@@ -103,7 +103,7 @@ def _records(timelines: Mapping[str, Timeline], root: str, taken: list[Turn]) ->
 
 
 def _holds_any(store: Store, record: Record) -> bool:
-    return bool(record.parts or store.changes(record.id))
+    return bool(record.parts or record.held or store.changes(record.id))
 
 
 def _named(turn: Turn) -> dict[str, Any]:

@@ -89,24 +89,29 @@ def revert(
         )
         made, failures = None, dict[str, str]()
         # A record with nothing left to revert is marked all the same, or it would hide those before it.
+        held = chosen.held if path is None and chosen.undone_by is None else []
         pending = chosen.undone_by is None and (
-            chosen.parts or selection.work_of(timelines[root].store, chosen).changes
+            chosen.parts or held or selection.work_of(timelines[root].store, chosen).changes
         )
         spent = path is None and not refused and (impossible or pending)
         if apply and (steps or spent):
             text = "undo" if path is None else f"restore {path or '.'} --at"
-            made, failures = histories.carry_out(parts, f"sandgate {text} {chosen.id}")
+            marks = {"held": held} if held else {}
+            made, failures = histories.carry_out(parts, f"sandgate {text} {chosen.id}", **marks)
         if path is None and (refused or failures) and (apply or (record is None and not steps)):
             _mark_tried(timelines[root], chosen, "failed" if failures else "refused")
     if made is not None:
         histories.mount_again(sessions, parts)
+    answer = histories.answer(parts, digest, made, failures)
+    if held and not (steps or refused):
+        answer |= {"steps": [{"path": one, "action": "revert"} for one in held], "step_count": len(held)}
     return {
         "id": chosen.id,
         "kind": chosen.kind,
         "command": chosen.command,
         "exact": bool(chosen.exact),
         "passed": [{"id": number, "reason": reason} for number, reason in choice.passed.items()],
-    } | histories.answer(parts, digest, made, failures)
+    } | answer
 
 
 def _choose(timeline: Timeline, number: int | None, *, restoring: bool, force: bool) -> selection.Choice:

@@ -64,6 +64,8 @@ class Command:
     outcome: Outcome = field(default_factory=Outcome)
     changed: list[str] | None = None
     """The workspace paths that changed while it ran, if undo recorded them."""
+    find_held: Callable[[], list[str]] = list
+    """Once it has ended: the control files whose held version has changed while it ran."""
     undo_id: int | None = None
     """What takes those changes back, if there were any."""
     notes: list[str] = field(default_factory=list)

@@ -112,6 +112,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
     timeline.lock.acquire()
     line = {"token": run.token, "state": state, "status": status}
     line |= {name: run.line.get(name, []) for name in ("reached", "hosts", "refused")}
+    line |= {"held": run.held} if run.held else {}
     postponed: list[str] = []
     try:
         with timeline.guarded():
@@ -127,7 +128,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             waiting = trees.postponed()
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
             result = Recorded([], None, [])
-            if run.changed or waiting or run.parts:
+            if run.changed or waiting or run.parts or run.held:
                 result = _conclude(timeline, run, waiting)
             result.notes.extend(trees.take_notes())
             if waiting:
@@ -156,7 +157,7 @@ def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorde
     paths = sorted({*changes, *waiting})
     destructive = any(before for before, _ in changes.values())
     notes = losses.notes(timeline, record, changes, waiting, away=bool(run.first)) if destructive else []
-    return Recorded(paths, record.id if paths or run.parts else None, notes)
+    return Recorded(paths, record.id if paths or run.parts or run.held else None, notes)
 
 
 def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:

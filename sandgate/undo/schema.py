@@ -51,7 +51,7 @@ _TO_3 = [
     "CREATE INDEX by_turn ON records (turn) WHERE turn NOT NULL",
     "CREATE INDEX by_rewind ON records (rewinds) WHERE rewinds NOT NULL",
     "CREATE TABLE pending_edits (token PRIMARY KEY, session, call, paths, started)",
-    *(f"ALTER TABLE records ADD COLUMN {name}" for name in ("hosts", "refused")),
+    *(f"ALTER TABLE records ADD COLUMN {name}" for name in ("hosts", "refused", "held")),
 ]
 STEPS = [_TO_1, _TO_2, _TO_3]
 VERSION = len(STEPS)

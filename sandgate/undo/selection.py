@@ -65,7 +65,7 @@ def last(store: Store, ranking: Ranking, freed: Callable[[Record], bool] = lambd
         met = _met_before(store, record)
         least = Importance.OWN if undone or (met and not record.tried) else Importance.IGNORED
         changes = work_of(store, record).changes
-        if not record.parts and not matters(ranking, changes, least):
+        if not (record.parts or record.held) and not matters(ranking, changes, least):
             passed[record.id] = "it changed only caches and build output"
         elif met and not record.tried and changes.keys() <= met:
             passed[record.id] = "a background process only wrote again what an earlier undo had dealt with"

@@ -75,6 +75,8 @@ class Record:
     hosts: list[str]
     refused: list[str]
     """All the hosts that it reached through the proxy, and those that it was refused."""
+    held: list[str]
+    """The control files of which it changed only the version that is held from the host."""
 
     @property
     def reverted(self) -> list[int]:
@@ -93,7 +95,7 @@ class Step(NamedTuple):
 
 
 _COLUMNS = tuple(field.name for field in fields(Record))
-_LISTS = ("uncovered", "parts", "targets", "reached", "hosts", "refused")
+_LISTS = ("uncovered", "parts", "targets", "reached", "hosts", "refused", "held")
 _ENCODERS: dict[str, Callable[[Any], object]] = {"command": os.fsencode, **dict.fromkeys(_LISTS, json.dumps)}
 
 
@@ -207,7 +209,9 @@ class Store:
         # A background process counts as part of the command that started it.
         starter = "SELECT min(id) FROM records AS other WHERE other.started = records.origin"
         order = f"CASE WHEN origin IS NULL THEN id ELSE ({starter}) END DESC, id DESC"
-        return self.records(f"{where} AND (parts NOT NULL OR EXISTS ({changed}))", order=order)
+        return self.records(
+            f"{where} AND (coalesce(parts, held) NOT NULL OR EXISTS ({changed}))", order=order
+        )
 
     def conflicts(self, record: int) -> dict[str, int | None]:
         """Its paths that another changed too, with that one's record, or None for an unknown writer."""

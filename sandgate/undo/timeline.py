@@ -72,6 +72,8 @@ class ActiveRun:
     """The same command's run in the worktree where it started, if this is another folder."""
     parts: list[str] = field(default_factory=list)
     """The other folders in which it has a run."""
+    held: list[str] = field(default_factory=list)
+    """As in its record."""
 
     @property
     def token(self) -> str:

@@ -73,6 +73,19 @@ def test_undo_drops_the_keys_and_files_that_its_command_left_held(repo):
     assert repo.sh("git config alias.s").stdout == "!second\n"
 
 
+@pytest.mark.slow
+def test_a_command_that_changed_only_what_is_held_is_undone_like_any_other(repo):
+    repo.commit({".claude/a.md": "mine"})
+    ok(repo, "touch earlier")
+    ok(repo, "rm .claude/a.md")
+    assert "modified .claude/a.md (held" in repo.sandgate("diff").stdout
+    done = repo.report("undo", "--yes")
+    assert done["steps"] == [{"path": ".claude/a.md", "action": "revert"}]
+    assert repo.sh("cat .claude/a.md earlier").stdout == "mine" and not held(repo)
+    again = repo.report("undo", str(done["undo_id"]), "--yes")
+    assert list(held(repo)) == [".claude/a.md"] and again["applied"]
+
+
 def test_a_branch_may_bring_the_agent_folder(repo):
     repo.commit({"b": ""})
     branch(repo, "mate", MATES)

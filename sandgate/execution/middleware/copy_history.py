@@ -1,7 +1,7 @@
 """Notes what each command changed of what is held from the host, under the id of its undo record.
 
-Nothing tells which of two overlapping commands did it, so it counts for the first to end with a record. The
-lock covers the list of running commands.
+Nothing tells which of two overlapping commands did it, so it counts for the first to end that has written.
+The lock covers the list of running commands.
 """
 
 import contextlib
@@ -65,6 +65,7 @@ class CopyRecording(Middleware):
             return
         with self._lock:
             self._running[id(command)] = before
+        command.find_held = lambda: self._history.changed(before, self._versions())
         try:
             yield
         finally:

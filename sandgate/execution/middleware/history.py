@@ -175,6 +175,7 @@ def end_run(timeline: Timeline, run: ActiveRun, command: Command) -> None:
         run.line["reached"] = sorted(command.reached)
     if run.first is None:
         run.line |= _hosts(command)
+        run.held = command.find_held() if run in timeline.runs else []
     result = recording.end(timeline, run, command.outcome.state, command.outcome.status)
     command.notes += result.notes
     if run.first is None:
