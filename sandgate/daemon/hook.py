@@ -2,9 +2,11 @@
 
 import codecs
 import contextlib
+import functools
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from sandgate.agents.verdicts import Judge
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import printable
+from sandgate.daemon.hook_reply import HookReply
 from sandgate.daemon.prompts import TurnRecorder
 from sandgate.hooks import process
 from sandgate.hooks.agents import AGENTS, identify
@@ -40,18 +43,20 @@ _OFF = "Sandgate is off: commands run unsandboxed until `sandgate on`."
 
 
 def serve(sessions: Sessions, conversations: Conversations, request: Request, client: wire.Channel) -> int:
+    edits: list[Callable[[HookReply], None]] = []
     with contextlib.ExitStack() as afterwards:
         try:
-            output = _respond(sessions, conversations, request, client, afterwards)
+            output = _respond(sessions, conversations, request, client, edits, afterwards)
         except SandgateError as error:
             named = AGENTS.get(request.arguments[0]) if request.arguments else None
             if named and not named.SHOWS_STDERR:
                 refusal = named.answer(HookEvent("shell"), Answer("deny", f"Sandgate: {error}"))
                 client.queue(wire.STDOUT, json.dumps(refusal).encode())
             raise SandgateError(f"blocked: {error}") from None
-        if output is not None:
-            client.queue(wire.STDOUT, json.dumps(output).encode() + b"\n")
-        client.send(wire.EXIT, b"0")  # The agent does not wait for what comes afterwards.
+        reply = HookReply(client, b"" if output is None else json.dumps(output).encode() + b"\n")
+        afterwards.callback(reply.send)  # It goes first: the agent does not wait for the rest.
+        for edit in edits:
+            edit(reply)
     return 0
 
 
@@ -60,6 +65,7 @@ def _respond(
     conversations: Conversations,
     request: Request,
     client: wire.Channel,
+    edits: list[Callable[[HookReply], None]],
     afterwards: contextlib.ExitStack,
 ) -> Json | None:
     named = request.arguments[0] if request.arguments else ""
@@ -114,9 +120,11 @@ def _respond(
         return adapter.tell(event, Notice(greeting, "" if announced else _ON))
     asker = " ".join(request.arguments)
     recorder = TurnRecorder(sessions, conversation, judge.policy, asker)
-    afterwards.callback(recorder.answered.set)
     if event.kind in ("prompt", "stop"):  # An interrupted turn sends no stop.
         judge.end_turn()
+    if event.kind == "edited" and event.file:
+        edits.append(functools.partial(recorder.edit, event, event.file))
+        return adapter.tell(event, Notice(user=_shown(judge, "")))
     if event.kind in ("prompt", "edited", "stop"):
         notice = recorder.observe(agent, event)
         return adapter.tell(event, notice._replace(user=_shown(judge, notice.user)))
@@ -124,6 +132,8 @@ def _respond(
         guarded = _guard(judge, event.file, conversation, asker, afterwards)
         if guarded.permission != "deny":
             recorder.before_tool(event)
+            if event.file.access == "write":
+                edits.append(functools.partial(recorder.edit, event, event.file))
         return adapter.answer(event, _with_lines(judge, guarded))
     recorder.before_tool(event)
     with conversation.lock:

@@ -1,15 +1,12 @@
 """Brings an agent's prompts, file-tool calls and turn ends into the history.
 
 None of them is ever stopped for the history's sake. A prompt waits for no snapshot. The others wait for the
-timeline's lock on a thread that the conversation owns, and the agent goes on after `_WAIT_SECONDS`, well
-before its hook would time out. A file tool waits only until its files are read: they are saved afterwards.
+timeline's lock, and the agent goes on after `WAIT_SECONDS`, before its hook would time out. A file tool waits
+only until its files are read: they are saved after the answer.
 """
 
-import functools
 import logging
 import os
-import queue
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,7 +16,8 @@ from sandgate.agents.conversations import Conversation, OpenTurn
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
-from sandgate.hooks.protocol import HookEvent, Notice
+from sandgate.daemon.hook_reply import WAIT_SECONDS, HookReply
+from sandgate.hooks.protocol import FileCall, HookEvent, Notice
 from sandgate.policy import Policy, grants
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
@@ -28,12 +26,9 @@ from sandgate.workspace import journal, locate
 if TYPE_CHECKING:
     from sandgate.undo.timeline import Timeline
 
-_WAIT_SECONDS = 6
 _BRIEF_SECONDS = 0.3
 """For the end of a turn that only talked, or worked through MCP: it should not wait for a first snapshot."""
 _REPEAT_SECONDS = 30
-_ANSWER_SECONDS = 0.02
-"""How long saving holds back for the hook's answer, with which it would compete for the interpreter."""
 
 
 class TurnRecorder:
@@ -45,7 +40,6 @@ class TurnRecorder:
         """`asker` tells the entries of a hook that is installed twice apart."""
         self._sessions, self._conversation, self._policy, self._asker = sessions, conversation, policy, asker
         self._root = policy.workspace.root
-        self.answered = threading.Event()
 
     def before_tool(self, event: HookEvent) -> None:
         """A command or a file tool may be about to run."""
@@ -56,23 +50,40 @@ class TurnRecorder:
             trees = [] if event.cwd == self._root else grants.worktrees(self._policy)
             holders = [tree for tree in trees if within(event.cwd, tree)]
             self._extend(Path(max(holders, key=len, default=self._root)))
-        elif event.file and event.file.access == "write":
-            from sandgate.undo import edits
 
-            for root, names in self._by_folder(event.file.paths).items():
-                if root:
-                    deadline = time.monotonic() + _WAIT_SECONDS
-                    self._extend(root)
-                    self._until_read(root, edits.begin, self._policy.session, event.call, names, deadline)
+    def edit(self, event: HookEvent, call: FileCall, reply: HookReply) -> None:
+        """A file tool is about to write, or has written. `reply` is sent as early as may be."""
+        from sandgate.undo import edits
+
+        policy, timelines = self._policy, self._sessions.workspaces.timelines
+        reply.send_by_deadline()
+        folders = self._by_folder(call.paths)
+        for number, (root, names) in enumerate(folders.items(), 1):
+            go_on = reply.send if number == len(folders) else lambda: None
+            text, recorded = " ".join([call.tool, *names]), False
+            if root and event.kind == "file":
+                self._extend(root)
+            try:
+                if root and policy.config.undo.enabled:
+                    with timelines.locked(
+                        policy.folders, self._workspace(root), policy.config.undo
+                    ) as timeline:
+                        given = (timeline, policy.session, event.call, names)
+                        if event.kind == "file":
+                            edits.begin(*given, reply.deadline, go_on)
+                        else:
+                            recorded = edits.end(*given, text, go_on, failed=event.failed)
+            except (SandgateError, OSError) as error:
+                logging.warning("%s", error)
+            if event.kind == "edited" and not (recorded or event.failed):
+                line = journal.opening("unrecorded" if root else "verdict", policy.session, text)
+                journal.log(policy.folders, root or self._root, line | {"verdict": "edit", "state": ""})
 
     def observe(self, agent: str, event: HookEvent) -> Notice:
-        """For a prompt, an edit that is over, and a turn's end."""
+        """For a prompt and a turn's end."""
         if event.kind == "prompt":
             note = self.prompt(agent, event.prompt)
             return Notice(model=f"Sandgate: {note}" if note else "")
-        if event.file:
-            self._after_edit(event.call, event.file.tool, event.file.paths, failed=event.failed)
-            return Notice()
         note = self._turn_ended()
         return Notice(user=f"Sandgate: {note}" if note else "")
 
@@ -106,19 +117,6 @@ class TurnRecorder:
             self._locked(self._root, checkpoint, seconds=0)
         return "\n".join(filter(None, notes)) or None
 
-    def _after_edit(self, call: str, tool: str, paths: Sequence[Path], *, failed: bool) -> None:
-        from sandgate.undo import edits
-
-        policy = self._policy
-        for root, names in self._by_folder(paths).items():
-            text = " ".join([tool, *names])
-            recorded = root and self._until_read(
-                root, functools.partial(edits.end, failed=failed), policy.session, call, names, text
-            )
-            if not (recorded or failed):
-                line = journal.opening("unrecorded" if root else "verdict", policy.session, text)
-                journal.log(policy.folders, root or self._root, line | {"verdict": "edit", "state": ""})
-
     def _turn_ended(self) -> str | None:
         """Returns what the user must be told."""
         from sandgate.undo import turn_notes
@@ -129,7 +127,7 @@ class TurnRecorder:
             return turn_notes.destroyed(timeline, session)
 
         turn = self._conversation.turn
-        seconds = _BRIEF_SECONDS if turn and not turn.may_write else _WAIT_SECONDS
+        seconds = _BRIEF_SECONDS if turn and not turn.may_write else WAIT_SECONDS
         for root, session in ({self._root: self._policy.session} | (turn.elsewhere if turn else {})).items():
             if self._sessions.workspaces.timelines.is_open(root):
                 note: str | None = self._locked(root, look, session, seconds=seconds)
@@ -161,50 +159,26 @@ class TurnRecorder:
             found.setdefault(Path(top) if top else None, []).append(path[len(top) + bool(top) :])
         return found
 
-    def _until_read(self, root: Path, work: Callable[..., None], *arguments: object) -> bool:
-        """Whether `work` came as far as calling its last argument. It then goes on alone."""
-        results = queue.SimpleQueue[Any]()
-
-        def go_on() -> None:
-            results.put(True)
-            self.answered.wait(_ANSWER_SECONDS)
-
-        return bool(self._first(results, root, lambda timeline: work(timeline, *arguments, go_on)))
+    def _workspace(self, root: Path) -> locate.Workspace:
+        return self._policy.workspace if root == self._root else locate.at(root)
 
     def _locked(
-        self, root: Path, work: Callable[..., Any], *arguments: object, seconds: float = _WAIT_SECONDS
+        self, root: Path, work: Callable[..., Any], *arguments: object, seconds: float = WAIT_SECONDS
     ) -> Any:
         """What `work` returns for the folder's timeline. None if undo is off, fails or takes too long."""
-        return self._first(queue.SimpleQueue(), root, lambda timeline: work(timeline, *arguments), seconds)
-
-    def _first(
-        self,
-        results: "queue.SimpleQueue[Any]",
-        root: Path,
-        work: Callable[["Timeline"], Any],
-        seconds: float = _WAIT_SECONDS,
-    ) -> Any:
-        """The first of `results`, to which a thread adds what `work` returns."""
-        policy, timelines = self._policy, self._sessions.workspaces.timelines
+        policy, result = self._policy, list[Any]()
 
         def run() -> None:
-            result = None
             try:
-                workspace = policy.workspace if root == self._root else locate.at(root)
-                with timelines.locked(policy.folders, workspace, policy.config.undo) as timeline:
-                    result = work(timeline)
+                with timelines.locked(policy.folders, self._workspace(root), policy.config.undo) as timeline:
+                    result.append(work(timeline, *arguments))
             except (SandgateError, OSError) as error:
                 logging.warning("%s", error)
-            finally:
-                results.put(result)
 
-        if not policy.config.undo.enabled:
-            return None
-        threads.start(self._conversation, run)
-        try:
-            return results.get(timeout=seconds)
-        except queue.Empty:
-            return None
+        timelines = self._sessions.workspaces.timelines
+        if policy.config.undo.enabled:
+            threads.start(self._conversation, run).join(seconds)
+        return result[0] if result else None
 
 
 def begin_for_caller(

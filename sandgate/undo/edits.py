@@ -53,13 +53,13 @@ def end(
     go_on: Callable[[], object],
     *,
     failed: bool,
-) -> None:
-    """`go_on` is called only for a call that was announced. What a failed one changed stays the user's."""
+) -> bool:
+    """Returns whether the call was announced. What changed under one that failed stays the user's."""
     store = timeline.store
     waiting = [one for one in pending_edits.latest_first(store) if one.session == session[:12]]
     edit = next((one for one in waiting if (one.call, one.paths) == (call, sorted(paths))), None)
     if edit is None:
-        return
+        return False
     timeline.trees.mark_dirty(paths)
     timeline.look(read=go_on)
     with timeline.saving():
@@ -70,6 +70,7 @@ def end(
             ending = {"state": "completed", "status": 0, "ended": time.time(), "uncovered": uncovered}
             store.write(line | ending | {"exact": True})
             timeline.seal(store.record(edit.token))
+    return True
 
 
 def forget_unreported(timeline: Timeline, session: str) -> None:

@@ -149,6 +149,20 @@ def test_the_users_changes_stay_and_a_clash_needs_force(world, chat):
     world.git("fsck", "--strict")
 
 
+def test_an_edit_goes_ahead_unrecorded_when_the_history_is_stuck(world, chat):
+    chat.write("a.txt", "first\n")
+    ask(world, "history")
+    [index] = world.folders.state.glob("history/*/index.sqlite")
+    with contextlib.closing(sqlite3.connect(index, timeout=30)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        world.write(world.project / "b.txt", "mine\n")
+        with chat.editing("a.txt") as path:
+            holder.rollback()
+            path.write_text("second\n")
+    kinds = [one["kind"] for one in ask(world, "records") if one["command"] == "Edit a.txt"]
+    assert sorted(kinds) == ["edit", "unrecorded"]
+
+
 def test_a_refused_or_failed_edit_leaves_the_users_change_theirs(world, chat):
     chat.prompt("One")
     for name, outcome in (("a.txt", None), ("b.txt", "PostToolUseFailure")):
