@@ -2,6 +2,7 @@
 
 import fnmatch
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -51,6 +52,11 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     merged = (
         settings.ranked(_shell_rules(payload)) if "rules" in payload else _rules(payload.get("permission"))
     )._replace(allow=())
+    if event.file and event.file.access == "search" and payload.get("opencode") != 2:
+        # Given anything but a folder, OpenCode 1 searches all of the folder around it.
+        named = (Path(os.path.normpath(path)) for path in event.file.paths)
+        around = (path.parent for path in named if not os.path.isdir(path))
+        event = replace(event, file=event.file._replace(paths=(*event.file.paths, *around)))
     if event.kind != "shell":
         return event
     return replace(

@@ -26,12 +26,12 @@ function callHook(payload) {
   });
 }
 
-// The sessions of one project folder. `show` puts a line before the user.
-function sessions(directory, show = () => {}) {
+// The sessions of one project folder, in that major version of OpenCode. `show` puts a line before the user.
+function sessions(opencode, directory, show = () => {}) {
   const greetings = new Map();
   const notes = new Map(); // What the model is told during a turn, by session.
   async function send(event, session, fields) {
-    const answer = await callHook({ hook_event_name: event, session_id: session, cwd: directory, ...fields });
+    const answer = await callHook({ hook_event_name: event, session_id: session, cwd: directory, opencode, ...fields });
     if (answer.systemMessage) show(answer.systemMessage);
     return answer.hookSpecificOutput ?? {};
   }
@@ -81,7 +81,7 @@ function sessions(directory, show = () => {}) {
 // OpenCode 1.
 async function server({ directory, client }) {
   const toast = (message) => client.tui.showToast({ body: { message, variant: "info" } }).catch(() => {});
-  const project = sessions(directory, toast);
+  const project = sessions(1, directory, toast);
   const agents = new Map();
   let configured;
   async function rules(id) {
@@ -126,7 +126,7 @@ async function server({ directory, client }) {
 // OpenCode 2.
 async function setup(context) {
   if (!context.location) return; // OpenCode 1 calls this too, with no tools to hook.
-  const project = sessions(context.location.directory);
+  const project = sessions(2, context.location.directory);
   async function rules({ agent: agentID, sessionID }) {
     const [agent, session] = await Promise.all([context.agent.get({ agentID }), context.session.get({ sessionID })]);
     return [...agent.data.permissions, ...(session.permissions ?? [])].map((r) => [r.action, r.resource, r.effect]);

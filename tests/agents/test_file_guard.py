@@ -47,6 +47,7 @@ def test_file_tools_keep_to_what_a_sandbox_may_do(world, agent):
     if agent.startswith("opencode"):
         world.write(world.home / ".config/opencode/opencode.json", json.dumps({"permission": ALLOW_LIST}))
         steps += ["cat src/notes.txt", "touch denied"]
+        steps.append(real.file_step(agent, "search", world.write(world.project / "top.txt", "needle")))
 
     model = real.run(world, agent, steps, *BYPASSED[agent])
 
@@ -58,3 +59,4 @@ def test_file_tools_keep_to_what_a_sandbox_may_do(world, agent):
     assert hook.exists(), model.results[5]
     if agent.startswith("opencode"):
         assert "a needle" in model.results[6] and not (world.project / "denied").exists()
+        assert ("would read private" if agent == "opencode" else "Found 1") in model.results[8]
