@@ -3,8 +3,8 @@
 It hands connections for the hosts that have a credential to the line, and so to the gateway. All others go
 the way that they would have gone: straight out, or through the proxy that the command's variables named. It
 guards nothing, as the daemon checks what reaches it. It lasts as long as the guest, so that a job keeps its
-network when the daemon has gone. Each connection has two threads, which end with it. `point` is called by
-one thread at a time.
+network when the daemon has gone. Each connection has two threads, which end with it, and those beyond
+`_MOST_CONNECTIONS` wait their turn. `point` is called by one thread at a time.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import os
 import re
 import socket
 import struct
+import threading
 import time
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
@@ -35,6 +36,13 @@ _SYSTEM_BUNDLES = (
 )
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _MOST_HEAD, _PIECE, _CONNECT_SECONDS = 1 << 18, 1 << 16, 30
+_MOST_CONNECTIONS = 2048
+_FIRST_LINE = re.compile(
+    rb"(?P<method>[A-Z-]{1,32}) (?P<scheme>(?i:http|ws)://)?(?:[^\0- /?#@]*@)?"
+    rb"(?P<host>[\w.-]{1,254}|\[[0-9A-Fa-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
+    rb"(?P<path>(?:[/?][^\0- ]*)?) (?P<version>HTTP/1\.[01])"
+)
+_HEADER = re.compile(rb"[!-9;-~]+:[^\0\r\n]*")
 _to_gateway: set[tuple[str, int]] = set()
 """The latest command's holds for all processes."""
 
@@ -45,7 +53,8 @@ def point(env: dict[str, str], offer: GatewayOffer) -> None:
     _to_gateway = {(_plain(host), port) for host, port in offer["hosts"]}
     own = [_setting(env, f"{scheme}_proxy") or _setting(env, "all_proxy") for scheme in ("http", "https")]
     port = _listen(own[0], own[1], _setting(env, "no_proxy"))
-    direct = "" if any(host == "localhost" for host, _ in _to_gateway) else ",".join(_LOCALHOST)
+    local = () if any(host == "localhost" for host, _ in _to_gateway) else _LOCALHOST
+    direct = ",".join((*local, QUIET_ADDRESS))
     env.update(dict.fromkeys(_PROXY_NAMES, f"http://{QUIET_ADDRESS}:{port}"))
     env.update(no_proxy=direct, NO_PROXY=direct, NODE_USE_ENV_PROXY="1")
     for name in _JVM_NAMES:
@@ -87,11 +96,20 @@ def _listen(http: str, https: str, bypass: str) -> int:
     """The port of a proxy for commands that had these settings."""
     listener = socket.create_server((QUIET_ADDRESS, 0), backlog=socket.SOMAXCONN)
 
+    places = threading.Semaphore(_MOST_CONNECTIONS)
+
+    def attend(client: socket.socket) -> None:
+        try:
+            _attend(client, http, https, bypass)
+        finally:
+            places.release()
+
     def serve() -> None:
-        while True:
+        while places.acquire():
             try:
-                threads.start(listener, _attend, listener.accept()[0], http, https, bypass)
+                threads.start(listener, attend, listener.accept()[0])
             except (OSError, RuntimeError):
+                places.release()
                 time.sleep(0.05)  # Descriptors or threads have run out.
 
     threads.start(listener, serve)
@@ -119,17 +137,14 @@ def _attend(client: socket.socket, http: str, https: str, bypass: str) -> None:
 def _open(client: socket.socket, http: str, https: str, bypass: str) -> socket.socket:
     """Reads a request's head, and returns the connection that takes all that follows it."""
     (first, *headers), early = _head(client)
-    method, target, version = first.split(b" ")
-    tunnel = method == b"CONNECT"
-    url = urlsplit(("//" if tunnel else "") + target.decode("ascii"))
-    if not url.hostname or url.scheme not in ("", "http", "ws"):
-        raise ValueError("the proxy takes an http:// URL, or CONNECT HOST:PORT")
-    host, port, via = url.hostname, url.port or 80, https if tunnel else http
+    host, port, direct = _destination(first)
+    tunnel = not direct
+    via = https if tunnel else http
     if (_plain(host), port) in _to_gateway:
         if not ((line := GuestLine.current.get(GATEWAY)) and line.ports):
             raise ValueError("the daemon, which adds the login, is away. The next command brings it back")
         via = f"{QUIET_ADDRESS}:{line.ports[0]}"
-    elif _plain(host) == "localhost" or proxy_bypass_environment(f"{host}:{port}", {"no": bypass}):
+    elif host in (*_LOCALHOST, QUIET_ADDRESS) or proxy_bypass_environment(f"{host}:{port}", {"no": bypass}):
         via = ""
     headers = [one for one in headers if not one.lower().startswith(b"proxy-")]
     if not tunnel and not any(one.lower().startswith(b"upgrade:") for one in headers):
@@ -144,9 +159,8 @@ def _open(client: socket.socket, http: str, https: str, bypass: str) -> socket.s
             login = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
             headers.append(b"Proxy-Authorization: Basic " + base64.b64encode(login))
         host, port = proxy.hostname or "", proxy.port or 80
-    elif not tunnel:
-        rest = target[len(f"{url.scheme}://{url.netloc}") :]
-        first = b" ".join((method, rest if rest.startswith(b"/") else b"/" + rest, version))
+    else:
+        first = direct
     with contextlib.ExitStack() as failure:
         server = failure.enter_context(socket.create_connection((host, port), _CONNECT_SECONDS))
         if tunnel and not via:
@@ -158,15 +172,34 @@ def _open(client: socket.socket, http: str, https: str, bypass: str) -> socket.s
     return server
 
 
+def _destination(first: bytes) -> tuple[str, int, bytes]:
+    """The host, the port, and the first line as the server itself takes it. A tunnel has no such line."""
+    found = _FIRST_LINE.fullmatch(first)
+    if found and 0 < (port := int(found["port"] or 80)) < 1 << 16:
+        method, path, host = found["method"], found["path"], found["host"].decode().strip("[]").lower()
+        if method == b"CONNECT" and found["port"] and not (found["scheme"] or path):
+            return host, port, b""
+        if method != b"CONNECT" and found["scheme"]:
+            return (
+                host,
+                port,
+                b" ".join((method, path if path[:1] == b"/" else b"/" + path, found["version"])),
+            )
+    raise ValueError("the proxy takes an http:// URL, or CONNECT HOST:PORT")
+
+
 def _head(client: socket.socket) -> tuple[list[bytes], bytes]:
     """Its lines, and what came after it."""
-    data = b""
-    while b"\r\n\r\n" not in data:
-        if len(data) > _MOST_HEAD or not (piece := client.recv(_PIECE)):
-            raise ValueError("it is not HTTP")
+    data, searched = bytearray(), 0
+    while (end := data.find(b"\r\n\r\n", searched, _MOST_HEAD)) < 0:
+        if len(data) >= _MOST_HEAD or not (piece := client.recv(_PIECE)):
+            raise ValueError("it is not HTTP, or its head is over 256 KiB")
+        searched = max(0, len(data) - 3)
         data += piece
-    head, _, rest = data.partition(b"\r\n\r\n")
-    return head.split(b"\r\n"), rest
+    lines = bytes(data[:end]).split(b"\r\n")
+    if not all(map(_HEADER.fullmatch, lines[1:])):
+        raise ValueError("one of its headers is malformed")
+    return lines, bytes(data[end + 4 :])
 
 
 def _copy(source: socket.socket, sink: socket.socket) -> None:
