@@ -23,6 +23,7 @@ from sandgate.base.secrets import secret_name
 from sandgate.config import hosts
 from sandgate.logins import authority
 from sandgate.logins.masking import Mask
+from sandgate.logins.registry_relay import Links, Place
 from sandgate.logins.service import PORTS, Body, Caller, Credential, HttpRequest, Origin, Reply, Service
 from sandgate.network import dial, forward, pump, upstream
 
@@ -76,6 +77,7 @@ class OpenedConnection:
         self._server: forward.Peer | None = None
         self._dialled_for: tuple[Origin, Reach] | None = None
         self._proxy_headers: forward.Headers | None = None
+        self._links: Links | None = None
 
     def serve(self, sock: socket.socket) -> None:
         """A tunnel, in which the client speaks TLS or plain HTTP."""
@@ -99,6 +101,15 @@ class OpenedConnection:
         finally:
             self._hang_up()
 
+    def serve_relay(self, sock: socket.socket, scheme: str, place: Place) -> None:
+        """Plain HTTP from a client that knows the server only as `place`."""
+        self._links = Links(Origin(scheme, self._names[0], self._port), place)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._hang_up)
+            client = forward.Client(sock)
+            for head in client.requests():
+                self._attend(client, head, scheme, head.target.decode())
+
     def _accept_tls(self, sock: socket.socket) -> ssl.SSLSocket:
         # A duplicate, since the session ends a connection through the original.
         copy = sock.dup()
@@ -121,6 +132,8 @@ class OpenedConnection:
             name, text = key.decode(), value.decode("latin-1")
             headers[name] = f"{headers[name]}, {text}" if name in headers else text
         origins = [Origin(scheme, name, self._port) for name in self._names]
+        if self._links and _names(headers.get("host", ""), self._links.relay):
+            headers["host"] = origins[0].authority
         origin = next((one for one in origins if _names(headers.get("host", one.authority), one)), None)
         if origin is None or not target.startswith("/"):
             client.refuse(421, f"this connection leads to {origins[-1].authority} alone")
@@ -195,7 +208,7 @@ class OpenedConnection:
         if credential and (reply := credential.answered(answer.status_code)):
             self._hang_up()
             return _reply(client, request, reply)
-        _pass_answer(client, server, answer, credential)
+        _pass_answer(client, server, answer, credential, self._links)
         return answer.status_code
 
     def _connect(self, origin: Origin, reach: Reach) -> forward.Peer:
@@ -292,6 +305,7 @@ def _pass_answer(
     server: forward.Peer,
     answer: h11.Response | h11.InformationalResponse,
     credential: Credential | None,
+    links: Links | None,
 ) -> None:
     secrets, dropped, pieces = [], set(), client.body_from(server)
     if credential:
@@ -311,7 +325,12 @@ def _pass_answer(
         pieces = mask.screen_compressed(pieces)
     elif secrets and codings not in ([], [b"identity"]):
         raise ConnectionError("its answer is compressed in a way that hides it from the gateway")
+    if links and links.are_in(answer.status_code, dict(answer.headers)):
+        dropped.add(b"content-length")
+        pieces = links.streamed(pieces)
     headers = [(mask.whole(name), mask.whole(value)) for name, value in forward.passed(answer, dropped)]
+    if links:
+        headers = [(name, links.whole(value)) for name, value in headers]
     status, reason = answer.status_code, mask.whole(answer.reason)
     if isinstance(answer, h11.InformationalResponse):
         headers.append((b"Connection", b"Upgrade"))

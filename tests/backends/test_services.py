@@ -1,5 +1,6 @@
 """The kernel, file tools, host tools, signing and registries on the remote backends."""
 
+import json
 import os
 import shutil
 import signal
@@ -12,7 +13,7 @@ from sandgate import client
 from sandgate.api import FileError, Session
 from tests.backends import places
 from tests.logins import api_server
-from tests.logins.test_registries import LOGINS, TOKEN, serving
+from tests.logins.test_registries import LOGINS, TOKEN, serving, serving_tls
 from tests.logins.test_signing import configure_git, ssh_key
 from tests.mcp.test_server import connected, until
 from tests.world import wait_for
@@ -231,3 +232,37 @@ def test_a_container_with_the_engines_network_has_private_registries(place_for):
             remote={"provider_network": True},
         )
         assert place.out(f'python3 -c "{fetch}"') == "b'private'\n"
+
+
+@pytest.mark.parametrize("backend", ["cube", "container"])
+def test_a_client_that_ignores_proxies_reads_a_private_registry_and_follows_its_links(place_for, backend):
+    place = place_for(backend)
+    script = """
+import json, os, urllib.request as r
+get, top = r.build_opener(r.ProxyHandler({})).open, os.environ["SANDGATE_REGISTRY_ACME"]
+print(get(json.load(get(top + "moved"))["file"]).read().decode())
+for method, url in (("PUT", top + "file"), ("GET", top + "../admin"), ("GET", top + "missing")):
+    try:
+        get(r.Request(url, method=method))
+    except r.HTTPError as error:
+        print(error.code, error.read().decode() * (error.code == 404))
+print(os.environ["PIP_INDEX_URL"])
+"""
+    place.write(place.project / "fetch.py", script)
+    with serving_tls(place) as registry:
+        url = f"{registry.origin}/repo"
+        registry.pages = {
+            "/repo/moved": ("redirect", f"{url}/index".encode()),
+            "/repo/index": ("application/json", json.dumps({"file": f"{url}/file"}).encode()),
+            "/repo/file": ("application/octet-stream", f"{url}/ stays in a download".encode()),
+        }
+        place.set(host={"registries": {"acme": {"url": url, "kind": "pip", "token_env": "ACME"}}})
+        assert place.sh("python3 fetch.py").stdout.splitlines() == [
+            f"{url}/ stays in a download",
+            "403 ",
+            "403 ",
+            f"404 not found for Bearer {'*' * len(TOKEN)}",
+            url,
+        ]
+        assert "403" in place.sh("python3 fetch.py", "--network=off").stderr
+        assert [path for _, path, _ in registry.seen] == [*registry.pages, "/repo/missing"]

@@ -86,8 +86,7 @@ def serving(logins, origin="http://127.0.0.1", context=None):
         server.shutdown()
 
 
-@pytest.fixture
-def registry(world):
+def serving_tls(world):
     key, certificate = world.root / "key.pem", world.root / "certificate.pem"
     request = (
         "openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
@@ -96,7 +95,12 @@ def registry(world):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     world.env |= {"SSL_CERT_FILE": str(certificate), "ACME": TOKEN}
-    with serving(LOGINS, "https://localhost", context) as server:
+    return serving(LOGINS, "https://localhost", context)
+
+
+@pytest.fixture
+def registry(world):
+    with serving_tls(world) as server:
         yield server
 
 

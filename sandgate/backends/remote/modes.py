@@ -3,28 +3,41 @@
 import collections
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 from sandgate.backends.remote.caller import GuestCaller
 from sandgate.base.errors import SandgateError
-from sandgate.config.network import MODES, Mode
+from sandgate.config.network import MODES, Mode, Network
 
 Choice = Mode | None
 """None stands for the configured mode, whatever that is by the time of the connection."""
 
 
 class ContainerModes:
-    """Only `strictest` and `mixed` may be called from several threads at once."""
+    """Only `mixed` and what `judge` returns may be called from several threads at once."""
 
     def __init__(self, caller: GuestCaller, lifting: Callable[[], None]) -> None:
         """`lifting` is called before a mode ceases to apply."""
         self._caller, self._lifting = caller, lifting
+        self.era = 0
+        """Whoever cuts the lines raises it, so that nothing sent under one mode is judged by a looser."""
         self._running: collections.Counter[Choice] = collections.Counter()
         known = caller.lease.state.modes  # What an earlier daemon's commands left may still run.
         self._older_processes: dict[Choice, set[str]] = {one: set() for one in (None, *MODES) if one in known}
         """For each choice in force, the processes that were there before it, and so are not under it."""
 
-    def strictest(self, configured: Mode) -> Mode:
-        return max((one or configured for one in self._older_processes), key=MODES.index, default=configured)
+    def judge(self, configured: Callable[[], Network]) -> Callable[[], Network]:
+        """For a line that is opened now: gives the settings with the strictest mode, until the era ends."""
+        era = self.era
+
+        def network() -> Network:
+            now = configured()
+            mode = max((one or now.mode for one in self._older_processes), key=MODES.index, default=now.mode)
+            if era != self.era:
+                raise ConnectionAbortedError("the network mode has changed")
+            return replace(now, mode=mode)
+
+        return network
 
     def mixed(self, configured: Mode) -> bool:
         return len({one or configured for one in self._older_processes}) > 1

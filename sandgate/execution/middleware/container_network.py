@@ -1,7 +1,7 @@
 """A container's only way out: lines through its guest to the proxy, and to allowed ports of this machine.
 
 A connection has no known owner, so the strictest mode in force judges it. When a mode ceases to apply, the
-lines are cut and `_era` goes up, so that nothing sent under it is judged by a looser one. One reentrant lock
+lines are cut and the era ends, so that nothing sent under it is judged by a looser one. One reentrant lock
 guards the lines and changes of mode; connections are served without it.
 """
 
@@ -11,8 +11,7 @@ import hashlib
 import re
 import socket
 import threading
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from sandgate.backends.remote import capabilities, direct
@@ -24,6 +23,9 @@ from sandgate.config import hosts
 from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
 from sandgate.execution.middleware.logins import Logins
+from sandgate.guest.line import QUIET_ADDRESS
+from sandgate.logins import registry_relay
+from sandgate.logins.registry_relay import Place
 from sandgate.network import dial, proxy, rules, variables
 from sandgate.network.acceptor import Acceptor
 from sandgate.policy import Policy
@@ -34,7 +36,7 @@ from sandgate.sessions.session import SandboxSession
 if TYPE_CHECKING:
     from sandgate.logins.line import HostLine
 
-_PROXY, _PORTS = "the proxy", "this machine's ports"
+_PROXY, _PORTS, _REGISTRIES = "the proxy", "this machine's ports", "private registries"
 _BUNDLE, _JAVA_STORE = "/tmp/.sandgate-authorities.pem", "/tmp/.sandgate-authorities.jks"
 _NO_WAY = re.compile(rb"etwork is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution")
 
@@ -53,7 +55,6 @@ class ContainerEgress(RemoteMiddleware):
         self._lock = threading.RLock()
         self._lines: dict[str, tuple[object, HostLine]] = {}
         """By purpose, each with what it was opened for."""
-        self._era = 0
         self.logins = Logins(
             session, self._gate, policy, self._store_trust, sandbox.caller.own_command, self._put_file
         )
@@ -83,9 +84,9 @@ class ContainerEgress(RemoteMiddleware):
                 yield
         finally:
             with self._lock, contextlib.suppress(SandgateError):  # The next command tries again.
-                era = self._era
+                era = self._modes.era
                 self._modes.leave(choice)
-                if era != self._era:
+                if era != self._modes.era:
                     self.open_network()
         outcome = command.outcome
         if proxied and mode != "off" and outcome.status and _NO_WAY.search(outcome.head + outcome.tail):
@@ -103,7 +104,7 @@ class ContainerEgress(RemoteMiddleware):
 
     def _hang_up(self) -> None:
         """A request that is still on its way must not be judged by a looser mode than it was sent under."""
-        self._era += 1
+        self._modes.era += 1
         while self._lines:
             self._lines.popitem()[1][1].close()
 
@@ -120,9 +121,15 @@ class ContainerEgress(RemoteMiddleware):
         }
         with self._lock:
             self._modes.save()  # A container that was made anew has a new record.
-            self._offer(_PROXY, [variables.PROXY])
-            self._offer(_PORTS, sorted(ports))
+            self._offer(_PROXY, {variables.PROXY: ""})
+            self._offer(_PORTS, dict.fromkeys(sorted(ports), ""))
+            self._offer(_REGISTRIES, registry_relay.places(policy.config.host))
             self._copy_trust()
+
+    def point_at_registries(self, command: Command) -> None:
+        if opened := self._lines.get(_REGISTRIES):
+            registry_relay.point(command.env, command.policy.config.host, opened[1].ports)
+            variables.bypass(command.env, QUIET_ADDRESS)
 
     def _store_trust(self, certificates: list[bytes], policy: Policy) -> dict[str, str]:
         """The files follow in `open_network`, which also serves a container that is made anew."""
@@ -147,7 +154,8 @@ class ContainerEgress(RemoteMiddleware):
                 direct.write_file(self._sandbox.lease, path, data)
             self._trust_copied = wanted
 
-    def _offer(self, purpose: str, places: list[tuple[str, int]]) -> None:
+    def _offer(self, purpose: str, places: Mapping[Place, str]) -> None:
+        """A place with a URL leads to that registry."""
         from sandgate.logins.line import HostLine
 
         wanted = (places, self._sandbox.lease.state.instance)
@@ -158,9 +166,10 @@ class ContainerEgress(RemoteMiddleware):
             self._lines.pop(purpose)[1].close()
         if not places:
             return
-        attend = functools.partial(self._attend, self._era, places)
+        attend = functools.partial(self._attend, self._modes.judge(self._gate.configured), places)
         try:
-            line = HostLine(direct.connect(self._sandbox.lease), "", attend, purpose=purpose, places=places)
+            sock = direct.connect(self._sandbox.lease)
+            line = HostLine(sock, "", attend, purpose=purpose, places=list(places))
         except SandgateError:
             self._sandbox.caller.ask("status")  # Raises Gone if that is why.
             raise
@@ -169,31 +178,34 @@ class ContainerEgress(RemoteMiddleware):
             message = f"port {port} is in use in the container, so it does not lead out. Free it, or reset"
             self._gate.note(f"{message} the session", once=message)
 
-    def _attend(self, era: int, places: list[tuple[str, int]], service: str, client: socket.socket) -> None:
+    def _attend(
+        self, network: Callable[[], Network], places: Mapping[Place, str], service: str, client: socket.socket
+    ) -> None:
         if not service.isdecimal() or int(service) >= len(places):
             return
-        place, dialler = places[int(service)], functools.partial(self._dial, era)
+        place, dialler = list(places)[int(service)], functools.partial(self._dial, network)
         with contextlib.suppress(OSError):
             if place == variables.PROXY:
                 proxy.attend(dialler, client)
+            elif places[place]:
+                self.logins.relay(client, place, places[place], network)
             else:
                 proxy.relay(
                     dialler, "localhost" if place[0] in rules.LOCALHOST else place[0], place[1], client
                 )
 
-    def _network(self, era: int) -> Network:
-        network = self._gate.configured()
-        mode = self._modes.strictest(network.mode)
-        if era != self._era:
-            raise ConnectionAbortedError("the network mode has changed")
-        return replace(network, mode=mode)
-
     def _dial(
-        self, era: int, client: socket.socket, host: str, port: int, *, plain: bool = False
+        self,
+        judged: Callable[[], Network],
+        client: socket.socket,
+        host: str,
+        port: int,
+        *,
+        plain: bool = False,
     ) -> dial.Outbound | proxy.Opened:
-        if opened := self.logins.open(host, port, functools.partial(self._network, era)):
+        if opened := self.logins.open(host, port, judged):
             return opened
-        network = self._network(era)
+        network = judged()
         try:
             link = self._gate.dial(network, host, port, plain=plain)
         except dial.Denied:

@@ -1,6 +1,7 @@
 """The gateway for a remote sandbox that has a network of its own: API keys and private registries.
 
 guest/remote/split_proxy.py sends the connections for their hosts over a line, which leads to no other host.
+The same line serves the registries' own ports.
 A connection has no known owner, so the strictest mode in force judges it, and the line is cut when a mode
 ceases to apply. One reentrant lock guards the line and changes of mode; connections are served without it.
 """
@@ -11,8 +12,7 @@ import functools
 import hashlib
 import socket
 import threading
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from sandgate.backends.remote.modes import ContainerModes
@@ -21,8 +21,10 @@ from sandgate.base.errors import SandgateError
 from sandgate.config.network import Network
 from sandgate.execution.middleware.gate import Gate
 from sandgate.execution.middleware.logins import Logins
+from sandgate.logins import registry_relay
 from sandgate.logins.api_keys import ApiKeys
 from sandgate.logins.registries import Registries
+from sandgate.logins.registry_relay import Place
 from sandgate.network import dial, proxy
 from sandgate.policy import Policy
 from sandgate.protocol.start import GatewayOffer
@@ -46,7 +48,7 @@ class HostedGateway:
         self._lock = threading.RLock()
         self._line: HostLine | None = None
         self._opened_for: object = None
-        self._era = 0
+        self._relays: Mapping[Place, str] = {}
         self._files: dict[str, str] = {}
         self._stores = ("", "")
         """The paths of the bundle and of Java's store."""
@@ -68,7 +70,11 @@ class HostedGateway:
             with self._lock:
                 self._modes.enter(choice)
             try:
+                host = command.policy.config.host
+                self._relays = registry_relay.places(host)
                 command.start.gateway = self.offer()
+                if line := self._line:
+                    registry_relay.point(command.env, host, line.ports)
                 with self._gate.hosts.around(command):
                     yield
             finally:
@@ -91,9 +97,9 @@ class HostedGateway:
                 self._line = HostLine(
                     self._sandbox.connect(),
                     "",
-                    functools.partial(self._attend, self._era),
+                    functools.partial(self._attend, self._modes.judge(self._gate.configured), self._relays),
                     purpose=GATEWAY,
-                    places=[(QUIET_ADDRESS, 0)],
+                    places=[(QUIET_ADDRESS, 0), *self._relays],
                     files=self._files,
                 )
                 self._opened_for = self._wanted()
@@ -103,13 +109,13 @@ class HostedGateway:
 
     def hang_up(self) -> None:
         with self._lock:
-            self._era += 1
+            self._modes.era += 1
             line, self._line = self._line, None
             if line:
                 line.close()
 
     def _wanted(self) -> object:
-        return self._files, self._sandbox.lease.state.instance
+        return self._files, self._relays, self._sandbox.lease.state.instance
 
     def _put_file(self, data: bytes) -> str:
         """It goes with the next line."""
@@ -127,21 +133,25 @@ class HostedGateway:
         )
         return {}
 
-    def _attend(self, era: int, _service: str, client: socket.socket) -> None:
+    def _attend(
+        self, network: Callable[[], Network], relays: Mapping[Place, str], service: str, client: socket.socket
+    ) -> None:
+        by_number = {str(number): one for number, one in enumerate(relays.items(), 1)}
         with contextlib.suppress(OSError):
-            proxy.attend(functools.partial(self._dial, era), client)
-
-    def _network(self, era: int) -> Network:
-        network = self._gate.configured()
-        mode = self._modes.strictest(network.mode)
-        if era != self._era:
-            raise ConnectionAbortedError("the network mode has changed")
-        return replace(network, mode=mode)
+            if service in by_number:
+                self._logins.relay(client, *by_number[service], network)
+            else:
+                proxy.attend(functools.partial(self._dial, network), client)
 
     def _dial(
-        self, era: int, client: socket.socket, host: str, port: int, *, plain: bool = False
+        self,
+        network: Callable[[], Network],
+        client: socket.socket,
+        host: str,
+        port: int,
+        *,
+        plain: bool = False,
     ) -> proxy.Opened:
-        network = functools.partial(self._network, era)
         self._gate.check(network(), host, port, by=lambda: None)
         if self._logins.has_login(host, port) and (opened := self._logins.open(host, port, network)):
             return opened

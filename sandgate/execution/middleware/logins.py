@@ -7,6 +7,7 @@ service has an origin. `_lock` is held only to put the trust files in place.
 import contextlib
 import functools
 import os
+import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from sandgate.logins.forge import Forge
 from sandgate.logins.git.service import Git
 from sandgate.logins.publish import Publishing
 from sandgate.logins.registries import Registries
+from sandgate.logins.registry_relay import Place
 from sandgate.logins.service import HttpRequest, Origin, Service
 from sandgate.network import dial, ports, proxy, rules, upstream, variables
 from sandgate.policy import Policy
@@ -30,7 +32,7 @@ from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession
 
 if TYPE_CHECKING:
-    from sandgate.logins.gateway import Reach
+    from sandgate.logins.gateway import OpenedConnection, Reach
 
 _MOST_LISTED = 64
 """Different uses that `sandgate log` lists for one command."""
@@ -143,6 +145,21 @@ class Logins:
         names = {one.host for one in self.origins() if one.port == port and _same(one.host, host)}
         if not (names and self._trust) or network().mode == "off":
             return None
+        return self._connection(tuple(sorted({host, *names})), host, port, network, owner)
+
+    def relay(self, client: socket.socket, place: Place, url: str, network: Callable[[], Network]) -> None:
+        """Serve a connection to a registry's port in a remote sandbox."""
+        scheme, host, port = Origin.of(url)
+        self._connection((host,), host, port, network, lambda: None).serve_relay(client, scheme, place)
+
+    def _connection(
+        self,
+        names: tuple[str, ...],
+        host: str,
+        port: int,
+        network: Callable[[], Network],
+        owner: Callable[[], Sequence[Command] | None],
+    ) -> "OpenedConnection":
         from sandgate.logins import gateway
 
         route = gateway.Route(
@@ -150,7 +167,7 @@ class Logins:
             functools.partial(self._dial, network, owner),
             lambda: owner() or list(self.running),
         )
-        return gateway.OpenedConnection(self, route, tuple(sorted({host, *names})), port)
+        return gateway.OpenedConnection(self, route, names, port)
 
     def services(self, origin: Origin) -> list[Service]:
         return [service for service in self._services if origin in service.origins()]

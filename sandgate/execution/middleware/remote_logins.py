@@ -37,6 +37,7 @@ class RemoteLogins(RemoteMiddleware):
             if self._egress.logins.origins():
                 with self._sandbox.explained():
                     self._egress.open_network()
+                self._egress.point_at_registries(command)
             yield
 
     def reoffer(self, start: StartMessage) -> StartMessage:
