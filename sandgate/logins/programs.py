@@ -99,12 +99,7 @@ def end(process: "subprocess.Popen[bytes]") -> None:
 
 def without_secrets(answer: ProgramOutput, argv: Sequence[str], policy: Policy) -> ProgramOutput:
     """A program that fails often prints the credential that it was using. `argv` is as the user wrote it."""
-    tokens = {registry.token_env for registry in policy.config.host.registries.values()}
-    found = [
-        value
-        for name, value in policy.env.items()
-        if name in tokens or secrets.secret_name(name) or secrets.secret_value(value)
-    ]
+    found = list(policy.secret_variables().values())
     for text in (*found, *argv):
         found += [form for word in _PASSWORD.findall(text) for form in (word, urllib.parse.unquote(word))]
     for before, word in itertools.pairwise(argv):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sandgate.base import secrets
 from sandgate.base.folders import Folders
 from sandgate.config import Config
 from sandgate.grants import Grant
@@ -33,3 +34,13 @@ class Policy:
     """`config` and `env` already keep to them."""
     grants: tuple[Grant, ...] = ()
     """Those that outlast a command. `config` already lists the hosts, paths and variables among them."""
+
+    def secret_variables(self) -> dict[str, str]:
+        """The caller's that look secret, and those that the user has named as a key or a registry's token."""
+        named = {grant.name for grant in self.grants if grant.kind == "secret"}
+        named |= {registry.token_env for registry in self.config.host.registries.values()}
+        return {
+            name: value
+            for name, value in self.env.items()
+            if name in named or secrets.secret_name(name) or secrets.secret_value(value)
+        }

@@ -97,7 +97,8 @@ def to_wrap(findings: Sequence[MemberFinding], context: Context) -> list[MemberF
 
 def _names_what_is_withheld(finding: MemberFinding, context: Context) -> bool:
     names = _mentions(finding) | (context.env.keys() & re.findall(r"\w+", finding.text))  # `printenv NAME`
-    if any(secret_name(name) or secret_value(context.env.get(name, "")) for name in names):
+    granted = {grant.name for grant in context.grants if grant.kind == "secret"}
+    if names & granted or any(secret_name(name) or secret_value(context.env.get(name, "")) for name in names):
         return True
     home, workspace = f"{context.home}/", context.workspace
     paths = (home + path[2:] if path.startswith("~/") else path for path in named_paths(finding.text))

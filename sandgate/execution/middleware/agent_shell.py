@@ -115,7 +115,7 @@ class AgentShell(Middleware):
     def _script(self, command: Command, start: ShellStart, caller: int) -> str | None:
         """Where the definitions are inside."""
         files = _files(start, caller)
-        key = (programs.shell(command), *files.items())
+        key = (programs.shell(command), command.policy.grants, *files.items())
         with self._lock:
             if files and key not in self._scripts:
                 self._scripts[key] = self._store(command, start, files)
@@ -135,9 +135,8 @@ class AgentShell(Middleware):
             return None
         withheld = [
             value
-            for name, value in policy.env.items()
-            if name not in command.env and len(value) >= _SHORTEST_SECRET
-            if secrets.secret_name(name) or secrets.secret_value(value)
+            for name, value in policy.secret_variables().items()
+            if name not in policy.config.sandbox.pass_env and len(value) >= _SHORTEST_SECRET
         ]
         lines = [_refusal(name) if name and _holds_secret(text, withheld) else text for name, text in listed]
         everything, names = self._write(lines), {name for name, _ in listed if name}
