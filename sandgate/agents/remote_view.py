@@ -12,6 +12,15 @@ class RemoteView(SessionView):
     def has_gateway(self) -> bool:
         return capabilities.proxied(self._policy.config.sandbox.backend, self._policy.config)
 
+    @property
+    def has_gh(self) -> bool:
+        """The guest says so. A lie gains nothing, as only the reads in host.toml then skip a prompt."""
+        from sandgate.backends.remote.sandbox import RemoteSandbox
+
+        found = self._sessions.loaded(self._policy.session)
+        sandbox = found.sandbox if found else None
+        return isinstance(sandbox, RemoteSandbox) and sandbox.sync.has_gh
+
     def differs_inside(self, program: str) -> bool:
         return True
 

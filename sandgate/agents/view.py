@@ -53,6 +53,10 @@ class SessionView:
         return True
 
     @property
+    def has_gh(self) -> bool:
+        return True
+
+    @property
     def removes_mounts(self) -> bool:
         policy, session = self._policy, self._sessions.loaded(self._policy.session)
         barred, settings = policy.restrictions, policy.config.sandbox

@@ -21,11 +21,11 @@ _API_ROOT = re.compile(r"^(?:https?://[^/]+(?:/api/v3|/api(?=/graphql))?)?/*")
 
 
 def runs_inside(call: Call, context: Context) -> bool:
-    return context.adds_logins and writes(call) is not None
+    return context.runs_gh and writes(call) is not None
 
 
 def needs(call: Call, context: Context, folders: Collection[str]) -> Iterator[Need]:
-    if not context.adds_logins or (acts := writes(call)) is None:
+    if not context.runs_gh or (acts := writes(call)) is None:
         return
     yield Need(call, (Grant("forge", forge.READ),), "read the forge with your login", asks=False)
     if named := re.match(

@@ -29,7 +29,7 @@ def check(member: Member, folders: Collection[str], reach: SandboxReach, *, pipe
     wrappers, words = peel([literal(word) or "" for word in member.words])
     if words[0] not in tables.host_programs():
         raise Unproven(f"`{words[0] or member.words[0].source}` is not in the table of host commands")
-    if words[0] == "gh" and reach.context.adds_logins:
+    if words[0] == "gh" and reach.context.runs_gh:
         raise Unproven("gh has its login inside")
     if list(words[:2]) == ["sandgate", "call"]:
         raise Unproven("a host tool is called from the sandbox, within the session's budget")

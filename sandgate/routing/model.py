@@ -37,6 +37,10 @@ class View(Protocol):
         """Whether the sandbox's connections pass through the daemon, which can add logins to them."""
 
     @property
+    def has_gh(self) -> bool:
+        """Whether the sandbox is known to have gh, if the host has."""
+
+    @property
     def removes_mounts(self) -> bool:
         """Whether a command can remove a worktree that the sandbox has as a mount."""
 
@@ -106,6 +110,10 @@ class Context:
     @property
     def adds_logins(self) -> bool:
         return self.view.has_gateway and self.config.network.mode != "off"
+
+    @property
+    def runs_gh(self) -> bool:
+        return self.adds_logins and self.view.has_gh
 
 
 @dataclass(frozen=True)

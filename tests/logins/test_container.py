@@ -42,6 +42,7 @@ def test_gh_and_npm_publish_have_the_login_and_not_the_token(tmp_path):
         place.write(place.project / "package.json", json.dumps({"name": "lib", "version": "1.0.0"}))
         place.write(place.project / "bin/npm", f'#!/bin/sh\nexec node {NPM} "$@"\n', 0o755)
 
+        run(place, "touch started", "allow")
         repo = f"-R {server.host}/o/r"
         read = run(place, f"gh pr list {repo} --json title | cat; env", "allow")
         assert "Fix it" in read.stdout and TOKEN not in read.stdout, read
@@ -52,3 +53,15 @@ def test_gh_and_npm_publish_have_the_login_and_not_the_token(tmp_path):
         published = run(place, f"{settings}; {aimed} && npm publish && env", "ask")
         assert published.returncode == 0 and TOKEN not in published.stdout, published
         assert server.writes == ["createPullRequest", "PUT /npm/lib"]
+
+
+def test_gh_reads_on_the_host_until_the_container_has_gh(tmp_path):
+    with places.opened(tmp_path, "container") as place:
+        gh = place.write(place.root / "bin/gh", "#!/bin/sh\necho from the host\n", 0o755)
+        place.env["PATH"] += f":{gh.parent}"
+        for _ in ("before it has started", "once it runs"):
+            assert place.through_hook("gh pr view 3 | tr a-z A-Z").stdout == "FROM THE HOST\n"
+        assert "outside the sandbox" in place.hook("gh pr merge 3").reason
+        place.set(remote={"bootstrap": "echo 'echo from inside' > /usr/bin/gh; chmod +x /usr/bin/gh"})
+        assert place.through_hook("touch made").returncode == 0
+        assert place.through_hook("gh pr view 3 | tr a-z A-Z").stdout == "FROM INSIDE\n"

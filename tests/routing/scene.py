@@ -21,6 +21,7 @@ class View:
     is_busy: bool = False
     changes: tuple = ()
     has_gateway: bool = True
+    has_gh: bool = True
     settings: tuple = (("remote.origin.url", ORIGIN),)
     changed_remotes: tuple = ()
     installed: tuple = ()

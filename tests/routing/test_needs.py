@@ -52,9 +52,11 @@ def test_what_gh_cannot_do_inside_asks_for_the_host(shared, command):
     assert (decision.verdict, decision.command, decision.needs, decision.approved) == ("ask", None, (), False)
 
 
-@pytest.mark.parametrize(("gateway", "network"), [(False, {}), (True, {"mode": "off"})])
-def test_without_a_login_inside_gh_reads_on_the_host_and_asks_for_the_rest(scene, gateway, network):
-    scene.view.has_gateway = gateway
+@pytest.mark.parametrize(
+    ("gateway", "gh", "network"), [(False, True, {}), (True, False, {}), (True, True, {"mode": "off"})]
+)
+def test_where_gh_cannot_work_inside_it_reads_on_the_host_and_asks_for_the_rest(scene, gateway, gh, network):
+    scene.view.has_gateway, scene.view.has_gh = gateway, gh
     assert scene.verdict("gh pr list", network=network) == "host"
     split = scene.route("gh pr diff 7 | patch -p1", network=network)
     assert split.verdict == "sandbox" and split.command.startswith("gh pr diff 7 | ")

@@ -239,10 +239,10 @@ class RemoteSandbox:
                     f"Correct it, or take it out. It ended with: {secrets.mask(last)[-_QUOTED:]}"
                 )
             seconds = self.lease.policy.config.remote.request_seconds
-            busy = self.caller.ask("bootstrapped", extra_seconds=seconds, text=text)[0].get("busy")
-            self.sync.bootstrapped = text
+            answer = self.caller.ask("bootstrapped", extra_seconds=seconds, text=text)[0]
+            self.sync.bootstrapped, self.sync.has_gh = text, bool(answer.get("gh"))
             if unchanged:
-                self._save_bootstrap(recipe, busy=bool(busy))
+                self._save_bootstrap(recipe, busy=bool(answer.get("busy")))
 
     def save(self, name: str = "", recipe: str = "") -> SavedSandbox:
         """Make a snapshot. No command may be running."""

@@ -52,6 +52,8 @@ class Sync:
         self.roots: dict[str, str] = {}
         """Where each share is in the sandbox."""
         self.kernel = self.bootstrapped = ""
+        self.has_gh = False
+        """As of the greeting, or of the bootstrap's end."""
         self._caller, self._lease, self._notes = caller, caller.lease, notes
         self._inputs: object = None
         self._waiting: Any = []
@@ -93,7 +95,7 @@ class Sync:
                 share.restart({path: state for path, state in states if state and is_plain(path)})
             self.roots = {name: str(answer["roots"][name]) for name in self.shares}
             self.kernel, self.bootstrapped = str(answer["kernel"])[:100], str(answer["bootstrapped"])
-            self._waiting = answer["batches"]
+            self._waiting, self.has_gh = answer["batches"], bool(answer.get("gh"))
             if answer["instance"] != self._lease.state.instance:
                 self._lease.remember(instance=str(answer["instance"])[:64], applied=0, busy=False)
         self._inputs = _inputs(policy)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shutil
 import signal
 import socket
 import tempfile
@@ -105,6 +106,7 @@ class Calls:
             kernel=os.uname().release,
             bootstrapped=self._bootstrapped,
             batches=waiting,
+            gh=_has_gh(),
         )
         yield from _data(zlib.compress(listing, 1))
 
@@ -112,7 +114,7 @@ class Calls:
         self._bootstrapped = text
         with self.mirror.lock:
             self.mirror.mark_bootstrapped()
-        yield _answer(busy=_busy())
+        yield _answer(busy=_busy(), gh=_has_gh())
 
     def _do_preserve(self, _: bytes, private: list[list[str]], unsynced: bool) -> Reply:
         """A snapshot is about to be made."""
@@ -299,6 +301,10 @@ def children() -> list[int]:
             if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
                 found.append(int(name))
     return found
+
+
+def _has_gh() -> bool:
+    return shutil.which("gh") is not None
 
 
 def _busy() -> bool:
