@@ -59,7 +59,8 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 def read(payload: Json, caller: Caller) -> HookEvent:
     event = claude_format.read_bash(payload, caller, "CLAUDE_PROJECT_DIR", _VS_CODE_TOOL)
-    unattended = caller.has("-p", "--print") or payload.get("permission_mode") == "dontAsk"
+    headless = caller.has("-p", "--print") and not caller.values("--permission-prompt-tool")
+    unattended = headless or payload.get("permission_mode") == "dontAsk"
     in_vs_code = payload.get("tool_name") == _VS_CODE_TOOL
     # For a file that it thinks sensitive, such as a git hook, its own question replaces the hook's. Where
     # prompts are bypassed it then asks nobody, and under -p the model does not hear of `sandgate approve`.
