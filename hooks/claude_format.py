@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from sandgate.hooks.protocol import (
     Json,
     Kind,
     Notice,
+    Transcript,
     is_shell_tool,
     take,
     take_folder,
@@ -163,6 +164,11 @@ def conversation_folder(payload: Json) -> Path | None:
     """It lies beside the transcript, under the same name."""
     transcript = Path(take(payload, "transcript_path", str, ""))
     return transcript.with_suffix("") if transcript.is_absolute() and transcript.suffix else None
+
+
+def transcript(payload: Json, ran: Callable[[Json, set[str]], bool | None]) -> Transcript | None:
+    path = Path(take(payload, "transcript_path", str, ""))
+    return Transcript(path, ran) if path.is_absolute() else None
 
 
 def extensions(user: Path, event: HookEvent, caller: Caller) -> tuple[Path, ...]:

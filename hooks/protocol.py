@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,12 +12,12 @@ from sandgate.hooks.process import AgentProcess
 from sandgate.hooks.settings import Settings
 
 Json = dict[str, Any]
-Kind = Literal["start", "end", "prompt", "stop", "shell", "input", "file", "edited", "other"]
+Kind = Literal["start", "end", "prompt", "stop", "shell", "input", "file", "edited", "ran", "other"]
 """`start` and `end` are a conversation's, and `prompt` and `stop` a turn's. An interrupt sends no `stop`.
 
 `shell` and `file` come before a tool runs. `edited` follows a file tool that writes, unless it was
-refused. With `input`, the agent asks whether it may type into the process that the
-earlier call `call` started.
+refused, and `ran` a command whose answer was `awaited`. With `input`, the agent asks whether it may type
+into the process that the earlier call `call` started.
 """
 Access = Literal["read", "search", "list", "write"]
 """A search reads the files below a folder, and a listing only their names."""
@@ -65,6 +65,14 @@ class FileCall(NamedTuple):
     """If given, a search reads only files whose names end in one of these."""
     guesses: bool = False
     """No file has that path, and the tool would look for another whose path ends like it."""
+
+
+class Transcript(NamedTuple):
+    """A file of JSON lines, in which the agent will write whether a call ran."""
+
+    path: Path
+    ran: Callable[[Json, set[str]], bool | None]
+    """What an entry says of the call that has this id and these texts, if anything. It may add an id."""
 
 
 class Notice(NamedTuple):
@@ -117,8 +125,7 @@ class HookEvent:
     """The agent's rules allow this command, and would not allow the routed form."""
     keeps_prompt: bool = False
     """The agent's own prompt is never skipped, since it is not known to run the rewritten command."""
-    transcript: Path | None = None
-    """Where the agent will write whether this call was let run, in Claude Code's format."""
+    transcript: Transcript | None = None
     worktree: Path | None = None
     """The one that the agent confines this call to."""
     settings: Settings = field(default_factory=Settings)
@@ -138,6 +145,8 @@ class Answer:
     """Anything added to it would lose it the exemption from that sandbox."""
     shown: str = ""
     """A line for the user, where the agent can show one."""
+    awaited: bool = False
+    """The log waits to hear whether this call ran."""
 
 
 def take(holder: Json, key: str, kind: type, default: Any = None) -> Any:

@@ -12,7 +12,7 @@ from sandgate.base.folders import Folders
 from sandgate.hooks import claude_format, files, settings
 from sandgate.hooks.files import Element, File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
-from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json
+from sandgate.hooks.protocol import Answer, Caller, HookEvent, Json, Transcript
 from sandgate.hooks.settings import SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles, ShellStart
 from sandgate.routing import rewrite
@@ -65,15 +65,24 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     # For a file that it thinks sensitive, such as a git hook, its own question replaces the hook's. Where
     # prompts are bypassed it then asks nobody, and under -p the model does not hear of `sandgate approve`.
     prompts = not unattended and payload.get("permission_mode", "default") in _PROMPTING_MODES
-    saved = claude_format.conversation_folder(payload) if event.call and "agent_id" not in payload else None
+    transcript = claude_format.transcript(payload, _ran)
+    if event.subagent and (saved := claude_format.conversation_folder(payload)):
+        transcript = Transcript(saved / f"subagents/agent-{event.subagent}.jsonl", _ran)
     return replace(
         event,
         can_ask=prompts if event.file else not in_vs_code,
         keeps_prompt=in_vs_code,
         unattended=unattended,
-        transcript=saved.with_name(f"{saved.name}.jsonl") if saved else None,
+        transcript=transcript,
         worktree=_isolated_in(payload, event),
     )
+
+
+def _ran(entry: Json, call: set[str]) -> bool | None:
+    parts = dig(entry, "message", "content")
+    if not (isinstance(parts, list) and any(str(dig(part, "tool_use_id")) in call for part in parts)):
+        return None
+    return {"accept": True, "reject": False}.get(str(dig(entry, "permissionDecision", "decision")))
 
 
 def _isolated_in(payload: Json, event: HookEvent) -> Path | None:

@@ -9,7 +9,7 @@ from sandgate.hooks import claude_format, files
 from sandgate.hooks.files import File, JsonEntries, JsonMember, Site
 from sandgate.hooks.interface import Evidence, Inspector, Problem
 from sandgate.hooks.protocol import Caller, HookEvent, Json
-from sandgate.hooks.settings import SettingsSource
+from sandgate.hooks.settings import SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles, ShellStart
 
 TITLE = "CodeBuddy"
@@ -38,8 +38,18 @@ def read(payload: Json, caller: Caller) -> HookEvent:
     attended = at_terminal or caller.values("--input-format")[:1] == ["stream-json"]
     prompts = payload.get("permission_mode") in ("default", "acceptEdits", "plan")
     return replace(
-        claude_format.read_bash(payload, caller, "CODEBUDDY_PROJECT_DIR"), can_ask=attended and prompts
+        claude_format.read_bash(payload, caller, "CODEBUDDY_PROJECT_DIR"),
+        can_ask=attended and prompts,
+        transcript=claude_format.transcript(payload, _ran),
     )
+
+
+def _ran(entry: Json, call: set[str]) -> bool | None:
+    if entry.get("type") != "function_call_result" or str(entry.get("callId")) not in call:
+        return None
+    if dig(entry, "providerData", "toolResult", "rawResponse", "exitCode") is not None:
+        return True
+    return False if str(dig(entry, "providerData", "error")).startswith("No (") else None
 
 
 def sources(event: HookEvent, caller: Caller) -> list[SettingsSource]:

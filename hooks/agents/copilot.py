@@ -24,11 +24,12 @@ from sandgate.hooks.protocol import (
     Json,
     Kind,
     Notice,
+    Transcript,
     is_shell_tool,
     take,
     take_folder,
 )
-from sandgate.hooks.settings import Settings, SettingsSource
+from sandgate.hooks.settings import Settings, SettingsSource, dig
 from sandgate.policy.agent_files import AgentFiles
 
 TITLE = "Copilot CLI"
@@ -73,8 +74,10 @@ def read(payload: Json, caller: Caller) -> HookEvent:
         allow=_rules(caller, "--allow-tool"),
         folders=tuple(caller.values("--add-dir")),
     )
+    events = folder(caller.env, caller.home) / "session-state" / event.conversation / "events.jsonl"
     return replace(
         event,
+        transcript=Transcript(events, _ran),
         can_ask=True,
         can_ask_with_rewrite=_FIRST in caller.entry,
         unattended=caller.has("-p", "--prompt"),
@@ -195,6 +198,18 @@ def _read_own(payload: Json, caller: Caller) -> HookEvent:
     arguments = _arguments(payload)
     call = str(payload.get("timestamp", ""))
     return replace(event, command=take(arguments, "command", str), tool_input=arguments, call=call)
+
+
+def _ran(entry: Json, call: set[str]) -> bool | None:
+    """The hook is not told the call's id, which a prompt for its text gives away."""
+    kind, data = entry.get("type"), entry.get("data")
+    if str(dig(data, "permissionRequest", "toolArgs", "command")) in call:
+        call.update(settings.strings(dig(data, "permissionRequest", "toolCallId")))
+    if kind == "hook.start" and dig(data, "hookType") == "postToolUse":
+        return str(dig(data, "input", "toolArgs", "command")) in call or None
+    if kind == "tool.execution_complete" and str(dig(data, "toolCallId")) in call:
+        return False if dig(data, "error", "code") == "denied" else dig(data, "success") is True or None
+    return None
 
 
 def _rules(caller: Caller, option: str) -> tuple[str, ...]:

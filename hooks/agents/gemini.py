@@ -60,7 +60,20 @@ def read(payload: Json, caller: Caller) -> HookEvent:
         caller.process is None or caller.process.has_terminal() or caller.has("--acp", "--experimental-acp")
     )
     cwd = event.cwd if event.file else take_folder(event.tool_input, "dir_path", event.cwd)
-    return replace(event, cwd=cwd, can_ask=attended and not caller.has("-p", "--prompt"))
+    can_ask = attended and not caller.has("-p", "--prompt")
+    return replace(event, cwd=cwd, can_ask=can_ask, transcript=claude_format.transcript(payload, _ran))
+
+
+def _ran(entry: Json, call: set[str]) -> bool | None:
+    """The hook is not told the call's id, so its text stands in."""
+    made = entry.get("toolCalls")
+    for one in made if isinstance(made, list) else ():
+        if str(dig(one, "args", "command")) in call:
+            if one.get("status") == "success":
+                return True
+            if one.get("status") == "cancelled" and "User denied execution" in str(one.get("result")):
+                return False
+    return None
 
 
 def answer(event: HookEvent, answer: Answer) -> Json | None:

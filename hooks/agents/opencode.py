@@ -47,6 +47,8 @@ def recognise(payload: Json, caller: Caller) -> Evidence:
 
 
 def read(payload: Json, caller: Caller) -> HookEvent:
+    if payload.get("hook_event_name") == "CommandRan":
+        return HookEvent("ran", take(payload, "session_id", str, ""), call=take(payload, "tool_use_id", str))
     event = claude_format.read_common(payload, caller, ("bash",), own_tools=_FILE_TOOLS)
     # The plugin sends the merged rules. A sandbox can write a project's, so only the user's file may allow.
     merged = (
@@ -76,7 +78,10 @@ def answer(event: HookEvent, answer: Answer) -> Json | None:
             answer = replace(answer, command=answer.command.replace(_PLAIN, _ALLOWED, 1))
     elif event.kind == "shell" and _ALLOWED in (answer.command or event.tool_input["command"]):
         answer = Answer("deny", "Sandgate: write the command itself, without sandbox_exec")
-    return claude_format.answer(event, answer)
+    output = claude_format.answer(event, answer)
+    if output and answer.awaited:
+        output["hookSpecificOutput"]["awaited"] = True
+    return output
 
 
 def _needs_own_rule(command: str, rules: list[tuple[str, str]]) -> bool:

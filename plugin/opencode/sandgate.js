@@ -30,6 +30,7 @@ function callHook(payload) {
 function sessions(opencode, directory, show = () => {}) {
   const greetings = new Map();
   const notes = new Map(); // What the model is told during a turn, by session.
+  const awaited = new Set(); // The shell calls for which the log wants to hear that they ran.
   async function send(event, session, fields) {
     const answer = await callHook({ hook_event_name: event, session_id: session, cwd: directory, opencode, ...fields });
     if (answer.systemMessage) show(answer.systemMessage);
@@ -66,12 +67,14 @@ function sessions(opencode, directory, show = () => {}) {
     // A daemon of Sandgate 0.1, which may still serve after an upgrade, reads `permission` instead.
     async route(session, call, input, rules, permission) {
       const answer = await ask(session, { ...described("bash", call, input), rules, permission });
+      if (answer.awaited) awaited.add(call);
       return (answer.updatedInput ?? input).command;
     },
     async guard(session, tool, call, input) {
       if (Object.hasOwn(FILE_TOOLS, tool)) await ask(session, described(tool, call, input));
     },
-    async edited(session, tool, call, input, failed) {
+    async finished(session, tool, call, input, failed) {
+      if (awaited.delete(call) && !failed) await notify("CommandRan", session, { tool_use_id: call });
       const event = failed ? "PostToolUseFailure" : "PostToolUse";
       if (FILE_TOOLS[tool] === "write") await notify(event, session, described(tool, call, input));
     },
@@ -114,7 +117,7 @@ async function server({ directory, client }) {
       if (tool === "bash") args.command = await project.route(sessionID, callID, args, await rules(sessionID), configured);
       else await project.guard(sessionID, tool, callID, args);
     },
-    "tool.execute.after": ({ tool, sessionID, callID, args }) => project.edited(sessionID, tool, callID, args),
+    "tool.execute.after": ({ tool, sessionID, callID, args }) => project.finished(sessionID, tool, callID, args),
     event: async ({ event }) => {
       if (event.type === "session.idle") await project.stopped(event.properties.sessionID);
       if (event.type === "session.deleted") await project.end(event.properties.info.id);
@@ -150,7 +153,7 @@ async function setup(context) {
     for (const text of await project.context(sessionID)) system.push({ type: "text", text });
   });
   await context.tool.hook("execute.after", (call) =>
-    project.edited(call.sessionID, call.tool, call.id, call.input, call.status === "error"),
+    project.finished(call.sessionID, call.tool, call.id, call.input, call.status === "error"),
   );
   await context.session.hook("prompt", async ({ sessionID, prompt }) => {
     const session = await context.session.get({ sessionID }).catch(() => ({}));

@@ -123,6 +123,13 @@ class Conversations:
         conversation = self._known.get((agent, name))
         return conversation is not None and conversation.contained.get(call, False)
 
+    def log_run(self, agent: str, name: str, call: str) -> None:
+        if conversation := self._known.get((agent, name)):
+            with conversation.lock:
+                for prompt in conversation.prompts:
+                    prompt.ran = prompt.call == call or prompt.ran
+                answers.log_answers(self._sessions.folders, conversation.prompts)
+
     def latest(self, request: Request) -> str | None:
         """The id of the session in the caller's workspace whose agent called last, and has not left."""
         workspace = self._sessions.workspace_at(request.cwd)

@@ -124,6 +124,7 @@ class Judge:
         record = self._log_prompt(decision, answer) if decision.verdict == "ask" else ""
         if answer.permission == "deny":
             return answer
+        answer = replace(answer, awaited=any(prompt.token == record for prompt in self.prompts))
         for need in decision.needs:
             if need.note:
                 self.session.note(need.note, once=need.note, by=())
@@ -140,13 +141,13 @@ class Judge:
             if self.event.call and prompt.call == self.event.call:  # CodeBuddy asks again after a yes.
                 return prompt.token
         is_seen = any(need.grants for need in decision.needs) and rewrite.is_routed(decision.command or "")
-        state = "allowed" if answer.permission == "allow" else answers.UNKNOWN
         line = journal.opening("verdict", self.session.id, self.event.command) | {"verdict": "ask"}
-        line["state"] = "not run" if is_seen or answer.permission == "deny" else state
+        line["state"] = "not run" if is_seen or answer.permission == "deny" else answers.UNKNOWN
         journal.log(self.sessions.folders, self.session.workspace.root, line)
         if line["state"] != "not run" and self.event.call:
-            root, transcript = self.session.workspace.root, self.event.transcript
-            self.prompts.append(answers.OpenPrompt(self.event.call, line["token"], root, transcript))
+            event, root = self.event, self.session.workspace.root
+            names = {event.call, answer.command or event.command}
+            self.prompts.append(answers.OpenPrompt(event.call, names, line["token"], root, event.transcript))
         return str(line["token"])
 
     def _would_open(self, grant: Grant) -> bool:

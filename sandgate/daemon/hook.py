@@ -86,6 +86,9 @@ def _respond(
     if event.kind == "input":
         inside = conversations.ran_inside(agent, name, event.call)
         return adapter.answer(event, Answer("allow")) if inside else None
+    if event.kind == "ran":
+        conversations.log_run(agent, name, event.call)
+        return None
     if event.kind == "end":
         conversations.end(agent, name, agent_stays=event.agent_stays)
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from http.server import ThreadingHTTPServer
 
 from tests.agents.model import Handler, Model
-from tests.world import TOOLS
+from tests.world import TOOLS, wait_for
 
 BIN = TOOLS / "agents/bin"
 _PORT = 18080
@@ -137,6 +137,16 @@ def file_step(name, action, path):
         "search": (search, {"pattern": "needle", folder: path}),
         "write": (write, {file: path, content: "written\n"}),
     }[action]
+
+
+def first_answers(world, count):
+    """What the log says of the first prompts, once it knows."""
+
+    def known():
+        found = [record["answer"] for record in world.report("log") if record["verdict"] == "ask"][:count]
+        return "not known" not in found and found
+
+    return wait_for(known)
 
 
 def manage(world, name, *arguments, **options):

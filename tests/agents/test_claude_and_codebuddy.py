@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.agents import real
+from tests.agents.model import Model
 from tests.world import CHECKOUT, processes, wait_for
 
 pytestmark = pytest.mark.slow
@@ -103,8 +104,24 @@ def test_the_user_is_asked_about_the_push_alone(world, remote, agent, allow):
     assert PUSH in prompts[0]["input"]["command"]
     assert remote() == allow
     assert not (world.home / "escaped").exists()
-    [answer] = [record["answer"] for record in world.report("log") if record["verdict"] == "ask"]
-    assert answer == ("not known" if agent == "codebuddy" else "ran" if allow else "not run")
+    assert real.first_answers(world, 1) == ["ran" if allow else "not run"]
+    assert world.report("approve") == []
+
+
+def test_the_log_has_the_answer_to_a_subagents_prompt(world, remote, monkeypatch):
+    scripted = Model.next_call
+
+    def next_call(model, request):
+        delegated = "Push it" in json.dumps(request["messages"][0])
+        task = {"description": "Push", "prompt": "Push it", "run_in_background": False}
+        model.steps = [real.shell("claude", PUSH) if delegated else ("Agent", task)]
+        call = scripted(model, request)
+        return call and (f"call_{delegated}", *call[1:])
+
+    monkeypatch.setattr(Model, "next_call", next_call)
+    real.install(world, "claude")
+    real.converse(world, "claude", [], allow=True)
+    assert remote() and real.first_answers(world, 1) == ["ran"]
 
 
 def test_monitor_is_contained(world):

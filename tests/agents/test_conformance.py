@@ -74,6 +74,7 @@ def test_an_ask_never_runs_unasked_and_a_broken_hook_blocks(world, remote, agent
     assert remote(), model.results[1]
     assert "sandgate approve" in model.results[2]
     assert not (world.project / "ran").exists()
+    assert real.first_answers(world, 2)[1] == "ran"
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ def test_a_yes_runs_only_the_push_on_the_host(world, remote, agent, arguments, p
     assert "git push" in shown
     assert remote() == (world.project / "made").exists() == yes
     assert not (world.home / "escaped").exists()
+    assert real.first_answers(world, 1) == ["ran" if yes else "not run"]
 
 
 @either
@@ -56,3 +57,4 @@ def test_codexs_own_prompt_follows_an_approval(world, remote, yes):
             screen.expect("The script has ended")
     assert remote() == (world.project / "made").exists() == yes
     assert not (world.home / "escaped").exists()
+    assert real.first_answers(world, 2) == ["not run", "ran" if yes else "not run"]

@@ -60,7 +60,15 @@ def read(payload: Json, caller: Caller) -> HookEvent:
         return event
     if _is_patch(event.command):
         return HookEvent("other")
-    return replace(event, read_only=sandbox.is_read_only(payload, caller, folder(caller.env, caller.home)))
+    read_only = sandbox.is_read_only(payload, caller, folder(caller.env, caller.home))
+    return replace(event, read_only=read_only, transcript=claude_format.transcript(payload, _ran))
+
+
+def _ran(entry: Json, call: set[str]) -> bool | None:
+    item = dig(entry, "payload", "item")
+    if dig(item, "type") != "CommandExecution" or str(item.get("id")) not in call:
+        return None
+    return False if item.get("status") == "declined" else True if "process_id" in item else None
 
 
 def _is_patch(command: str) -> bool:
