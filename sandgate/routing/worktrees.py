@@ -22,11 +22,14 @@ def host_need(call: Call, context: Context, folders: Sequence[str]) -> str | Non
     named = [words[n] for n in _operands(words, at + 2, ("-b", "-B", "--reason"))][: 1 + (verb == "move")]
     for folder in folders[:8]:
         paths = [_path([*entered, name], folder, context) for name in named]
-        if verb == "remove" and all(path and _is_removable_mount(path, context) for path in paths):
+        stays_inside = all(path and within(path, context.workspace) for path in paths)
+        if (verb == "remove" or (verb == "move" and stays_inside)) and all(
+            path and _is_removable_mount(path, context) for path in paths[:1]
+        ):
             continue
         if verb != "add" and not all(path and _is_loose(path, context) for path in paths[:1]):
             return "removes or moves a worktree that is fixed in place inside the sandbox"
-        if not all(path and within(path, context.workspace) for path in paths):
+        if not stays_inside:
             return "makes a worktree outside the workspace, where a sandbox cannot write"
     return None
 

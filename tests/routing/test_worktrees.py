@@ -54,3 +54,32 @@ def test_a_worktree_that_is_a_mount_is_removed_inside_and_undo_brings_it_back(wo
     assert world.git("status", "--porcelain", cwd=tree) == " M a.txt\n"
     inside = world.through_hook(f"cat {name}/.claude/settings.json; touch {name}/new")
     assert (inside.stdout, inside.stderr) == ("{}\n", "")
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+@pytest.mark.parametrize("top", ["worktrees", ".claude/worktrees"])
+def test_a_mount_in_the_workspace_is_moved_inside_with_its_guards_and_undo_moves_it_back(world, top):
+    world.commit({".gitignore": "worktrees\n", "a.txt": "first\n", ".claude/settings.json": "{}\n"})
+    world.git("worktree", "add", "-q", f"{top}/x")
+    old, new = world.project / top / "x", world.project / top / "y"
+    world.write(old / "a.txt", "not committed\n")
+    assert world.hook(f"git worktree move {top}/x ../y").permission == "ask"
+    world.write(world.project / "move.sh", f'git worktree move {top}/x "$1"')
+    for closed in ("../y", ".git/hooks/y", ".claude/y"):
+        refused = world.attempt(f"sh move.sh {closed} # worktree move")
+        assert refused.returncode and old.exists() and not (world.project / closed).exists(), refused
+
+    reply = world.hook(f"git worktree move {top}/x {top}/y && git -C {top}/y status --porcelain")
+    result = world.run("bash", "-c", reply.command)
+    assert (reply.permission, result.stdout, result.stderr) == ("allow", " M a.txt\n", "")
+    assert not old.exists() and str(new) in world.git("worktree", "list")
+    assert world.git("status", "--porcelain", cwd=new) == " M a.txt\n"
+    undone = world.sandgate("undo", "--yes")
+    assert undone.returncode == 0 and not new.exists(), undone
+    assert world.git("status", "--porcelain", cwd=old) == " M a.txt\n"
+
+    planting = f"git worktree move {top}/x {top}/y && echo planted > {top}/y/.claude/settings.json"
+    assert world.through_hook(planting).returncode == 0
+    assert world.through_hook(f"echo planted > {top}/y/.claude/settings.json").returncode == 0
+    assert (new / ".claude/settings.json").read_text() == "{}\n"

@@ -135,6 +135,11 @@ class Supervisor:
         fits = len(json.dumps(points)) < _LONGEST_TABLE
         self._ask("let_remove", points if fits else [])
 
+    def let_move(self, points: Sequence[str], within: str) -> None:
+        """From now on, each of these mount points can be renamed once, to a new path in `within`."""
+        fits = len(json.dumps(points)) < _LONGEST_TABLE
+        self._ask("let_move", points if fits else [], within)
+
     def removed(self, writer: int) -> list[str]:
         """Those that it has removed since this was last asked."""
         return list(self._ask("removed", writer))

@@ -63,7 +63,7 @@ class _Loop:
         self._requests, self._events = requests, events
         message, (self._listener, root), _, _ = socket.recv_fds(requests, 64, 2)
         self._depth = len(_numbers(int(message))) - 1
-        self._paths = CallPaths(root)
+        self._root, self._paths = root, CallPaths(root)
         self._attempts = Attempts()
         self._table = write_calls.by_number()
         self._sessions: dict[int, tuple[int, int]] = {}
@@ -81,6 +81,8 @@ class _Loop:
         self._removable: set[str] = set()
         self._removed: dict[str, int] = {}
         """Mount points, each with the writer that removed it last."""
+        self._movable: dict[str, str] = {}
+        """Mount points, each with the folder that it must stay in."""
         self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_REMEMBERED)
         self._pause, self._due = _SOONEST, 0.0
         self._awaited = False
@@ -188,10 +190,26 @@ class _Loop:
             removes = call.name == "rmdir" or (call.name == "unlinkat" and notice[8] & _REMOVE_FOLDER)
             if removes and self._is_empty(path):
                 self._removed[path] = writer
-                with contextlib.suppress(OSError):
-                    fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(notice[0], 0, 0, 0))
-                return None
+                return self._report_done(notice)
+        if source in self._movable and self._moved(source, found[1][0]):
+            return self._report_done(notice)
         return self._answer(notice, 0)
+
+    def _report_done(self, notice: Notice) -> None:
+        """The call succeeds, and the kernel does not carry it out."""
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(notice[0], 0, 0, 0))
+
+    def _moved(self, source: str, target: str) -> bool:
+        from sandgate.backends.local import mount_moves
+
+        if not target.startswith(self._movable.pop(source) + "/"):
+            return False
+        try:
+            mount_moves.move(self._root, source, target)
+        except OSError:
+            return False
+        return True
 
     def _is_empty(self, folder: str) -> bool:
         """But for mount points that count as removed."""
@@ -300,6 +318,9 @@ class _Loop:
 
     def let_remove(self, points: list[str]) -> None:
         self._removable = set(points)
+
+    def let_move(self, points: list[str], within: str) -> None:
+        self._movable = dict.fromkeys(points, within)
 
     def removed(self, writer: int) -> list[str]:
         taken = [path for path, who in self._removed.items() if who == writer]

@@ -1,18 +1,23 @@
-"""Lets a local sandbox remove a linked worktree that it has as a mount.
+"""Lets a local sandbox remove or move a linked worktree that it has as a mount.
 
 The kernel removes no mount point. So the command deletes the files, which it always could, and the supervisor
 reports success for each mount point once that is empty. When the command has ended, the daemon removes what
 is left on the host: the folder, and the agents' folders of which the sandbox had emptied only its copy.
+
+Nor does the kernel rename one. While a command runs that says `worktree move`, the supervisor does that in
+its place, within the workspace. Anywhere else the new folder would be one that the user has not opened.
 """
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 from sandgate.backends.local.plan import MountPlan
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.backends.local.supervisor import Supervisor
 from sandgate.base import safefs
+from sandgate.base.errors import SandboxGone
 from sandgate.base.folders import within
 from sandgate.config.files import PROJECT_FILE
 from sandgate.execution.middleware.local_history import SupervisedHistory
@@ -44,11 +49,27 @@ class WorktreeRemoval(Middleware):
             self._supervisor.let_remove(self._points)
             self._plan = plan
         points = self._points
-        yield
+        with self._letting_move(command):
+            yield
         if points and command.pid and self._sandbox.alive():
             for tree in self._supervisor.removed(command.pid):
                 if tree in points and not any(tree.startswith(f"{other}/") for other in points):
                     self._remove(command, tree)
+
+    @contextlib.contextmanager
+    def _letting_move(self, command: Command) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._points and re.search(r"\bworktree\s+move\b", command.text):
+                root, *trees = grants.worktrees(command.policy)
+                self._supervisor.let_move(
+                    [one for one in trees if one in self._points and within(one, root)], root
+                )
+                stack.callback(self._end_moves, root)
+            yield
+
+    def _end_moves(self, root: str) -> None:
+        with contextlib.suppress(SandboxGone):
+            self._supervisor.let_move([], root)
 
     def _remove(self, command: Command, tree: str) -> None:
         """Not if anything else has been put there since."""
