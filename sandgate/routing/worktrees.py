@@ -22,6 +22,16 @@ def host_need(call: Call, context: Context, folders: Sequence[str]) -> str | Non
     named = [words[n] for n in _operands(words, at + 2, ("-b", "-B", "--reason"))][: 1 + (verb == "move")]
     for folder in folders[:8]:
         paths = [_path([*entered, name], folder, context) for name in named]
+        is_own = all(
+            one and within(one, context.workspace) for one in (folder, _path(entered, folder, context))
+        )
+        if (
+            verb == "remove"
+            and is_own
+            and context.view.shares_files
+            and all(path and _is_absent(path, context) for path in paths)
+        ):
+            continue
         stays_inside = all(path and within(path, context.workspace) for path in paths)
         if (verb == "remove" or (verb == "move" and stays_inside)) and all(
             path and _is_removable_mount(path, context) for path in paths[:1]
@@ -46,15 +56,19 @@ def _is_removable_mount(path: str, context: Context) -> bool:
     )
 
 
+def _is_absent(path: str, context: Context) -> bool:
+    """git also takes the last part of a worktree's path, which may be anywhere."""
+    others = locate.other_worktrees(locate.at(context.workspace))
+    return not os.path.lexists(path) and all(other.name != os.path.basename(path) for other in others)
+
+
 def _is_loose(path: str, context: Context) -> bool:
     """A sandbox has a worktree as a mount of its own, unless it lies in the workspace and needs no guard."""
     if not (within(path, context.workspace) and context.view.shares_files) or context.config.sandbox.hide:
         return False
     if path == str(context.workspace):
         return False
-    # git also takes the last part of a worktree's path, which may be anywhere.
-    others = locate.other_worktrees(locate.at(context.workspace))
-    if not os.path.lexists(path) and any(other.name == os.path.basename(path) for other in others):
+    if not (os.path.lexists(path) or _is_absent(path, context)):
         return False
     return not any(os.path.lexists(f"{path}/{name}") for name in AGENT_FOLDERS)
 

@@ -3,7 +3,15 @@ import pytest
 
 def test_a_worktree_that_is_a_mount_needs_the_host(scene):
     scene.write("trees/guarded/.claude/settings.json")
-    inside = ["add -b x trees/a main", "remove --force trees/a", "move trees/a trees/b", "prune", "remove -h"]
+    scene.write("../a/file")
+    inside = [
+        "remove ../gone",
+        "add -b x trees/a main",
+        "remove --force trees/a",
+        "move trees/a trees/b",
+        "prune",
+        "remove -h",
+    ]
     assert {scene.verdict(f"git worktree {one}") for one in inside} == {"sandbox"}
     outside = ["add ../a", "remove ../a", "move trees/a ../a", "remove trees/guarded", "remove $TREE"]
     assert {scene.verdict(f"git worktree {one}") for one in outside} == {"ask"}
