@@ -74,6 +74,8 @@ def _allowed_server(call: Call, context: Context) -> hosts.HostEntry | None:
         server = hosts.HostEntry(host, named_port or int(port or family.port))
     except ValueError:
         return None
+    if not (context.view.shares_files or rules.is_localhost(host)):
+        return None  # These clients know of no proxy, and only a local sandbox has a name server.
     is_open = any(entry.port == server.port for entry in rules.listed(network, host))
     return server if is_open else None
 

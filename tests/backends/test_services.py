@@ -170,7 +170,7 @@ def test_a_container_and_its_bootstrap_have_api_keys_and_private_registries(plac
         shown = place.out(f'cat /tmp/got; python3 -c "{call}"; env', "--env", "ONE=command's")
         assert shown.startswith("private\n[]\ngood\n") and api_server.KEY not in shown
         client.shut_down(place.env)  # The next daemon has another authority.
-        assert place.out(f'python3 -c "{call}"') == "good\n"
+        assert place.out(f'python3 -c "{call}"; no_proxy="*" python3 -c "{call}"') == "good\n" * 2
 
 
 def test_the_bootstrap_has_the_private_registries_also_in_a_sandbox_that_expired(place_for):

@@ -24,6 +24,16 @@ def test_a_client_runs_inside_only_for_an_allowed_port_and_with_its_password(sce
     assert verdict(f"PGPASSWORD=pw {inside[0]}") == "sandbox"
 
 
+def test_in_a_container_only_a_port_of_this_machine_is_reached_from_inside(scene):
+    commands, network = (
+        ("psql -h localhost", "psql -h db.invalid"),
+        {"allow": ["localhost:5432", "db.invalid:5432"]},
+    )
+    assert [scene.verdict(one, network=network) for one in commands] == ["sandbox", "sandbox"]
+    scene.view.shares_files = False
+    assert [scene.verdict(one, network=network) for one in commands] == ["sandbox", "ask"]
+
+
 @pytest.mark.slow
 @pytest.mark.sandbox
 def test_psql_reaches_the_allowed_port_and_the_first_use_says_that_undo_does_not(world):

@@ -38,16 +38,25 @@ def connect(lease: Lease) -> socket.socket:
 
 
 def write_file(lease: Lease, path: str, data: bytes) -> None:
+    if not _feed(lease, 'cat >"$0.new" && mv "$0.new" "$0"', path, data):
+        raise SandgateError(f"cannot write {path} in the container. Reset the session")
+
+
+def append(lease: Lease, path: str, data: bytes) -> bool:
+    """Whether that worked."""
+    return _feed(lease, 'cat >>"$0"', path, data)
+
+
+def _feed(lease: Lease, script: str, path: str, data: bytes) -> bool:
     ours, theirs = socket.socketpair()
     with ours, contextlib.suppress(OSError):
         with theirs:
-            attach(lease, theirs, ["sh", "-c", 'cat >"$0.new" && mv "$0.new" "$0" && echo', path])
+            attach(lease, theirs, ["sh", "-c", f"{script} && echo", path])
         ours.settimeout(_WRITE_SECONDS)
         ours.sendall(data)
         ours.shutdown(socket.SHUT_WR)
-        if ours.recv(1):
-            return
-    raise SandgateError(f"cannot write {path} in the container. Reset the session")
+        return bool(ours.recv(1))
+    return False
 
 
 def attach(lease: Lease, sock: socket.socket, argv: list[str]) -> None:

@@ -8,9 +8,11 @@ guards the lines and changes of mode; connections are served without it.
 import contextlib
 import functools
 import hashlib
+import ipaddress
 import re
 import socket
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -25,6 +27,8 @@ from sandgate.execution.middleware.gate import Gate
 from sandgate.execution.middleware.logins import Logins
 from sandgate.guest.line import QUIET_ADDRESS
 from sandgate.logins import registry_relay
+from sandgate.logins.api_keys import ApiKeys
+from sandgate.logins.registries import Registries
 from sandgate.logins.registry_relay import Place
 from sandgate.network import dial, proxy, rules, variables
 from sandgate.network.acceptor import Acceptor
@@ -37,6 +41,8 @@ if TYPE_CHECKING:
     from sandgate.logins.line import HostLine
 
 _PROXY, _PORTS, _REGISTRIES = "the proxy", "this machine's ports", "private registries"
+_NAMES = "the hosts that have a login"
+_FIRST_NAMED, _MOST_NAMED = ipaddress.IPv4Address("127.128.0.0"), 1 << 22
 _BUNDLE, _JAVA_STORE = "/tmp/.sandgate-authorities.pem", "/tmp/.sandgate-authorities.jks"
 _NO_WAY = re.compile(rb"etwork is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution")
 
@@ -61,6 +67,8 @@ class ContainerEgress(RemoteMiddleware):
         self._trust: dict[str, bytes] = {}
         """The files that the container is to have, by path."""
         self._trust_copied: object = None
+        self._in_hosts_file: dict[tuple[str, str], bool] = {}
+        """By guest and name: whether it could be written there."""
 
     def close(self) -> None:
         with self._lock:
@@ -114,7 +122,7 @@ class ContainerEgress(RemoteMiddleware):
             return
         # Tools send nothing for localhost to a proxy, so these ports have to be there inside.
         ports = {
-            (address, entry.port)
+            (address, entry.port): "localhost" if address in rules.LOCALHOST else address
             for entry in self.logins.widen(policy.config.network).entries()
             for address in _loopback(entry.host)
             if entry.port and entry.port not in (*policy.config.remote.ports, variables.PROXY.port)
@@ -122,9 +130,23 @@ class ContainerEgress(RemoteMiddleware):
         with self._lock:
             self._modes.save()  # A container that was made anew has a new record.
             self._offer(_PROXY, {variables.PROXY: ""})
-            self._offer(_PORTS, dict.fromkeys(sorted(ports), ""))
+            self._offer(_PORTS, dict(sorted(ports.items())))
             self._offer(_REGISTRIES, registry_relay.places(policy.config.host))
+            self._offer(_NAMES, self._named_places())
             self._copy_trust()
+
+    def _named_places(self) -> dict[Place, str]:
+        """For clients that ignore proxies. Those of git and gh do not, and their hosts come and go."""
+        lease, found = self._sandbox.lease, {}
+        for _, host, port in sorted(self.logins.origins((ApiKeys, Registries))):
+            if not (_loopback(host) or hosts.address(host)):
+                address = str(_FIRST_NAMED + zlib.crc32(host.encode()) % _MOST_NAMED)
+                if (key := (lease.state.instance, host)) not in self._in_hosts_file:
+                    line = f"\n{address} {host}\n".encode()
+                    self._in_hosts_file[key] = direct.append(lease, "/etc/hosts", line)
+                if self._in_hosts_file[key]:
+                    found[address, port] = host
+        return found
 
     def point_at_registries(self, command: Command) -> None:
         if opened := self._lines.get(_REGISTRIES):
@@ -155,7 +177,7 @@ class ContainerEgress(RemoteMiddleware):
             self._trust_copied = wanted
 
     def _offer(self, purpose: str, places: Mapping[Place, str]) -> None:
-        """A place with a URL leads to that registry."""
+        """Each place has the host that it leads to, or for a registry its URL."""
         from sandgate.logins.line import HostLine
 
         wanted = (places, self._sandbox.lease.state.instance)
@@ -166,7 +188,7 @@ class ContainerEgress(RemoteMiddleware):
             self._lines.pop(purpose)[1].close()
         if not places:
             return
-        attend = functools.partial(self._attend, self._modes.judge(self._gate.configured), places)
+        attend = functools.partial(self._attend, self._modes.judge(self._gate.configured), purpose, places)
         try:
             sock = direct.connect(self._sandbox.lease)
             line = HostLine(sock, "", attend, purpose=purpose, places=list(places))
@@ -179,20 +201,23 @@ class ContainerEgress(RemoteMiddleware):
             self._gate.note(f"{message} the session", once=message)
 
     def _attend(
-        self, network: Callable[[], Network], places: Mapping[Place, str], service: str, client: socket.socket
+        self,
+        network: Callable[[], Network],
+        purpose: str,
+        places: Mapping[Place, str],
+        service: str,
+        client: socket.socket,
     ) -> None:
         if not service.isdecimal() or int(service) >= len(places):
             return
         place, dialler = list(places)[int(service)], functools.partial(self._dial, network)
         with contextlib.suppress(OSError):
-            if place == variables.PROXY:
+            if purpose == _PROXY:
                 proxy.attend(dialler, client)
-            elif places[place]:
+            elif purpose == _REGISTRIES:
                 self.logins.relay(client, place, places[place], network)
             else:
-                proxy.relay(
-                    dialler, "localhost" if place[0] in rules.LOCALHOST else place[0], place[1], client
-                )
+                proxy.relay(dialler, places[place], place[1], client)
 
     def _dial(
         self,

@@ -112,8 +112,9 @@ class Logins:
         finally:
             self.running.remove(command)
 
-    def origins(self) -> set[Origin]:
-        return {origin for service in self._services for origin in service.origins()}
+    def origins(self, kinds: tuple[type, ...] = (object,)) -> set[Origin]:
+        chosen = (service for service in self._services if isinstance(service, kinds))
+        return {origin for service in chosen for origin in service.origins()}
 
     def keep_only(self, *kinds: type) -> None:
         self._services = [service for service in self._services if isinstance(service, kinds)]
