@@ -39,10 +39,14 @@ _NUMBERS = {  # x86_64, aarch64
     "setxattr": (188, 5), "lsetxattr": (189, 6), "fsetxattr": (190, 7), "setxattrat": (463, 463),
     "removexattr": (197, 14), "lremovexattr": (198, 15), "fremovexattr": (199, 16),
     "removexattrat": (466, 466), "file_setattr": (469, 469), "truncate": (76, 45),
-    "shmat": (30, 196), "msgsnd": (69, 189), "mq_open": (240, 180), "listen": (50, 201),
+    "shmget": (29, 194), "shmat": (30, 196), "shmctl": (31, 195),
+    "semget": (64, 190), "semop": (65, 193), "semctl": (66, 191), "semtimedop": (220, 192),
+    "msgget": (68, 186), "msgsnd": (69, 189), "msgrcv": (70, 188), "msgctl": (71, 187),
+    "mq_open": (240, 180), "mq_unlink": (241, 181), "listen": (50, 201),
     "openat2": (437, 437), "io_uring_setup": (425, 425), "open": (2, None), "openat": (257, 56),
     "ioctl": (16, 29), "socket": (41, 198), "socketpair": (53, 199),
     "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
+    "prlimit64": (302, 261), "setpriority": (141, 140),
 }  # fmt: skip
 _REFUSED = tuple(_NUMBERS)[: tuple(_NUMBERS).index("openat2")]
 _TERMINAL_REQUESTS, _FAST_OPEN = 0x5400, 0x20000000
@@ -117,6 +121,9 @@ def _filter(*, tcp: bool) -> bytes:
             on("sendto", argument(3, _FAST_OPEN), among(0), allow),
             on("sendmsg", argument(2, _FAST_OPEN), among(0), allow),
             on("sendmmsg", argument(3, _FAST_OPEN), among(0), allow),
+            # Another process's limits and priority can be set without the right to trace it. 0 is the caller.
+            on("prlimit64", argument(0), among(0), allow),
+            on("setpriority", argument(0), among(os.PRIO_PROCESS), argument(1), among(0), allow),
             allow,
         ]
     )

@@ -4,6 +4,8 @@ import ctypes
 import errno
 import os
 import struct
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -133,3 +135,42 @@ def test_a_remote_sandbox_without_landlock_brings_nothing_back(tmp_path):
 
     with ThreadPoolExecutor(1, initializer=without_landlock) as thread:
         thread.submit(check).result()
+
+
+@pytest.mark.sandbox
+def test_it_takes_nothing_from_the_other_processes(world):
+    world.sh("ipcmk -M 4096; ipcmk -S 1; ipcmk -Q; sleep 300 >/dev/null 2>&1 & echo $! > /var/tmp/pid")
+    look = (
+        "pid=$(cat /var/tmp/pid); cat /proc/sysvipc/* /proc/$pid/limits; nice; cut -d' ' -f19 /proc/$pid/stat"
+    )
+    before = world.sh(look).stdout
+    changes = "prlimit --pid $pid --fsize=0; renice 19 $pid; ipcrm --all; ipcmk -M 4096; ipcmk -S 1; ipcmk -Q"
+    own = "ulimit -n 99; ulimit -n; nice -n 19 nice"
+    result = world.attempt(f"pid=$(cat /var/tmp/pid); {changes}; {own}", "--read-only")
+    assert result.stdout.endswith("99\n19\n") and world.sh(look).stdout == before
+
+
+@pytest.mark.parametrize("abi", [1, 2, 3, 4, 6])
+def test_each_version_of_landlock_keeps_files_as_they_are(tmp_path, abi):
+    """A kernel enforces only the rights that a ruleset names, so a newer one can stand in for an older."""
+    (scratch := tmp_path / "scratch").mkdir()
+    (file := tmp_path / "a.txt").write_text("text\n")
+    before = file.stat().st_ctime_ns
+    script = WRITES.replace("git tag t", """python3 -c 'import os; os.truncate("a.txt", 0)'""")
+    code = f"""
+import os, sys
+from sandgate.guest import read_only
+abi = min({abi}, read_only.version())
+read_only.version = lambda: abi
+read_only.confine(os.environ["TMPDIR"], {{}})
+os.execvp("bash", ["bash", "-c", sys.argv[1]])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code, f"{script}echo own > $TMPDIR/own; cat $TMPDIR/own"],
+        cwd=tmp_path,
+        env={"PATH": os.defpath, "TMPDIR": str(scratch)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "own\n", done.stderr
+    assert sorted(os.listdir(tmp_path)) == ["a.txt", "scratch"] and file.stat().st_ctime_ns == before
