@@ -92,7 +92,7 @@ def carry_out(parts: list[FolderPlan], text: str, **marks: object) -> tuple[int,
         if part.prefix and not part.plan.steps:
             continue
         fields = {} if part.prefix else marks | ({"parts": others} if others else {})
-        undone = part.undone if part.prefix or part.plan.refused or whole else []
+        undone = part.undone if part.prefix or part.plan.refused or (whole and not failures) else []
         made, failed = reverting.carry_out(part.timeline, part.plan, text, undone, token=token, **fields)
         failures |= {part.name(path): why for path, why in failed.items()}
         others.append(part.prefix)

@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping
 from typing import Protocol
 
-from sandgate.undo import filegroups, losses, open_files
+from sandgate.undo import filegroups, in_use, losses
 from sandgate.undo.filegroups import FileGroup, FileGroups
 from sandgate.undo.store import Step, Store
 from sandgate.undo.trees import Trees
@@ -73,33 +73,11 @@ class Consistency:
             pass
 
     def leave_open_files(self) -> None:
-        plan, root = self._plan, self._trees.root
-        units: dict[FileGroup | str, set[str]] = {}
-        for path in (*plan.steps, *plan.refused):
-            step = plan.steps.get(path)
-            if group := self._groups.of(path):
-                units.setdefault(group, set()).add(path)
-            elif self._trees.get(path) or (step and step.source):
-                units[path] = {path}
-        watched: dict[str, FileGroup | str] = {}
-        servers: dict[str, FileGroup | str] = {}
-        for unit, paths in units.items():
-            sources = {step.source for path in paths if (step := plan.steps.get(path)) and step.source}
-            members = self._groups.members(unit) if isinstance(unit, FileGroup) else ()
-            watched |= {os.path.join(root, path): unit for path in (*paths, *sources, *members)}
-            # An idle PostgreSQL may have no file open, but it works in its data folder.
-            if isinstance(unit, FileGroup) and os.path.join(root, unit.top, filegroups.PID_FILE) in watched:
-                servers[str(root / unit.top)] = unit
-        holders = open_files.writers(watched, servers)
-        for file, holder in sorted(holders.items(), key=lambda item: item[1]):
-            unit = servers.get(file) or watched[file]
-            what = "it" if isinstance(unit, str) else unit.top or "this folder"
-            for path in units.pop(unit, ()):
-                plan.steps.pop(path, None)
-                plan.in_use.add(path)
-                plan.refused[path] = (
-                    f"{holder.name} (process {holder.pid}) has {what} open for writing. Stop it first"
-                )
+        plan = self._plan
+        for path, reason in in_use.held_open(self._trees, self._groups, plan.steps, plan.refused).items():
+            plan.steps.pop(path, None)
+            plan.in_use.add(path)
+            plan.refused[path] = reason
 
     def _outcomes(self, group: FileGroup) -> dict[str, FileState | None]:
         """What the plan leaves at each member that has changed."""

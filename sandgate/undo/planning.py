@@ -154,19 +154,19 @@ class _Planner:
             return
         if now and wanted and now.kind in _FOLDERS and wanted.kind == "folder" and not same(now, expected):
             return  # Someone has made the folder again.
-        if now and now.kind not in COVERED and not only_mode:
-            if now.kind != "large":
-                (plan.impossible if wanted else plan.kept)[path] = (
-                    f"it is not covered ({losses.WHY[now.kind]})"
-                )
-                return
-            objection = objection or "it is too large to keep a copy of, so this step could not be undone"
+        for_good = now and now.kind not in COVERED and not only_mode
+        if now and for_good and now.kind != "large":
+            (plan.impossible if wanted else plan.kept)[path] = f"it is not covered ({losses.WHY[now.kind]})"
+            return
         if not same(now, expected) and not gitfiles.only_refreshed(
             self._timeline.store, path, Change(expected, now)
         ):
             if gitfiles.only_refreshed(self._timeline.store, path, Change(wanted, expected)):
                 return
             objection = "it was changed since"
+        if for_good:
+            warning = "it is too large to keep a copy of, so this step could not be undone"
+            objection = f"{objection}, and {warning}" if objection else warning
         if cause := self._unsafe(path, wanted):
             plan.impossible[path] = cause
         elif objection and not self._force:
@@ -201,14 +201,21 @@ class _Planner:
             plan, self.trees, self._timeline.store, record.id + as_left, self._first_changed
         )
         consistency.keep_databases_whole(force=self._force)
+        # Force clears away what is in the way, and that may be in use too.
+        if self._force:
+            self._fit_folders(sources, force=True)
         consistency.leave_open_files()
-        for path in sorted(plan.steps):
-            if path in plan.steps and plan.steps[path].wanted is not None:
-                self._make_way(path)
-        for path in sorted(plan.steps, reverse=True):
-            self._empty(plan.steps[path], sources)
+        self._fit_folders(sources, force=False)
         consistency.keep_databases_whole(force=False)
         return plan
+
+    def _fit_folders(self, sources: set[str], *, force: bool) -> None:
+        steps = self._plan.steps
+        for path in sorted(steps):
+            if path in steps and steps[path].wanted is not None:
+                self._make_way(path, force=force)
+        for path in sorted(steps, reverse=True):
+            self._empty(steps[path], sources, force=force)
 
     def _keep_sound(self, record: Record, top: str, paths: list[str], *, made: bool, untouched: bool) -> None:
         """A git folder goes back as a whole or not at all, and keeps every object that may be needed."""
@@ -239,7 +246,7 @@ class _Planner:
                 if before and within(path, top) and gitfiles.is_object(path) and not self.trees.get(path):
                     plan.steps.setdefault(path, Step(path, None, before))
 
-    def _make_way(self, path: str) -> None:
+    def _make_way(self, path: str, *, force: bool) -> None:
         """Every folder above `path` must be one by the time that it is written."""
         plan, parent, missing = self._plan, path, []
         while self.trees.split(parent)[1]:
@@ -248,14 +255,14 @@ class _Planner:
             then = step.wanted if step else now
             if then and then.kind in _FOLDERS:
                 break
-            if now and not (self._force and now.kind in COVERED):
+            if now and not (force and now.kind in COVERED):
                 del plan.steps[path]
                 plan.refused[path] = f"{parent} is no longer a folder"
                 return
             missing.append(Step(parent, now, FileState("folder", 0o755)))
         plan.steps.update({step.path: step for step in missing})
 
-    def _empty(self, step: Step, sources: set[str]) -> None:
+    def _empty(self, step: Step, sources: set[str], *, force: bool) -> None:
         """A folder goes only if all that is in it does."""
         plan = self._plan
         if not step.now or step.now.kind != "folder" or (step.wanted and step.wanted.kind == "folder"):
@@ -264,7 +271,7 @@ class _Planner:
             path for path in self.trees.below(step.path) if path not in plan.steps and path not in sources
         ]
         entries = {path: entry for path in staying if (entry := self.trees.get(path))}
-        if staying and step.wanted and self._force and all(one.kind in COVERED for one in entries.values()):
+        if staying and step.wanted and force and all(one.kind in COVERED for one in entries.values()):
             plan.steps.update({path: Step(path, entry, None) for path, entry in entries.items()})
         elif staying:
             del plan.steps[step.path]

@@ -27,7 +27,7 @@ def carry_out(
         store.set_steps(record.id, plan.steps.values())
         timeline.heartbeat.set(heartbeat.UNDOING)
         if not plan.refused:
-            _mark(timeline, undone, record.id)
+            store.mark_undone(undone, record.id)
     timeline.runs.append(run)
     try:
         failures = finish_undo(timeline, record)
@@ -40,7 +40,7 @@ def carry_out(
             timeline.seal(record, shared=run.shared_git)
             if failures:
                 store.write({"token": run.token, "rewinds": None})
-                _mark(timeline, undone, None)
+                store.mark_undone(undone, None)
     except SandgateError:
         timeline.unload()
         raise
@@ -48,21 +48,3 @@ def carry_out(
         timeline.runs.remove(run)
     timeline.beat()
     return record.id, failures
-
-
-def _mark(timeline: Timeline, records: list[Record], undone_by: int | None) -> None:
-    """Undoing an undo puts its targets in force again, and so on down the chain."""
-    chain = [(record, undone_by) for record in records]
-    while chain:
-        record, undone_by = chain.pop()
-        # What its processes did after it ended goes with it.
-        timeline.store.database.execute(
-            """UPDATE records SET undone_by = ?1 WHERE parent = ?2
-            AND (undone_by IS NULL OR undone_by = (SELECT undone_by FROM records WHERE token = ?2))""",
-            (undone_by, record.token),
-        )
-        timeline.store.write({"token": record.token, "undone_by": undone_by})
-        for number in record.reverted:
-            chain += [
-                (one, None if undone_by else record.id) for one in timeline.store.records("id = ?", number)
-            ]

@@ -213,6 +213,21 @@ class Store:
             f"{where} AND (coalesce(parts, held) NOT NULL OR EXISTS ({changed}))", order=order
         )
 
+    def mark_undone(self, records: Iterable[Record], undone_by: int | None) -> None:
+        """Undoing an undo puts its targets in force again, and so on down the chain."""
+        chain = [(record, undone_by) for record in records]
+        while chain:
+            record, undone_by = chain.pop()
+            # What its processes did after it ended goes with it.
+            self.database.execute(
+                """UPDATE records SET undone_by = ?1 WHERE parent = ?2
+                AND (undone_by IS NULL OR undone_by = (SELECT undone_by FROM records WHERE token = ?2))""",
+                (undone_by, record.token),
+            )
+            self.write({"token": record.token, "undone_by": undone_by})
+            for number in record.reverted:
+                chain += [(one, None if undone_by else record.id) for one in self.records("id = ?", number)]
+
     def conflicts(self, record: int) -> dict[str, int | None]:
         """Its paths that another changed too, with that one's record, or None for an unknown writer."""
         rows = self.database.execute("SELECT path, other FROM conflicts WHERE record = ?", (record,))

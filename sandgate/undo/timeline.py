@@ -390,9 +390,7 @@ class Timeline:
         if last_beat:
             self.claims.inherit(end)
             self.lingering = True
-        for record in records:
-            if record.kind == "undo":
-                finish_undo(self, record)
+        failed = [one for one in records if one.kind == "undo" and finish_undo(self, one, resumed=True)]
         self.settle()
         self.claims.begin_look()
         changes = self.trees.refresh()
@@ -406,6 +404,9 @@ class Timeline:
             later = {path: changes.pop(path) for path in late - in_git}
             self.charge(changes, orphans)
             self.charge(later)
+            for record in failed:
+                self.store.write({"token": record.token, "status": 1, "rewinds": None})
+                self.store.mark_undone(self.store.records("undone_by = ?", record.id), None)
             for record, run in zip(records, orphans, strict=True):
                 self.store.add_conflicts(record.id, {} if run.exact else dict.fromkeys(in_git))
                 self.store.set_steps(record.id, ())
@@ -417,15 +418,16 @@ class Timeline:
         self.beat()
 
 
-def finish_undo(timeline: Timeline, record: Record) -> dict[str, str]:
+def finish_undo(timeline: Timeline, record: Record, *, resumed: bool = False) -> dict[str, str]:
     """Carry out an undo's stored steps, however many were done before. Returns why any failed."""
     from sandgate import control
     from sandgate.control.copy_history import CopyHistory
-    from sandgate.undo import writer
+    from sandgate.undo import in_use, writer
 
     steps = timeline.store.steps(record.id)
     try:
-        return writer.apply(timeline.trees, timeline.store.blobs, steps, record.token)
+        barred = in_use.used_since(timeline.trees, timeline.store, steps, record.started) if resumed else {}
+        return writer.apply(timeline.trees, timeline.store.blobs, steps, record.token, barred)
     finally:
         control.restored(timeline.folders, timeline.workspace, [step.path for step in steps])
         CopyHistory(timeline.folders, timeline.workspace).revert(record.reverted, record.id)

@@ -28,12 +28,16 @@ _MOVED_ON = "it was changed since"
 _Act = Callable[[Step, str, int], None]
 
 
-def apply(trees: Trees, blobs: Blobs, steps: list[Step], token: str) -> dict[str, str]:
-    """Returns why each step that failed did."""
+def apply(
+    trees: Trees, blobs: Blobs, steps: list[Step], token: str, barred: dict[str, str]
+) -> dict[str, str]:
+    """Returns why each step that failed did. Those in `barred` fail untried, for the reasons given there."""
     steps = sorted(steps, key=lambda step: step.path)
     known = FileGroups(trees, blobs, ((step.path, one) for step in steps for one in (step.now, step.wanted)))
     groups = {step.path: group for step in steps if (group := known.of(step.path))}
     writer = _Writer(trees, blobs, f".sandgate-undo-{token}", groups)
+    writer.each([step for step in steps if step.path in barred], writer.discard_draft)
+    steps = [step for step in steps if step.path not in barred]
     objects = {s.path for s in steps if gitfiles.is_object(s.path) and gitfiles.folder_of(s.path, trees.git)}
     folders = [step for step in steps if _is_folder(step.wanted) and not step.source]
     others = [step for step in steps if step.wanted and (step.source or not _is_folder(step.wanted))]
@@ -55,7 +59,7 @@ def apply(trees: Trees, blobs: Blobs, steps: list[Step], token: str) -> dict[str
     writer.each([step for step in grouped if step.path in writer.failures], writer.discard_draft)
     writer.each(sorted(late, key=lambda step: step.path in objects or _is_folder(step.now)), writer.remove)
     writer.each(folders[::-1], writer.set_mode)
-    return writer.failures
+    return barred | writer.failures
 
 
 def _is_folder(entry: FileState | None) -> bool:

@@ -16,6 +16,7 @@ import pytest
 
 from sandgate.undo import open_files, planning, reverting, selection, writer
 from sandgate.undo.importance import Ranking
+from sandgate.workspace import journal
 from tests.trees import listing
 from tests.undo.test_history import project  # noqa: F401
 from tests.world import wait_for
@@ -262,3 +263,71 @@ def test_postgresql_goes_back_whole_and_only_when_it_is_stopped(history):
             server.query("INSERT INTO t VALUES (0)")
             assert history.undo(edit) == {}
         assert server.rows_after_restart() == 1001
+
+
+@pytest.mark.parametrize("now", ["place", "place/log"])
+def test_force_does_not_clear_away_an_open_file_that_is_in_the_way(history, now):
+    place = history.root / "place"
+    before = history.root / ("place/old" if now == "place" else "place")
+    before.parent.mkdir(exist_ok=True)
+    before.write_text("old")
+    with history.command():
+        shutil.rmtree(place) if place.is_dir() else place.unlink()
+        (history.root / now).parent.mkdir(exist_ok=True)
+        (history.root / "other").write_text("x")
+    number = history.last
+    with open(history.root / now, "w") as log:
+        refused = history.undo(number, force=True)
+        assert os.fstat(log.fileno()).st_nlink == 1 and "open for writing" in refused[now]
+    assert not (history.root / "other").exists()
+    assert history.undo(number, force=True) == {} and before.read_text() == "old"
+
+
+@pytest.mark.parametrize("still_open", [False, True])
+def test_an_undo_that_was_cut_short_leaves_a_database_that_was_used_since(history, monkeypatch, still_open):
+    execute(history.root, ADD)
+    assert rows(history.root) == 1
+    with history.command():
+        execute(history.root, ADD * 5)
+        assert rows(history.root) == 6 and os.listdir(history.root) == ["dev.db"]
+        (history.root / "other").write_text("x")
+    number = history.last
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(writer, "apply", lambda *_, **__: sys.exit())
+        history.undo(number)
+    history.reopen()
+    with client(history.root) as server:
+        print(ADD, file=server.stdin, flush=True)
+        server.stdout.readline()
+        if not still_open:
+            server.communicate()
+        with history.timeline.lock:
+            history.timeline.look()
+            assert history.timeline.store.choose(number).undone_by is None
+    assert rows(history.root) == 7 and not (history.root / "other").exists()
+
+
+def test_a_refusal_says_when_force_would_lose_a_file_for_good(history):
+    history.settings = replace(history.settings, max_file_mb=0.1)
+    with history.command():
+        (history.root / "data").write_text("small")
+    (history.root / "data").write_bytes(bytes(200_000))
+    assert "could not be undone" in history.undo(history.last)["data"]
+
+
+@pytest.mark.slow
+def test_a_command_is_not_marked_as_undone_while_its_part_in_another_folder_fails(world):
+    world.write(world.home / "data/old", "old")
+    world.configure('[sandbox]\nwrite = ["~/data"]\n')
+    assert world.sh("rm ~/data/old; touch new").returncode == 0
+    packs = {
+        pack: pack.read_bytes()
+        for pack in journal.location(world.folders, world.home / "data").glob("*.pack")
+    }
+    for pack in packs:
+        pack.write_bytes(b"")
+    assert world.sandgate("undo", "--yes").returncode == 1 and not (world.project / "new").exists()
+    for pack, data in packs.items():
+        pack.write_bytes(data)
+    assert world.sandgate("undo", "--yes", "--force").returncode == 0
+    assert (world.home / "data/old").read_text() == "old"
