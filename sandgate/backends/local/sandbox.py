@@ -29,6 +29,8 @@ from sandgate.policy import Policy, tool_settings
 from sandgate.workspace import writable
 
 _BATCH = 500
+_OWN_SPACE = ("home", "tmp")
+_FROM_HOST = ("shared", "opened", "restricted")
 
 
 class _Cached:
@@ -72,6 +74,9 @@ class LocalSandbox:
         self._sharing = _Cached(plan.sharing)
         self._agents = _Cached(agent_mounts.plan)
         self._private_stamps: object = None
+        self._points: object = None
+        self._movable: list[str] = []
+        """The host's paths that are mounted in the sandbox's own space, whose folders it can rename."""
         self._linked: set[str] = set()
         self._stopped = False
         if policy.source is None:
@@ -109,7 +114,9 @@ class LocalSandbox:
                 parts.callback(self.gate.close)
             self._processes = self.open_folder("/proc")
             parts.callback(os.close, self._processes)
-            self._table = parts.enter_context(contextlib.closing(MountTable(self.pid)))
+            self.mount_table = parts.enter_context(
+                contextlib.closing(MountTable(self.pid, self.open_folder("/")))
+            )
             git_dir = policy.workspace.git_dir
             self._settings = tool_settings.for_home(policy.env, policy.folders, git_dir)
             self._settings |= tool_settings.for_project(policy.env, policy.folders, policy.workspace.root)
@@ -225,16 +232,18 @@ class LocalSandbox:
                 ) from None
 
     def _drop_lost_mounts(self) -> None:
-        """Inode numbers are reused, so a path that was deleted and made again can look unchanged."""
-        points = self._table.if_changed()
-        if points is not None:
-            mounts = self.plan.mounts
-            kept = {
-                p: mount for p, mount in mounts.items() if p in points or mount.kind in ("link", "folder")
-            }
-            if len(kept) < len(mounts):
-                self.plan = MountPlan(kept, self.plan.shared, copied=self.plan.copied)
-                self._sharing.forget()
+        """Raises SandboxGone if a host folder has moved inside, where no later plan would reach it."""
+        table, mounts = self.mount_table, self.plan.mounts
+        table.refresh_if_moved()
+        if table.points is self._points:
+            return
+        if moved := table.moved.intersection(self._movable):
+            raise SandboxGone(f"a command moved the sandbox's view of {min(moved)}")
+        points = self._points = table.points
+        kept = {path: one for path, one in mounts.items() if path in points or one.kind in ("link", "folder")}
+        if len(kept) < len(mounts):
+            self.plan = MountPlan(kept, self.plan.shared, copied=self.plan.copied)
+            self._sharing.forget()
 
     def _merged(self) -> MountPlan:
         shared = self._sharing.plan.shared
@@ -258,9 +267,14 @@ class LocalSandbox:
             self.gate.expect_mounts(new)
         if withdrawn:
             self._keeper.ask("unmount", sorted(withdrawn, reverse=True))
+            self.mount_table.refresh()  # The new mounts reuse their ids.
             # Only what the host has removed: another session may still have a mount on any other.
             self.storage.remove_mount_points(path for path in withdrawn if not os.path.lexists(path))
         self._mount([mount for path, mount in wanted.mounts.items() if writable.covers(new, path)], wanted)
+        from_host = [path for path, mount in wanted.mounts.items() if mount.role in _FROM_HOST]
+        holders = {path: wanted.at(os.path.dirname(path)) for path in from_host}
+        self._movable = [path for path, holder in holders.items() if holder and holder.role in _OWN_SPACE]
+        self.mount_table.follow(self._movable)
         self.plan = wanted
 
     def _mount(self, mounts: list[Mount], within_plan: MountPlan) -> None:
@@ -269,7 +283,7 @@ class LocalSandbox:
         for mount in mounts:
             # Mount points are made in the sandbox's own space only, never in a folder of the user's.
             holder = within_plan.at(os.path.dirname(mount.target))
-            own_space = holder is None or holder.role in ("home", "tmp")
+            own_space = holder is None or holder.role in _OWN_SPACE
             if own_space or mount.kind not in ("link", "folder"):
                 steps.append(
                     mount._asdict() | {"create": own_space and mount.kind not in ("mask", "guard", "pin")}

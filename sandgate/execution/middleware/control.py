@@ -42,12 +42,10 @@ _BATCH_SECONDS = 0.02
 
 
 def for_local(session: "SandboxSession", sandbox: "LocalSandbox", policy: Policy) -> "Control | None":
-    reach = _reach(policy, sandbox.plan, [])
+    reach = _reach(policy, sandbox, [])
     if not reach.trees:
         return None
-    control = Control(
-        session.workspaces.guards, sandbox, policy, reach, lambda: sandbox.plan, _LOCAL_POLL_SECONDS
-    )
+    control = Control(session.workspaces.guards, sandbox, policy, reach, sandbox, _LOCAL_POLL_SECONDS)
     supervisor = sandbox.supervisor
     control.guard.authorship = (
         SupervisedAuthorship(supervisor, sandbox.gate) if supervisor else Unsupervised()
@@ -79,13 +77,13 @@ class Control(Middleware):
         sandbox: Sandbox,
         policy: Policy,
         reach: Reach,
-        mounts: Callable[[], "MountPlan | None"],
+        local: "LocalSandbox | None",
         poll_seconds: float | None,
     ) -> None:
         """`poll_seconds` is None if background processes cannot write the host's folders."""
         self._lock = guards.lock_of(policy.workspace)
         self._sandbox, self._folders = sandbox, policy.folders
-        self._mounts, self._poll_seconds = mounts, poll_seconds
+        self._local, self._poll_seconds = local, poll_seconds
         self._reach = reach
         self.policy = policy
         """That of the latest command."""
@@ -159,7 +157,7 @@ class Control(Middleware):
 
     def _follow(self, command: Command) -> None:
         """Keep up with what the sandbox is given."""
-        policy, plan = command.policy, self._mounts()
+        policy, plan = command.policy, self._local.plan if self._local else None
         self.policy = policy
         if self._start is None:
             # An agent that was started in a subfolder reads its settings there.
@@ -167,7 +165,7 @@ class Control(Middleware):
             self._start = [str(command.cwd)] if inside else []
             command.notes += pending.take_notes(self._folders, self._reach.trees[0])
         if plan is None or plan is not self._plan:
-            self._plan, reach = plan, _reach(policy, plan, self._start)
+            self._plan, reach = plan, _reach(policy, self._local, self._start)
             self._reach = reach if reach.trees else self._reach
 
     def _settle(self, *, check: bool) -> None:
@@ -222,14 +220,14 @@ class RemoteControl(Control, RemoteMiddleware):
     """A remote sandbox writes to the host only through a sync, which is always part of a command."""
 
     def __init__(self, guards: OpenGuards, sandbox: Sandbox, policy: Policy, reach: Reach) -> None:
-        super().__init__(guards, sandbox, policy, reach, lambda: None, None)
+        super().__init__(guards, sandbox, policy, reach, None, None)
         self.guard.authorship = self._authorship = SyncAuthorship()
 
     def writing(self, path: str) -> contextlib.AbstractContextManager[object]:
         return self._authorship.writing(path)
 
 
-def _reach(policy: Policy, plan: "MountPlan | None", start: list[str]) -> Reach:
+def _reach(policy: Policy, local: "LocalSandbox | None", start: list[str]) -> Reach:
     opened = list(grants.opened(policy, write=True).values())
     if policy.source is not None:
         # Nothing on the host will use a copy that is thrown away.
@@ -238,20 +236,21 @@ def _reach(policy: Policy, plan: "MountPlan | None", start: list[str]) -> Reach:
     root, *others = grants.worktrees(policy)
     common = [str(path) for path in [policy.workspace.common_dir] if path and not within(path, root)]
     tops = list(dict.fromkeys([root, *start, *opened, *others]))
-    if plan is None:
+    if local is None:
         return Reach([root, *opened, *common, *others], tops)
+    plan = local.plan
     trees = list(dict.fromkeys([root, *opened, *others, *sorted(plan.shared)]))
-    return Reach(trees, tops, _read_only(plan))
+    return Reach(trees, tops, _read_only(plan, local.mount_table.from_now()))
 
 
-def _read_only(plan: "MountPlan") -> Callable[[str], bool]:
+def _read_only(plan: "MountPlan", stays: Callable[[str], bool]) -> Callable[[str], bool]:
     def sealed(path: str) -> bool:
-        """The mount is lost if the host replaces what it stands on."""
+        """The mount goes along if the host renames what it stands on, and is lost if that is deleted."""
         mount = plan.at(path)
         try:
             if mount is None or (mount.kind != "guard" and mount.role != "control"):
                 return False
-            return os.lstat(mount.target).st_ino == mount.inode
+            return os.lstat(mount.target).st_ino == mount.inode and stays(mount.target)
         except OSError:
             return False
 
