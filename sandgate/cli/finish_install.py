@@ -80,6 +80,7 @@ def _point_to(new: Path, where: Folders) -> None:
 def _end_old_daemon() -> bool:
     """Between commands. One that goes on for long is worth more than a prompt switch."""
     deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
+    was_running = client.daemon_running()
     while not client.shut_down(if_idle=True):
         if time.monotonic() > deadline:
             return False
@@ -87,6 +88,10 @@ def _end_old_daemon() -> bool:
             cli.say("Waiting for a running command to end")
         told = True
         time.sleep(0.1)
+    if was_running:
+        cli.say(
+            "The old daemon has ended. If a local sandbox had a server in the background, start it again."
+        )
     return True
 
 

@@ -132,6 +132,7 @@ def test_upgrades_and_kills_never_break_a_running_session(fresh):
     with fresh.start("sh", "-c", routed) as command, fresh.start(fresh.script, text=True) as upgrade:
         assert any("Waiting for a running command" in line for line in upgrade.stdout)
         command.communicate(b"\n")
+        assert "start it again" in upgrade.stdout.read()
         upgrade.communicate()
     assert (command.returncode, upgrade.returncode) == (0, 0)
     assert fresh.through_hook("echo 4 >> log").returncode == 0
