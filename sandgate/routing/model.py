@@ -106,6 +106,8 @@ class Context:
     """For a finder of needs: the calls that stand before the one that it is given."""
     needs: tuple["Need", ...] = ()
     """Routing sets it, once it knows what the parts that go inside will need."""
+    asks_for_host: bool = False
+    """Routing sets it, once it knows that another part does."""
 
     @property
     def adds_logins(self) -> bool:

@@ -34,9 +34,10 @@ def _quoted(text: str) -> str:
 
 def _readable(text: str) -> str:
     """For a prompt. Some agents' shells put a backslash before a `!` within double quotes."""
-    if "'" not in text or "!" in text:
+    if "'" not in text:
         return _quoted(text)
-    return '"' + re.sub(r'["\\$`]', r"\\\g<0>", text) + '"'
+    escaped = re.sub(r'["\\$`]', r"\\\g<0>", text)
+    return '"' + re.sub("!+", "\"'\\g<0>'\"", escaped) + '"'
 
 
 def wrap(command: str, context: Context) -> str:
@@ -46,7 +47,7 @@ def wrap(command: str, context: Context) -> str:
         _pieces(context.carry(command)),
         read_only=context.read_only and asked.isdisjoint(LOGINS),
         grant=context.offer if any(need.grants for need in context.needs) else "",
-        shown=bool(asked) and context.attended,
+        shown=context.attended and (bool(asked) or context.asks_for_host),
     )
     return f"{quote(str(context.executor))} {options}"
 

@@ -188,7 +188,7 @@ def _mixed(command: str, findings: Sequence[MemberFinding], context: Context) ->
     asking = [f for f in findings if f.need and f.doubt and (f.concern or context.read_only or not f.granted)]
     try:
         wrapped = split.to_wrap(findings, context)
-        rewritten = split.rewritten(command, findings, wrapped, context)
+        rewritten = split.rewritten(command, findings, wrapped, replace(context, asks_for_host=bool(asking)))
     except Unproven as error:
         first = next(finding for finding in (*asking, *findings) if finding.need)
         parts = tuple(

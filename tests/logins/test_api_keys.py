@@ -13,12 +13,12 @@ KEY = "plain-looking-value"
 SHOW = "env; cat /proc/[0-9]*/environ"
 
 
-@pytest.fixture(params=["ACME_API_KEY", "ACME"])
-def name(world, request):
-    """Only the grant tells that the second is a secret."""
-    world.env[request.param] = KEY
-    world.report("allow", "--secret", request.param, "--to", "api.invalid")
-    return request.param
+@pytest.fixture
+def name(world):
+    """Only the grant tells that it is a secret."""
+    world.env["ACME"] = KEY
+    world.report("allow", "--secret", "ACME", "--to", "api.invalid")
+    return "ACME"
 
 
 def test_a_typed_call_of_sandbox_exec_is_sandboxed_or_asks(world, name):

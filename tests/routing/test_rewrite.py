@@ -1,3 +1,5 @@
+import itertools
+import re
 import subprocess
 
 import pytest
@@ -93,3 +95,21 @@ def test_a_typed_split_is_not_wrapped_twice(shared):
 def test_any_other_call_of_the_executor_is_itself_sandboxed(shared, command):
     assert shared.route(command).command == f"{WRAP} {rewrite.quote(command)}"
     assert shared.verdict(command, deny=["make"]) == "deny"
+
+
+@pytest.mark.parametrize("then", ["git push origin main", "docker push app"])
+def test_a_prompt_shows_a_commit_message_without_a_thicket_of_quotes(scene, then):
+    commit = "git commit -m \"$(cat <<'EOF'\nfeat!: it's `done`!!\nEOF\n)\""
+    decision = scene.route(f"{commit} && {then}", attended=True)
+    assert decision.verdict == "ask" and "<<'EOF'" in decision.command
+    assert commit in rewrite.unwrap(decision.command)
+    assert re.findall(".?!+", decision.command) == ["'!", "'!!"]
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_the_form_for_a_prompt_carries_any_text_unchanged(shell):
+    texts = ["'" + "".join(letters) for letters in itertools.product("'\"\\$`!\na", repeat=3)]
+    forms = [rewrite.routed_options("s1", [text], shown=True) for text in texts]
+    assert [rewrite.unwrap(f"/opt/sandbox_exec {form}") for form in forms] == texts
+    script = "show() { printf '%s\\0' \"$4\"; }\n" + "".join(f"show {form}\n" for form in forms)
+    assert subprocess.check_output([shell, "-c", script], text=True).split("\0")[:-1] == texts
