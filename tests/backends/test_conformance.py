@@ -174,6 +174,9 @@ def test_a_control_file_does_not_stay_on_the_host(place):
     assert "evil" not in (place.top / ".git/config").read_text()
     assert not (place.top / "opencode.json").exists()
     assert (place.project / "fine").exists()
+    assert place.out("git config core.fsmonitor") == "./evil\n"
+    assert len(place.report("trust", "--discard", place.report("trust", "--held")["id"])["discarded"]) == 2
+    place.out("! git config core.fsmonitor")
 
 
 def test_secret_variables_stay_out_unless_asked_for(place):
