@@ -73,8 +73,8 @@ def write(path: str, content: Content | None) -> None:
 class _Tree:
     """One side of a copy. It reads again only the files whose stamps have changed."""
 
-    def __init__(self, root: str, *, ours: bool) -> None:
-        self.root, self._ours = root, ours
+    def __init__(self, root: str, *, ours: bool, hooks: bool) -> None:
+        self.root, self._ours, self._hooks = root, ours, hooks
         self.entries: dict[str, str] = {}
         """Signatures, by path from the root."""
         self._known: dict[str, tuple[Stamp, str]] = {}
@@ -104,7 +104,10 @@ class _Tree:
                     if size > _MOST_BYTES or len(known) >= _MOST_ENTRIES:
                         raise OSError(errno.EFBIG, "it holds too much", self.root)
                     # Packages come and go whole, and are too many to look at for each command.
-                    if "/node_modules/" not in f"/{folder}/":
+                    # Nothing runs git's samples.
+                    if "/node_modules/" not in f"/{folder}/" and not (
+                        self._hooks and name.endswith(".sample")
+                    ):
                         stamps[f"{self.root}/{name}"] = now
                     before, signature = self._known.get(name, (None, ""))
                     if before != now:
@@ -136,7 +139,9 @@ class Copy:
         self.held: dict[str, str] = {}
         """As of the last sync: by path from the folder, a value that changes when either side does."""
         self._folders, self._home = folders, home
-        self._host, self._inside = _Tree(folder, ours=False), _Tree(self.tree, ours=True)
+        hooks = folder.endswith(".git/hooks")
+        self._host = _Tree(folder, ours=False, hooks=hooks)
+        self._inside = _Tree(self.tree, ours=True, hooks=hooks)
 
     def follow_host(self) -> None:
         if self._host.changed() or not os.path.isdir(self.tree):

@@ -115,6 +115,8 @@ class Timeline:
         """Set when there may be claims to follow."""
         self.growing: set[str] = set()
         """Large files, such as logs, whose changing in place has had its note."""
+        self.asking_seconds = 0.0
+        """What it cost the last `settle` to learn what the processes are writing."""
         self.unsynced = False
         self.last_run = time.monotonic()
         self.open_store: Store | None = None
@@ -188,15 +190,16 @@ class Timeline:
 
     def settle(self) -> None:
         """Close the claims that are over. The sooner after a write, the better a later edit is told apart."""
-        tops = [f"{top}/" for top in (self.workspace.root, self.trees.git) if top]
-        self.claims.settle(
-            lambda: [
-                (writer, path)
-                for sandbox in self.sandboxes
-                for writer, path in sandbox.writing()
-                if path.startswith(tuple(tops))
-            ]
-        )
+        tops = tuple(f"{top}/" for top in (self.workspace.root, self.trees.git) if top)
+        self.asking_seconds = 0.0
+
+        def active() -> list[tuple[str, str]]:
+            began = time.thread_time()
+            found = [pair for box in self.sandboxes for pair in box.writing() if pair[1].startswith(tops)]
+            self.asking_seconds = time.thread_time() - began
+            return found
+
+        self.claims.settle(active)
 
     def look(self, *, postpone_over: int | None = None, read: Callable[[], object] | None = None) -> None:
         """Bring the snapshot up to date. `read` is called once the files are read, before they are saved."""

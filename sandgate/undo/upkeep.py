@@ -23,7 +23,9 @@ from sandgate.undo.timeline import Timeline
 _LINGER_SECONDS = 300
 """A sandbox for one command ends at once; the next should not have to load the snapshot again."""
 _QUIET_SECONDS = 2
-_SETTLE_SECONDS = 0.04
+_SETTLE_SECONDS, _LONGEST_SETTLE_SECONDS = 0.04, 0.2
+_REST_PER_SETTLE = 80
+"""While many or large processes keep writing, they are looked at less often, to leave them the processors."""
 _OPEN_FILES_SECONDS = 0.5
 """How often files that stay open are checked, while nothing new is claimed."""
 _MOST_CLAIM_BYTES = 16 << 20
@@ -80,7 +82,8 @@ class Upkeep:
     def _pause(self) -> None:
         timeline = self.timeline
         if not self._resting or timeline.stirred.wait(_OPEN_FILES_SECONDS):
-            time.sleep(_SETTLE_SECONDS)
+            rest = 0 if self._resting else _REST_PER_SETTLE * timeline.asking_seconds
+            time.sleep(min(max(rest, _SETTLE_SECONDS), _LONGEST_SETTLE_SECONDS))
         timeline.stirred.clear()
         if timeline.claims.unread():
             timeline.heartbeat.needed.set()  # Now, as the lock may be taken for long.

@@ -2,23 +2,17 @@
 
 import json
 import socket
-import subprocess
 import threading
 
-from sandgate.base import bootstrap, folders
+from sandgate.backends.local.child_process import ChildProcess
 from sandgate.base.errors import SandboxGone
 from sandgate.protocol import wire
 
 
-class Keeper:
+class Keeper(ChildProcess):
     def __init__(self) -> None:
         self._sock, theirs = socket.socketpair()
-        module = "sandgate.backends.local.keeper_process"
-        argv = bootstrap.command(folders.base_python(), str(folders.PACKAGE.parent), module)
-        with theirs:
-            self._process = subprocess.Popen(
-                [*argv, str(theirs.fileno())], pass_fds=[theirs.fileno()], env={}
-            )
+        super().__init__("sandgate.backends.local.keeper_process", theirs)
         self._lock = threading.Lock()
 
     def ask(self, operation: str, *arguments: object) -> int:
@@ -35,11 +29,7 @@ class Keeper:
             raise OSError(*failure)
         return fds[0] if fds else -1
 
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
     def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        super().stop()
         with self._lock:
             self._sock.close()

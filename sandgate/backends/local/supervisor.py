@@ -10,27 +10,23 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sandgate.base import bootstrap, folders, threads
+from sandgate.backends.local.child_process import ChildProcess
+from sandgate.base import threads
 from sandgate.base.errors import SandboxGone
 
 _LONGEST_MESSAGE = 1 << 20
 _LONGEST_TABLE = 100_000
 
 
-class Supervisor:
+class Supervisor(ChildProcess):
     def __init__(self) -> None:
         self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._events, events = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        module = "sandgate.backends.local.supervisor_process"
-        argv = bootstrap.command(folders.base_python(), str(folders.PACKAGE.parent), module)
-        with requests, events:
-            fds = [requests.fileno(), events.fileno()]
-            self._process = subprocess.Popen([*argv, *map(str, fds)], pass_fds=fds, env={})
+        super().__init__("sandgate.backends.local.supervisor_process", requests, events)
         self._lock = threading.Lock()
         self._buffer = bytearray(_LONGEST_MESSAGE)
         self._listening = False
@@ -49,12 +45,8 @@ class Supervisor:
         self._listening = True
         threads.start(self, self._listen, on_death)
 
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
     def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        super().stop()
         with self._lock:
             self._requests.close()
         if not self._listening:

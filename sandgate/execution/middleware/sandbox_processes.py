@@ -64,6 +64,8 @@ class SandboxProcesses:
                 break
 
     def mapped(self) -> list[str]:
+        if self._supervisor and not self.tokens:
+            return []  # Nothing that still runs has opened a covered file for writing.
         return [path for pid in self._pids() for path in self._mapped(pid)]
 
     def _mapped(self, pid: str) -> list[str]:
@@ -90,7 +92,6 @@ class SandboxProcesses:
                 stack.callback(os.close, folder)
                 for name in os.listdir(folder):
                     with contextlib.suppress(OSError):
-                        target = os.readlink(name, dir_fd=folder)
-                        if target[0] == "/" and os.lstat(name, dir_fd=folder).st_mode & stat.S_IWUSR:
-                            found.append(target)
-        return found
+                        if os.lstat(name, dir_fd=folder).st_mode & stat.S_IWUSR:
+                            found.append(os.readlink(name, dir_fd=folder))
+        return [target for target in found if target[0] == "/"]
