@@ -50,8 +50,8 @@ def find(hook: socket.SocketType, agents: Iterable[str]) -> AgentProcess | None:
     pid = thin.peer_pid(hook)
     try:
         for _ in range(_MOST_SHELLS + 1):
-            pid = int(_read(pid, "stat").rpartition(")")[2].split()[1])
-            words = _read(pid, "cmdline").rstrip("\0").split("\0")
+            pid, line = parent_of(pid)
+            words = line.rstrip("\0").split("\0")
             if os.path.basename(words[0]) not in _SHELLS or not any(map(_STARTS_HOOK.match, words[1:])):
                 break
     except (OSError, IndexError):
@@ -61,6 +61,12 @@ def find(hook: socket.SocketType, agents: Iterable[str]) -> AgentProcess | None:
     program = os.path.basename(words[0])
     agent = next((name for name in agents if program.startswith(name)), None)
     return AgentProcess(agent, pid, tuple(words[1:])) if agent else None
+
+
+def parent_of(pid: int) -> tuple[int, str]:
+    """Its parent's number and command line."""
+    parent = int(_read(pid, "stat").rpartition(")")[2].split()[1])
+    return parent, _read(parent, "cmdline")
 
 
 def _read(pid: int, name: str) -> str:

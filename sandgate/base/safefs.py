@@ -32,11 +32,15 @@ def open_folder(path: str | Path, root: int | None = None, *, create: int | None
         raise OSError(errno.EINVAL, "the path climbs out with '..'", str(path))
     fd = os.open("/" if root is None else ".", _PASSAGE if names else _FOLDER, dir_fd=root)
     for depth, name in enumerate(names, 1):
+        flags = _FOLDER if depth == len(names) else _PASSAGE
         try:
-            if create is not None:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, create, dir_fd=fd)
-            child = os.open(name, _FOLDER if depth == len(names) else _PASSAGE, dir_fd=fd)
+            child = os.open(name, flags, dir_fd=fd)
+        except FileNotFoundError:
+            if create is None:
+                raise
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, create, dir_fd=fd)
+            child = os.open(name, flags, dir_fd=fd)
         finally:
             os.close(fd)
         fd = child

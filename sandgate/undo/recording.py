@@ -52,6 +52,16 @@ def announce(
     timeline.settings = settings
     run = ActiveRun(journal.opening("command", session, text) | {"exact": True, "pid": agent_pid})
     timeline.started[run.token] = run
+    return run
+
+
+def would_wait(timeline: Timeline) -> bool:
+    """Whether a write would now have to wait for the history."""
+    return timeline.open_trees is None or timeline.lock.locked()
+
+
+def list_announced(timeline: Timeline) -> None:
+    """Put the announced runs in the log, after what changed before them. A busy history does it later."""
     if timeline.lock.acquire(blocking=False):
         try:
             with contextlib.suppress(SandgateError), timeline.guarded():
@@ -59,7 +69,6 @@ def announce(
                     timeline.look()
         finally:
             timeline.lock.release()
-    return run
 
 
 def admit(timeline: Timeline, run: ActiveRun, settings: Undo, progress: Callable[[str], None]) -> None:
@@ -68,7 +77,7 @@ def admit(timeline: Timeline, run: ActiveRun, settings: Undo, progress: Callable
     A run that has ended is admitted for the sake of the processes that it left.
     """
     timeline.settings = settings
-    if timeline.open_trees is None or timeline.lock.locked():
+    if would_wait(timeline):
         _wait(timeline, progress)
     with timeline.lock, timeline.guarded():
         timeline.trees.configure(settings)

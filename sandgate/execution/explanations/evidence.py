@@ -1,4 +1,4 @@
-"""What is known of a command that has ended."""
+"""What is known of a command. Until it has ended, only its text may be asked about."""
 
 import contextlib
 import functools
@@ -21,7 +21,10 @@ class Evidence:
     def __init__(self, command: Command, shared: Set[str]) -> None:
         self.command, self.policy, self._shared = command, command.policy, shared
         self.text = command.text[:_MOST_TEXT]
-        self.failed = command.outcome.status != 0
+
+    @property
+    def failed(self) -> bool:
+        return self.command.outcome.status != 0
 
     @functools.cached_property
     def calls(self) -> list[Call]:

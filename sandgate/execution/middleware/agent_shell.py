@@ -22,6 +22,7 @@ from sandgate.backends.local.plan import SHELL_FOLDER
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import secrets
 from sandgate.execution import programs
+from sandgate.hooks import process
 from sandgate.policy import Policy
 from sandgate.policy.agent_files import ShellStart
 from sandgate.sessions.command import Command
@@ -154,8 +155,7 @@ def _files(start: ShellStart, caller: int) -> dict[str, tuple[int, int]]:
     """What the shell that started `caller` has read, in order, each with its size and time."""
     paths: list[Path] = []
     with contextlib.suppress(OSError):
-        parent = int(Path(f"/proc/{caller}/stat").read_bytes().rpartition(b")")[2].split()[1])
-        line = os.fsdecode(Path(f"/proc/{parent}/cmdline").read_bytes())
+        line = process.parent_of(caller)[1]
         # The command's own text comes after `--routed`, and must not choose the file.
         if named := re.search(rf"/{start.snapshots.name}/([\w.-]+)", line.partition(" --routed ")[0]):
             paths.append(start.snapshots / named[1])

@@ -31,10 +31,11 @@ class Denials(Middleware):
             sandbox.supervisor.watch(writes.places(plan, self._home))
             self._watched_for = plan
         before = None if sandbox.supervisor and not command.start.kernel else self._home_entries()
+        evidence = Evidence(command, plan.shared)
+        command.underway.append(lambda: evidence.calls)  # Its text is parsed while its shell starts.
         yield
         if command.outcome.state == "lost":
             return
-        evidence = Evidence(command, sandbox.plan.shared)
         with contextlib.suppress(SandboxGone):
             if before is not None:  # Nobody saw its writes, so only what is new in the home can be told.
                 tried = [f"{self._home}/{name}" for name in sorted(self._home_entries() - before - {"go"})]

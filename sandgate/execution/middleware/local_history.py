@@ -159,7 +159,8 @@ class SupervisedHistory(LocalHistory):
             timeline, policy.session, command.text, policy.config.undo, command.agent_pid
         )
         writer = _Writer(command, timeline, {timeline: run})
-        if not run.listed:
+        command.underway.append(functools.partial(recording.list_announced, timeline))
+        if recording.would_wait(timeline):
             # `git status` would wait for the snapshot, only to note file times in the index.
             command.env.setdefault("GIT_OPTIONAL_LOCKS", "0")
         with self._lock:
