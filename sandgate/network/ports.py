@@ -95,8 +95,8 @@ class Ports:
             self.mirror(network)
             # Whoever was waiting for a server that has come up since has no need of an explanation.
             served = {port for _, port in self._theirs | self._mirrored}
-            tried = self._refused | (self._refusals.take() if len(self._refused) < _MOST_PORTS else set())
-            self._refused = {place for place in tried if place.port not in served}
+            self._take_refusals()
+            self._refused = {place for place in self._refused if place.port not in served}
 
     def mirror(self, network: Network) -> None:
         """An allowed port is held inside only while the host listens on it, so that probes tell the truth."""
@@ -113,6 +113,16 @@ class Ports:
                 with contextlib.suppress(OSError):
                     self.serve_inside(place, functools.partial(proxy.relay, self._dialler, *place))
                     self._mirrored.add(place)
+
+    def in_use(self) -> bool:
+        """Whether anything listened inside at the last `sync`, or has been refused since `refused`."""
+        with self._lock:
+            self._take_refusals()
+            return bool(self._theirs or self._refused)
+
+    def _take_refusals(self) -> None:
+        if len(self._refused) < _MOST_PORTS and not self._closed:
+            self._refused |= self._refusals.take()
 
     def published(self) -> list[int]:
         with self._lock:

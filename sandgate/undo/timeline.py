@@ -176,7 +176,7 @@ class Timeline:
         with self._listing:
             if ending is not None:
                 self.started.pop(run.token, None)
-                journal.log(self.folders, self.workspace.place, run.line | dict(ending))
+                journal.log_in(self.folder, run.line | dict(ending))
             elif not run.listed:
                 journal.append(self.folder, run.line)
             run.listed = True

@@ -43,6 +43,12 @@ def log_verdict(folders: Folders, workspace: Workspace, session_id: str, verdict
 def log(folders: Folders, root: Path, line: dict[str, Any]) -> None:
     """Add a whole record that holds no changes. No command fails for want of it."""
     with contextlib.suppress(OSError, SandgateError), safefs.PrivateFolder(location(folders, root)) as folder:
+        log_in(folder, line)
+
+
+def log_in(folder: safefs.PrivateFolder, line: dict[str, Any]) -> None:
+    """As `log`, in a history's folder that is open."""
+    with contextlib.suppress(OSError, SandgateError):
         if append(folder, line | {"settled": True}) > _MOST_BYTES:
             # No store has taken in thousands of lines: of such records, only the latest are kept.
             with taken(folder) as lines:

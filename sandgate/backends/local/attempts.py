@@ -1,6 +1,7 @@
 """The supervisor's notes of where each command tried to write, for explaining a denial afterwards."""
 
 import json
+import os
 import stat
 
 from sandgate.protocol import claims
@@ -14,7 +15,9 @@ _REMOVING = ("rename", "renameat", "renameat2", "rmdir", "unlinkat")
 
 
 class Attempts:
-    def __init__(self) -> None:
+    def __init__(self, flag: int) -> None:
+        """`flag` is an eventfd, which is readable for as long as any are noted."""
+        self._flag = flag
         self.places: dict[str, bool] = {}
         """Mount points, each with whether paths below it are noted. Those below none are."""
         self._paths: dict[int, dict[tuple[str, ...], str]] = {}
@@ -33,12 +36,16 @@ class Attempts:
             return
         if writer not in self._paths and len(self._paths) >= _MOST_WRITERS:
             del self._paths[next(iter(self._paths))]
+        if not self._paths:
+            os.eventfd_write(self._flag, 1)
         paths = self._paths.setdefault(writer, {})
         # One path stands for a tree, so that a large one leaves room.
         if len(paths) < _MOST_PATHS and len(json.dumps(path)) < _LONGEST:
             paths.setdefault((top, *path[len(top) + 1 :].split("/")[:_DEPTH]), path)
 
     def take(self, writer: int) -> list[str]:
+        if list(self._paths) == [writer]:
+            os.eventfd_read(self._flag)
         return list(self._paths.pop(writer, {}).values())
 
     def _top(self, path: str) -> str:

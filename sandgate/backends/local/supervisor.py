@@ -8,6 +8,7 @@ until then the listener is still open, so a call waits rather than going on unse
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import threading
@@ -29,6 +30,7 @@ class Supervisor(ChildProcess):
         super().__init__("sandgate.backends.local.supervisor_process", requests, events)
         self._lock = threading.Lock()
         self._buffer = bytearray(_LONGEST_MESSAGE)
+        self._any_tried = os.eventfd(0)
         self._listening = False
         self.next_call = threading.Event()
         """Is set at the first call after `in_call_between` has said no."""
@@ -37,7 +39,7 @@ class Supervisor(ChildProcess):
     def attach(self, listener: int, root: int, guest: int, on_death: Callable[[], None]) -> None:
         """Begin to serve a sandbox. It takes over `root`, the sandbox's `/`."""
         try:
-            socket.send_fds(self._requests, [b"%d" % guest], [listener, root])
+            socket.send_fds(self._requests, [b"%d" % guest], [listener, root, self._any_tried])
         except OSError:
             raise SandboxGone("the sandbox's supervisor did not start") from None
         finally:
@@ -48,6 +50,8 @@ class Supervisor(ChildProcess):
     def stop(self) -> None:
         super().stop()
         with self._lock:
+            if self._requests.fileno() >= 0:
+                os.close(self._any_tried)
             self._requests.close()
         if not self._listening:
             self._events.close()
@@ -120,7 +124,9 @@ class Supervisor(ChildProcess):
 
     def tried(self, writer: int) -> list[str]:
         """Where it has tried to write since this was last asked, whether or not that worked."""
-        return list(self._ask("tried", writer))
+        flag = select.poll()
+        flag.register(self._any_tried, select.POLLIN)
+        return list(self._ask("tried", writer)) if flag.poll(0) else []
 
     def let_remove(self, points: Sequence[str]) -> None:
         """From now on, removing one of these mount points succeeds if it is empty, and leaves it there."""

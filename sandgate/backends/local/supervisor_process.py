@@ -61,10 +61,10 @@ class _Call:
 class _Loop:
     def __init__(self, requests: socket.socket, events: socket.socket) -> None:
         self._requests, self._events = requests, events
-        message, (self._listener, root), _, _ = socket.recv_fds(requests, 64, 2)
+        message, (self._listener, root, flag), _, _ = socket.recv_fds(requests, 64, 3)
         self._depth = len(_numbers(int(message))) - 1
         self._root, self._paths = root, CallPaths(root)
-        self._attempts = Attempts()
+        self._attempts = Attempts(flag)
         self._table = write_calls.by_number()
         self._sessions: dict[int, tuple[int, int]] = {}
         """By the host's number: the sandbox's number, and the writer."""

@@ -103,8 +103,9 @@ class LocalNetwork(Middleware):
             command.underway.append(self._poller.wake)
             yield
             self._active = time.monotonic()
-            self._poller.wake()
-            self._explain_refusals(None)
+            if self._ports.in_use() or self._sandbox.busy():
+                self._poller.wake()
+                self._explain_refusals(None)
         if _NO_ROUTE.search(command.outcome.head + command.outcome.tail):
             self._explain_no_route(command)
         self._gate.finish()
