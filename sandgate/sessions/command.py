@@ -47,7 +47,7 @@ class Command:
     """Lines for `progress` from other threads, which the relay shows while the command runs."""
     taps: list[Callable[[bytes, bytes], None]] = field(default_factory=list)
     """Each sees every piece of output, with its frame kind."""
-    underway: list[Callable[[], None]] = field(default_factory=list)
+    underway: list[Callable[[], object]] = field(default_factory=list)
     """Each is called once the guest has been told to start it: work that need not hold it up."""
     caller: int | None = None
     """The client's process, if the agent's shell started it on this kernel."""

@@ -33,7 +33,7 @@ from sandgate.protocol import claims
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _NOTICE, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-_SOONEST, _LATEST = 5, 1000
+_SOONEST, _LATEST = 15, 1000
 """Milliseconds between looks at the threads that may still be in a call."""
 _CALL_NANOSECONDS = 100_000_000
 """A thread that has computed for longer than this has left its call."""
