@@ -43,7 +43,10 @@ class Terminal:
                 return wait_for(lambda: "zebra" in str(self.model.requests[-1]), seconds=5)
 
         shown = self.expect(prompt)
-        wait_for(gone, seconds=30)
+        try:
+            wait_for(gone, seconds=30)
+        except AssertionError:
+            raise AssertionError(f"{prompt!r} stays on this screen:\n{self.screen()}") from None
         if yes:
             wait_for(lambda: self.model.results, seconds=90)
         else:  # A no ends the turn. The next message reaches the model only after that.

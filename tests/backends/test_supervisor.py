@@ -4,13 +4,16 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 
 from sandgate.backends import guest_command
 from sandgate.backends.local import supervisor_process
+from sandgate.backends.local.call_paths import CallPaths
 from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.base import safefs
 from sandgate.config import Config
 from sandgate.policy import Policy
 from sandgate.protocol.start import StartMessage
@@ -127,6 +130,23 @@ def test_one_claim_serves_a_skipped_package_but_not_what_leads_out_of_it(world, 
         ]
         world.write(world.project / "inner/.git/refs/node_modules/a/one", "")
         assert claimed("rm inner/.git/refs/node_modules/a/one") == ["inner/.git/refs/node_modules/a/one"]
+
+
+def test_a_path_that_climbs_is_resolved_while_other_files_are_being_renamed(tmp_path):
+    (tmp_path / "folder").mkdir()
+    name = bytes(tmp_path / "folder") + b"/../folder" * 20
+    loop = "import os; os.mkdir('a'); print(flush=True)\nwhile True: os.rename('a', 'b'); os.rename('b', 'a')"
+    with (
+        safefs.folder("/") as root,
+        subprocess.Popen([sys.executable, "-c", loop], cwd=tmp_path, stdout=subprocess.PIPE) as renamer,
+    ):
+        try:
+            renamer.stdout.readline()
+            paths = CallPaths(root)
+            inodes = [paths.find(name, False)[1][:1] for _ in range(3000)]
+        finally:
+            renamer.kill()
+    assert inodes == [[(tmp_path / "folder").stat().st_ino]] * 3000
 
 
 def test_a_refused_write_fails_and_reads_go_on(world, sandbox):

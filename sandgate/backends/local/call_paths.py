@@ -6,11 +6,13 @@ import os
 import struct
 import sys
 
+from sandgate.backends.local import write_calls
 from sandgate.protocol import claims
 
 _OPENAT2, _CURRENT_FOLDER = 437, -100 & 0xFFFFFFFF
 _NO_LINKS, _IN_ROOT = 0x04, 0x10
 _PAGE, _PIECE, _LONGEST, _MOST_LINKS = 4096, 256, 4096, 40
+_MOST_TRIES = 1000
 _OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/dev/fd/")
 _ENCODING = sys.getfilesystemencoding()
 # Every write passes through here. So the interpreter's lock is kept, and no `argtypes` convert the arguments.
@@ -30,33 +32,42 @@ class CallPaths:
         self._ours = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._theirs = (ctypes.c_size_t * 2)()
 
-    def read(self, thread: int, address: int, size: int) -> bytes:
+    def names(self, thread: int, call: write_calls.WriteCall, arguments: tuple[int, ...]) -> list[bytes]:
+        """The call's paths, absolute but not resolved. There are none if it turns out not to write."""
+        if call.name == "openat2":
+            flags = int.from_bytes(self._read(thread, arguments[2], 8), sys.byteorder)
+            if not flags & write_calls.WRITING:
+                return []
+        names = []
+        for at, named in call.paths:
+            name = b"" if named is None or not arguments[named] else self._string(thread, arguments[named])
+            if name[:1] != b"/":
+                fd = _CURRENT_FOLDER if at is None else arguments[at] & 0xFFFFFFFF
+                link = b"/proc/%d/cwd" % thread if fd == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, fd)
+                name = os.readlink(link) + b"/" + name.removeprefix(b"./")
+            elif name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
+                number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
+                name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
+            names.append(name.rstrip(b"/"))
+        return names
+
+    def _read(self, thread: int, address: int, size: int) -> bytes:
         theirs = self._theirs
         theirs[0], theirs[1] = address, size
         if _read_memory(thread, self._ours, 1, theirs, 1, None) != size:
             raise OSError(ctypes.get_errno() or errno.EFAULT, "cannot read its memory")
         return self._view[:size].tobytes()
 
-    def name(self, thread: int, address: int) -> bytes:
+    def _string(self, thread: int, address: int) -> bytes:
         found = b""
         while len(found) < _LONGEST:
             size = _PAGE - address % _PAGE
-            piece, end, _ = self.read(thread, address, size if size < _PIECE else _PIECE).partition(b"\0")
+            piece, end, _ = self._read(thread, address, size if size < _PIECE else _PIECE).partition(b"\0")
             found += piece
             if end:
                 return found
             address += len(piece)
         raise OSError(errno.ENAMETOOLONG, "the name has no end")
-
-    def absolute(self, thread: int, descriptor: int | None, name: bytes) -> bytes:
-        if name[:1] != b"/":
-            fd = _CURRENT_FOLDER if descriptor is None else descriptor & 0xFFFFFFFF
-            link = b"/proc/%d/cwd" % thread if fd == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, fd)
-            name = os.readlink(link) + b"/" + name
-        elif name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
-            number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
-            name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
-        return name.rstrip(b"/")
 
     def find(self, name: bytes, follow: bool) -> tuple[str, claims.Stamp]:
         """For an absolute name: the path without links, and what is there now."""
@@ -88,8 +99,13 @@ class CallPaths:
 
     def _open(self, path: bytes, how: bytes) -> int:
         """A descriptor, or minus the error's number."""
-        found = _syscall(_OPENAT2, self._root, path, how, len(how))
-        return found if found >= 0 else -ctypes.get_errno()
+        for _ in range(_MOST_TRIES):
+            if (found := _syscall(_OPENAT2, self._root, path, how, len(how))) >= 0:
+                return found
+            # The kernel gives up on a `..` whenever anything on the machine is renamed or mounted meanwhile.
+            if (error := ctypes.get_errno()) != errno.EAGAIN:
+                break
+        return -error
 
     def _real_folder(self, path: bytes) -> bytes:
         if (found := self._open(path, _FOLDER)) < 0:

@@ -74,8 +74,8 @@ class _Loop:
         self._files: dict[tuple[int, int], int] = {}
         self._admitted: dict[tuple[int, str], ClaimWriter] = {}
         """By writer and folder."""
-        self._in_package: dict[tuple[int, bytes], list[str]] = {}
-        """By writer and a folder as it spelt that: the open claim on the package that holds the folder."""
+        self._known: dict[tuple[int, bytes], tuple[ClaimWriter, list[str]]] = {}
+        """By writer, the folders free of links where it has an open claim, with that on their package."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
         self._calls: dict[int, _Call] = {}
         self._removable: set[str] = set()
@@ -136,26 +136,47 @@ class _Loop:
         if not writer:
             return self._answer(notice, 0)
         try:
-            names = self._names(thread, call, notice[6:])
-            spelt = (writer, names[0].rpartition(b"/")[0]) if call.name in _ONE_NAME else None
-            if spelt in self._in_package:
-                under_way.claimed = self._in_package[spelt]
-                return self._answer(notice, 0)
-            found = [self._paths.find(name, call.follows) for name in names]
+            names = self._paths.names(thread, call, notice[6:])
         except PermissionError:
-            spelt, found = None, [(claims.ANYWHERE, [])]
+            return self._claim(notice, under_way, [(claims.ANYWHERE, [])], b"")
         except OSError:
             return self._answer(notice, 0)
-        if not (spelt or call.follows):
-            self._in_package.clear()
-        return self._claim(notice, under_way, found, spelt)
+        one_name = names[0] if names and (call.follows or call.name in _ONE_NAME) else b""
+        if one_name and (claimed := self._claim_in_known(writer, one_name, call.follows)):
+            under_way.claimed = claimed
+            return self._answer(notice, 0)
+        if call.name.startswith(("rename", "link", "symlink")):
+            self._known.clear()  # A name may lead elsewhere from now on.
+        try:
+            found = [self._paths.find(name, call.follows) for name in names]
+        except PermissionError:
+            found = [(claims.ANYWHERE, [])]
+        except OSError:
+            found = []
+        return self._claim(notice, under_way, found, one_name)
+
+    def _claim_in_known(self, writer: int, name: bytes, follows: bool) -> list[str] | None:
+        """The short way for most calls of a long run: a new name, or a package's, beside an earlier one."""
+        if (known := self._known.get((writer, name.rpartition(b"/")[0]))) is None:
+            return None
+        admitted, package = known
+        if package and not follows:
+            return package
+        if os.access(name[1:], os.F_OK, dir_fd=self._root, follow_symlinks=False):
+            return None
+        if package:
+            return package
+        path = os.fsdecode(name)
+        if path in self._folders or path in self._attempts.places:
+            return None
+        try:
+            admitted.claim(path, [], "", False)
+        except OSError:
+            return None  # The long way meets it again.
+        return [path]
 
     def _claim(
-        self,
-        notice: Notice,
-        under_way: _Call,
-        found: list[tuple[str, claims.Stamp]],
-        spelt: tuple[int, bytes] | None,
+        self, notice: Notice, under_way: _Call, found: list[tuple[str, claims.Stamp]], one_name: bytes
     ) -> None:
         """Claim the paths and answer the call, or else keep it until its writer is admitted."""
         writer, call, wanted = under_way.writer, self._table[under_way.number], []
@@ -177,12 +198,13 @@ class _Loop:
         try:
             for path, before, admitted, noted in wanted:
                 # A file that is written in place may have a second name, in a folder that is covered.
-                package = admitted.claim_package(path) if spelt or (call.follows and not before) else ""
+                gained_or_lost = one_name and not (call.follows and before)
+                package = admitted.claim_package(path) if gained_or_lost else ""
                 if not package:
                     admitted.claim(path, before, source, tree)
                 under_way.claimed.append(package or path)
-                if package and spelt and not noted:
-                    self._in_package[spelt] = under_way.claimed
+                if gained_or_lost and not noted and os.fsencode(path) == one_name:
+                    self._known[writer, one_name.rpartition(b"/")[0]] = admitted, [package] if package else []
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
             return self._answer(notice, 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO)
@@ -219,17 +241,6 @@ class _Loop:
             return False
         return all(path in self._removed and self._is_empty(path) for path in inner)
 
-    def _names(self, thread: int, call: write_calls.WriteCall, arguments: Notice) -> list[bytes]:
-        paths, names = self._paths, []
-        if call.name == "openat2":
-            flags = int.from_bytes(paths.read(thread, arguments[2], 8), sys.byteorder)
-            if not flags & write_calls.WRITING:
-                return []
-        for at, named in call.paths:
-            name = paths.name(thread, arguments[named]) if named is not None and arguments[named] else b""
-            names.append(paths.absolute(thread, None if at is None else arguments[at], name))
-        return names
-
     def _place_of(self, path: str) -> tuple[str | None, bool]:
         """The covered folder that holds it, and whether an attempt there may be worth noting."""
         if path in self._attempts.places or path in self._folders or path == claims.ANYWHERE:
@@ -238,6 +249,7 @@ class _Loop:
         if (place := self._parents.get(parent)) is None:
             if len(self._parents) >= _MOST_REMEMBERED:
                 self._parents.clear()
+                self._known.clear()
             place = self._parents[parent] = self._folder_of(parent), self._attempts.concerns(parent)
         return place
 
@@ -289,7 +301,7 @@ class _Loop:
     # What the daemon can ask for. `Supervisor` describes each.
 
     def cover(self, folders: list[str]) -> None:
-        self._folders, self._parents, self._in_package = folders, {}, {}
+        self._folders, self._parents, self._known = folders, {}, {}
 
     def admit(self, writer: int, folder: str, token: str, skipped: list[str], fd: int = -1) -> None:
         if fd >= 0:
@@ -306,12 +318,12 @@ class _Loop:
             self._answer(notice, errno.EROFS)
 
     def forget(self, writer: int) -> None:
-        self._in_package.clear()
+        self._known.clear()
         for folder in self._folders:
             self._admitted.pop((writer, folder), None)
 
     def watch(self, places: dict[str, bool]) -> None:
-        self._attempts.places, self._parents = places, {}
+        self._attempts.places, self._parents, self._known = places, {}, {}
 
     def tried(self, writer: int) -> list[str]:
         return self._attempts.take(writer)
@@ -330,7 +342,7 @@ class _Loop:
 
     def unfinished(self) -> Any:
         self._review()
-        self._in_package.clear()
+        self._known.clear()
         for admitted in self._admitted.values():
             admitted.expect_closing()
         calls = {(call.writer, path) for call in self._calls.values() for path in call.claimed}
