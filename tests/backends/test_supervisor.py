@@ -10,7 +10,7 @@ import time
 import pytest
 
 from sandgate.backends import guest_command
-from sandgate.backends.local import supervisor_process
+from sandgate.backends.local import calls_under_way
 from sandgate.backends.local.call_paths import CallPaths
 from sandgate.backends.local.sandbox import LocalSandbox
 from sandgate.base import safefs
@@ -62,11 +62,11 @@ def test_a_call_counts_for_as_long_as_it_lasts(world, sandbox):
 def test_a_process_that_computes_is_seen_to_have_left_its_call(world):
     with subprocess.Popen(["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE) as busy:
         busy.stdout.readline()
-        call = supervisor_process._Call(0, 1)
+        call = calls_under_way.CallUnderWay(0, 1)
 
         def has_left():
             call.runtime = call.runtime and 1 << 62  # Not merely for having run so long.
-            return not supervisor_process._may_be_in(busy.pid, call)
+            return not calls_under_way.may_be_in(busy.pid, call)
 
         try:
             wait_for(has_left)

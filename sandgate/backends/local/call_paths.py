@@ -101,7 +101,7 @@ class CallPaths:
         """A descriptor, or minus the error's number."""
         for _ in range(_MOST_TRIES):
             if (found := _syscall(_OPENAT2, self._root, path, how, len(how))) >= 0:
-                return found
+                return int(found)
             # The kernel gives up on a `..` whenever anything on the machine is renamed or mounted meanwhile.
             if (error := ctypes.get_errno()) != errno.EAGAIN:
                 break

@@ -27,6 +27,7 @@ from typing import Any
 from sandgate.backends.local import write_calls
 from sandgate.backends.local.attempts import Attempts
 from sandgate.backends.local.call_paths import CallPaths
+from sandgate.backends.local.calls_under_way import CallUnderWay, may_be_in
 from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.protocol import claims
 
@@ -35,9 +36,6 @@ _CONTINUE = _SYNC_WAKE_UP = 1
 _NOTICE, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _SOONEST, _LATEST = 15, 1000
 """Milliseconds between looks at the threads that may still be in a call."""
-_CALL_NANOSECONDS = 100_000_000
-"""A thread that has computed for longer than this has left its call."""
-_USER_CLOCK = 1
 _REMOVE_FOLDER = 0x200
 _MOST_REMEMBERED = 4096
 _MOST_UNREVIEWED = 64
@@ -46,16 +44,6 @@ _ONE_NAME = frozenset({"mkdir", "mkdirat", "unlink", "unlinkat", "rmdir"})
 """These add or remove one name in a folder, and make no other name lead somewhere new."""
 
 Notice = tuple[int, ...]
-
-
-class _Call:
-    __slots__ = ("claimed", "number", "runtime", "user_time", "writer")
-
-    def __init__(self, number: int, writer: int) -> None:
-        self.number, self.writer = number, writer
-        self.claimed: list[str] = []
-        self.runtime: int | None = None
-        self.user_time: int | None = None
 
 
 class _Loop:
@@ -77,7 +65,7 @@ class _Loop:
         self._known: dict[tuple[int, bytes], tuple[ClaimWriter, list[str]]] = {}
         """By writer, the folders free of links where it has an open claim, with that on their package."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, CallUnderWay] = {}
         self._removable: set[str] = set()
         self._removed: dict[str, int] = {}
         """Mount points, each with the writer that removed it last."""
@@ -128,7 +116,7 @@ class _Loop:
             self._spans.append([time.time(), 0])
             self._announce_call()
         last = calls.get(thread)
-        under_way = calls[thread] = _Call(number, writer)
+        under_way = calls[thread] = CallUnderWay(number, writer)
         self._pause = _SOONEST
         if call.name == "fchmod" and last and last.claimed == [_open_file(thread, notice[6])]:
             under_way.claimed = last.claimed  # It has just made the file, and that claim is still open.
@@ -176,7 +164,7 @@ class _Loop:
         return [path]
 
     def _claim(
-        self, notice: Notice, under_way: _Call, found: list[tuple[str, claims.Stamp]], one_name: bytes
+        self, notice: Notice, under_way: CallUnderWay, found: list[tuple[str, claims.Stamp]], one_name: bytes
     ) -> None:
         """Claim the paths and answer the call, or else keep it until its writer is admitted."""
         writer, call, wanted = under_way.writer, self._table[under_way.number], []
@@ -286,7 +274,7 @@ class _Loop:
             self._events.send(b"null")
 
     def _review(self) -> None:
-        self._calls = {thread: call for thread, call in self._calls.items() if _may_be_in(thread, call)}
+        self._calls = {thread: call for thread, call in self._calls.items() if may_be_in(thread, call)}
         if not self._calls and not self._spans[-1][1]:
             self._spans[-1][1] = time.time()
         self._due, self._pause = time.monotonic() + _SOONEST / 1000, min(self._pause * 2, _LATEST)
@@ -372,37 +360,6 @@ def _open_file(thread: int, descriptor: int) -> str:
         return os.readlink(f"/proc/{thread}/fd/{descriptor}")
     except OSError:
         return ""
-
-
-def _user_time(process: int) -> int:
-    """From the clock ticks that found it outside the kernel. The figure in /proc is only an estimate."""
-    return time.clock_gettime_ns(~process << 3 | _USER_CLOCK)
-
-
-def _may_be_in(thread: int, call: _Call) -> bool:
-    def read(name: str) -> bytes:
-        with open(f"/proc/{thread}/{name}", "rb", buffering=0) as file:
-            return file.read(1024)
-
-    try:
-        try:
-            doing = read("syscall").split()[0]
-        except PermissionError:
-            # It is not dumpable. The guest sleeps only between calls, but others can make a call sleep.
-            state = read("stat").rpartition(b") ")[2][:1]
-            return state != b"Z" and (state != b"S" or call.writer != 0)
-        if doing != b"running":
-            return int(doing) == call.number
-        runtime = int(read("schedstat").split()[0])
-        if call.user_time is not None and _user_time(thread) > call.user_time:
-            return False
-        # With no other thread, only this one can add to that time or start another, and not within a call.
-        if call.runtime is None and read("stat").rpartition(b") ")[2].split()[17] == b"1":
-            call.user_time = _user_time(thread)
-    except OSError:
-        return os.path.exists(f"/proc/{thread}")
-    call.runtime = runtime if call.runtime is None else call.runtime
-    return runtime - call.runtime < _CALL_NANOSECONDS
 
 
 def main() -> None:
