@@ -128,7 +128,10 @@ class OpenedConnection:
 
     def _attend(self, client: forward.Client, head: h11.Request, scheme: str, target: str) -> None:
         headers: dict[str, str] = {}
+        unsent = forward.connection_options(head)  # A request is judged as the server will get it.
         for key, value in head.headers:
+            if key in unsent:
+                continue
             name, text = key.decode(), value.decode("latin-1")
             headers[name] = f"{headers[name]}, {text}" if name in headers else text
         origins = [Origin(scheme, name, self._port) for name in self._names]

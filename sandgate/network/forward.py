@@ -11,7 +11,10 @@ import h11
 from sandgate.network import pump
 
 Headers = list[tuple[bytes, bytes]]
+Head = h11.Request | h11.Response | h11.InformationalResponse
 _ONE_HOP = frozenset({b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"expect"})
+# The next hop gets the same framing and the same offer to upgrade, whatever `Connection` names.
+_RENEWED = frozenset({b"content-length", b"transfer-encoding", b"host", b"upgrade", b"http2-settings"})
 _MOST_HEAD = 1 << 18
 
 
@@ -132,8 +135,14 @@ class Client(Peer):
         return event
 
 
-def passed(message: h11.Request | h11.Response | h11.InformationalResponse, replaced: set[bytes]) -> Headers:
-    dropped = replaced | _ONE_HOP
+def connection_options(message: Head) -> set[bytes]:
+    """The headers that the sender meant for this hop alone (RFC 9110, 7.6.1)."""
+    listed = b",".join(value for name, value in message.headers if name == b"connection")
+    return {name.strip() for name in listed.lower().split(b",")} - _RENEWED
+
+
+def passed(message: Head, replaced: set[bytes]) -> Headers:
+    dropped = replaced | _ONE_HOP | connection_options(message)
     if any(name == b"transfer-encoding" for name, _ in message.headers):
         dropped.add(b"content-length")  # With both, the next hop might see a second message in the body.
     return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]

@@ -50,6 +50,13 @@ def test_the_key_is_added_whichever_way_a_client_connects(user, api):
     assert "(use API_KEY at api.invalid)" in user.sandgate("log").stdout
 
 
+def test_connection_hides_the_headers_that_it_names_from_the_server_and_the_check(user, api):
+    near = f"{CURL} -H 'Connection: x-near' -H 'X-Near: 1' -H 'X-Far: 1' {API}/check"
+    keyless = f"{CURL} -H 'Connection: authorization' -o /dev/null -w '%{{http_code}}' {API}/check"
+    assert user.sh(f"{near}; {keyless}").stdout == "good\n403"
+    assert [(headers["X-Near"], headers["X-Far"]) for _, headers in api.seen] == [(None, "1")]
+
+
 def test_an_echoed_key_is_masked(user, api):
     basic = f'curl -sS -i -u "$API_KEY:" {API}/'
     result = user.sh(f"{CURL} -i {API}/; {basic}")
