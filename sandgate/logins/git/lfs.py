@@ -55,7 +55,8 @@ class LfsLinks:
         fields, names = _object(answer), ("download",) if operation == "download" else ("upload", "verify")
         try:
             for one in fields.get("objects") or ():
-                actions = one.pop("actions", None) or one.pop("_links", None) or {}
+                older = one.pop("_links", None)  # The same under its former name. A server may send both.
+                actions = one.pop("actions", None) or older or {}
                 if kept := {name: actions[name] for name in names if actions.get(name)}:
                     one |= {"actions": kept, "authenticated": True}
                 for name, action in kept.items():

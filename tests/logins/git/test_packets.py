@@ -145,3 +145,10 @@ def test_a_url_reads_back_as_the_same_repository():
             if found := Repository.parse(data.decode("latin-1")):
                 again = Repository.parse(found.url + "/" * (not found.path))
                 assert again and again.covers(found) and again.url == found.url, data
+
+
+def test_a_token_stays_on_the_host_when_a_server_sends_both_kinds_of_link():
+    links = {"download": {"href": "https://a.invalid/o", "header": {"Authorization": "dummy-token"}}}
+    answer = json.dumps({"objects": [{"oid": "1", "actions": links, "_links": links}]}).encode()
+    kept = lfs.LfsLinks().keep_actions(Repository("https", "a.invalid", None, "/r"), "download", answer)
+    assert b"https://a.invalid/o" in kept and b"dummy-token" not in kept
