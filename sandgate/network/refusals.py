@@ -21,7 +21,7 @@ class RefusedHost:
     """As `sandgate allow` takes it."""
     root: str
     """The workspace."""
-    session: str = field(default="", compare=False)
+    session: str = ""
     created: float = field(default_factory=time.time, compare=False)
 
 

@@ -84,6 +84,9 @@ def _settle_held(visit: Visit) -> str:
 def _settle_host(visit: Visit) -> str:
     where, wanted = visit.folders, (visit.text("host"), visit.text("root"))
     found = [one for one in refusals.listed(where) if (one.host, _hex(one.root)) == wanted]
+    choice = visit.text("choice")
+    if choice == "session":  # Another session may have been refused the same host since the row was shown.
+        found = [one for one in found if one.session == visit.text("session")]
     if not found:
         raise SandgateError("that host is no longer waiting")
     grant = Grant("host", found[0].host)
@@ -91,9 +94,10 @@ def _settle_host(visit: Visit) -> str:
         "session": StoredGrant(grant, "session", found[0].session),
         "project": StoredGrant(grant, "project", store.project_of(locate.at(Path(found[0].root)))),
         "always": StoredGrant(grant),
-    }.get(visit.text("choice"))
+    }.get(choice)
     said = allowing.add(where, entry) if entry else f"Dismissed. {grant.name} stays closed."
-    refusals.remove(where, found[0])
+    for one in found:
+        refusals.remove(where, one)
     return said
 
 
@@ -133,7 +137,12 @@ def _diff(where: Folders, change: HeldChange) -> tuple[list[str], str]:
 
 
 def _refused(where: Folders) -> list[RefusedHost]:
-    return [one for one in refusals.listed(where) if Path(one.root).is_dir() and not _allowed(where, one)]
+    """One row for each host in a workspace: that of the last session that still lacks it."""
+    rows: dict[tuple[str, str], RefusedHost] = {}
+    for one in reversed(refusals.listed(where)):
+        if (one.host, one.root) not in rows and Path(one.root).is_dir() and not _allowed(where, one):
+            rows[one.host, one.root] = one
+    return list(reversed(rows.values()))
 
 
 def _allowed(where: Folders, refused: RefusedHost) -> bool:
