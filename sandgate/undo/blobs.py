@@ -10,6 +10,7 @@ is never taken at its word: content counts as stored only if the stored bytes eq
 replaces a damaged copy. All but `sync` needs the timeline's lock.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -162,6 +163,7 @@ class Blobs:
             if used.get(pack, 0) * packs[pack].st_nlink * 4 <= packs[pack].st_size * 3:
                 if pack in used:
                     self._move_out(pack)
+                self._sync_index()
                 self._packs.remove(pack)
 
     def _move_out(self, pack: int) -> None:
@@ -172,8 +174,19 @@ class Blobs:
                 self._new[digest] = self._packs.append(self._packs.stored(extent), extent.compressed)
             self.flush()
             self.sync()
-        # The new rows must be on the disk before the old pack leaves it.
-        self._database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _sync_index(self) -> None:
+        """Before a pack leaves the disk, so that a power cut cannot bring back rows that name it.
+
+        A checkpoint would not do: beside a reader or another checkpoint, it may leave the log unsynced.
+        SQLite holds no lock on the log's file, so closing it here drops none.
+        """
+        self.sync()
+        with (
+            contextlib.suppress(FileNotFoundError),
+            safefs.closing(safefs.open_regular(f"{self._place}/{schema.FILE}-wal")) as log,
+        ):
+            os.fsync(log)
 
     def _keep(self, data: bytes, *, compress: bool = False) -> bytes:
         digest = hashlib.sha256(data).digest()

@@ -117,6 +117,25 @@ def test_pruning_frees_the_blocks_that_only_dropped_versions_had(history):
     assert history.undo(None) == {} and path.read_bytes() == last
 
 
+def test_the_index_is_on_the_disk_before_a_pack_leaves_it(history, monkeypatch):
+    store, synced, fsync = history.timeline.store, [], os.fsync
+    with store.transaction():
+        kept = store.blobs.add_bytes(b"kept")
+        store.blobs.add_bytes(os.urandom(1000))
+        store.blobs.flush()
+    (old,) = packs(history)
+
+    def noting(fd):
+        synced.append((os.path.basename(os.readlink(f"/proc/self/fd/{fd}")), old.exists()))
+        fsync(fd)
+
+    monkeypatch.setattr(os, "fsync", noting)
+    store.blobs.collect(f"SELECT x'{kept.hex()}'")
+    (new,) = packs(history)
+    assert (new.name, True) in synced and synced[-1] == ("index.sqlite-wal", True)
+    assert new != old and store.blobs.read(kept) == b"kept"
+
+
 def test_a_large_file_as_version_2_stored_it_is_read_and_survives_pruning(history):
     versions = [data := os.urandom(3 * MB), data[:MB]]
     store = history.timeline.store
