@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from sandgate.git import index
@@ -19,3 +21,25 @@ def test_submodules_are_found_in_each_format(world, version, algorithm, size):
 def test_a_cut_off_index_has_none(tmp_path):
     (tmp_path / "index").write_bytes(b"DIRC\0\0\0\2\xff\xff\xff\xff\0\0\xe0\0")
     assert index.gitlinks(str(tmp_path.resolve() / "index")) == ()
+
+
+@pytest.mark.parametrize(("version", "algorithm"), [("2", "sha1"), ("4", "sha256")])
+def test_a_split_index_names_what_git_lists(world, version, algorithm):
+    world.git("init", "-q", f"--object-format={algorithm}", "r")
+    root = world.project / "r"
+    git = functools.partial(world.git, "-C", "r")
+    git("config", "splitIndex.maxPercentChange", "100")
+    names = [f"{number:03}" for number in range(400)]
+    for name in names:
+        (root / name).touch()
+    git("add", ".")
+    git("update-index", "--index-version", version)
+    git("update-index", "--split-index")
+    path = str(root / ".git/index")
+    assert index.names(path) == set(names)
+    git("rm", "-q", "--cached", "003", "399", *names[120:270])
+    for name in ("005", "new"):
+        (root / name).write_text("changed")
+        git("add", name)
+    assert len(list((root / ".git").glob("sharedindex.*"))) == 1
+    assert index.names(path) == set(git("ls-files").split())
