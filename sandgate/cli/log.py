@@ -22,7 +22,12 @@ def log(limit: int, by_turn: bool, as_json: bool) -> None:
     root, found = history.find_root(), []
     if root is not None:
         with history.reading(root) as store:
-            found = reports.of_turns(store, limit) if by_turn else reports.of_records(store, limit)
+            if by_turn:
+                found = reports.of_turns(store, limit)
+            elif as_json or not limit:
+                found = reports.of_records(store, limit)
+            else:
+                found = reports.of_records_folded(store, limit)
     if as_json:
         output.print_json(found)
     elif not found:
@@ -50,6 +55,8 @@ def _row(record: dict[str, Any]) -> list[str]:
     command = command if len(command) <= _WIDEST_COMMAND else command[:_WIDEST_COMMAND] + "..."
     if kind in ("background", "outside"):
         command = f"(in the background of: {command})" if command else "(outside any sandbox)"
+    if record.get("last_of", 1) > 1:
+        command += f" last of {record['last_of']:,}; -n 0 lists all"
     return [
         str(record["id"]),
         _time(record),

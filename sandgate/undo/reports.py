@@ -8,16 +8,28 @@ from sandgate.undo.store import Record, Store
 from sandgate.undo.turns import Turn
 from sandgate.workspace.snapshot import Change
 
+_LISTED = "(kind != 'outside' OR state = 'listed')"
+
 
 def of_records(store: Store, limit: int = 0, turn: int | None = None) -> list[dict[str, Any]]:
     """The last `limit`, or all for 0, oldest first."""
     if turn is not None:
         found = turns.records(store, turns.choose(store, turn))[-limit:]
     else:
-        found = store.records("kind != 'outside' OR state = 'listed'", order="id DESC", limit=limit or -1)[
-            ::-1
-        ]
+        found = store.records(_LISTED, order="id DESC", limit=limit or -1)[::-1]
     return [_of_record(store, record) for record in found]
+
+
+def of_records_folded(store: Store, limit: int) -> list[dict[str, Any]]:
+    """As `of_records`, but a command's last background record stands for all, and `last_of` counts them.
+
+    A watcher makes one with each rebuild, and they would push every command off the screen.
+    """
+    groups = "FROM records WHERE kind = 'background' GROUP BY coalesce(parent, origin, id)"
+    counts = dict(store.database.execute(f"SELECT max(id), count(*) {groups}"))
+    where = f"{_LISTED} AND (kind != 'background' OR id IN (SELECT max(id) {groups}))"
+    found = store.records(where, order="id DESC", limit=limit)[::-1]
+    return [_of_record(store, record) | {"last_of": counts.get(record.id, 1)} for record in found]
 
 
 def of_turns(store: Store, limit: int = 0) -> list[dict[str, Any]]:
