@@ -119,7 +119,8 @@ class Survey:
         """Read a file whose lines are judged. One that cannot be read is itself an item."""
         data = self.read(path)
         if data is None and self.mode(path) and os.path.lexists(path):
-            self.add(kind, path, "", UNREADABLE)
+            # With the stamp, accepting a socket here does not accept a config too large to read.
+            self.add(kind, path, "", f"{UNREADABLE} {self.stamps[path]}")
         return data
 
     def file(self, path: str, kind: Kind, depth: int = 0) -> None:
