@@ -51,6 +51,7 @@ _CALLS = (
     WriteCall("setxattrat", (463, 463), _AT, follows=True),
     WriteCall("removexattr", (197, 14), _NAME, follows=True),
     WriteCall("lremovexattr", (198, 15), _NAME),
+    WriteCall("removexattrat", (466, 466), _AT, follows=True),
     WriteCall("chown", (92, None), _NAME, follows=True),
     WriteCall("lchown", (94, None), _NAME),
     WriteCall("fchownat", (260, 54), _AT),
