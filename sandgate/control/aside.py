@@ -20,6 +20,7 @@ from sandgate.control.records import PlaceRecord
 from sandgate.control.survey import Item, Place, Survey, digest
 from sandgate.git import gitconfig
 from sandgate.policy import control_files
+from sandgate.workspace import writable
 
 _ABOUT = "about.json"
 _HELD = "held.json"
@@ -178,6 +179,7 @@ def put_back(folders: Folders, kept: str) -> str:
     with records.opened(folders) as store, store.locked(place), safefs.folder(parent, create=0o777) as holder:
         record = store.read(place) or PlaceRecord(place)
         record.adopt(set(items))
+        before = _look(folders, place) if kind == "key" else None
         if kind not in ("key", "step"):
             _keep_replaced(folders, place, items[0], holder)
         if data is None:
@@ -193,10 +195,19 @@ def put_back(folders: Folders, kept: str) -> str:
             os.symlink(os.fsdecode(data), name, dir_fd=holder)
         else:
             safefs.write(name, holder, data, mode=mode & 0o777)
+        if before is not None:
+            # The scripts that the key leads git to are approved with it, as they are now.
+            after = _look(folders, place).items
+            record.adopt({one for one in after if one.kind == "hook" and one.path not in before.stamps})
         store.write(record)
         store.announce()
     release(folders, kept)
     return path
+
+
+def _look(folders: Folders, place: Place) -> Survey:
+    exposed = writable.places(folders)
+    return places.look(place, folders, lambda path: writable.covers(exposed, path))
 
 
 def _remove_once_written(name: str, holder: int) -> bytes:

@@ -222,6 +222,14 @@ def test_husky_runs_inside_at_once(repo):
     assert (repo.project / "log").read_text() == "checked\n" * 4
 
 
+def test_an_approved_hooks_path_covers_its_scripts_as_they_were_beside_a_watcher(repo):
+    repo.commit({".husky/pre-commit": "true"})
+    ok(repo, "git config core.hooksPath .husky; (while :; do touch out; sleep 0.02; done) >/dev/null 2>&1 &")
+    repo.report("trust", "--restore", held(repo)["core.hookspath"])
+    assert ok(repo, "true") == ""
+    assert "changed .husky/pre-commit" in ok(repo, "echo false >.husky/pre-commit")
+
+
 @pytest.mark.slow
 def test_pre_commit_runs_inside_at_once(repo):
     hook = "{id: refuses, name: refuses, entry: never, language: fail}"
