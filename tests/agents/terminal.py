@@ -29,11 +29,11 @@ class Terminal:
     def press(self, *keys):
         self.tmux("send-keys", *keys)
 
-    def answer(self, prompt, *, yes):
+    def answer(self, prompt, *, yes, no="Escape"):
         """Returns the screen with `prompt` on it, once the agent has acted on the answer."""
 
         def gone():  # An interface may ignore keys just after it has drawn a prompt.
-            self.press("Enter" if yes else "Escape")
+            self.press("Enter" if yes else no)
             with contextlib.suppress(AssertionError):
                 return wait_for(lambda: not re.search(prompt, self.screen()), seconds=3)
 

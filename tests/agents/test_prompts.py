@@ -52,7 +52,8 @@ def test_codexs_own_prompt_follows_an_approval(world, remote, yes):
     world.send(payloads.session_event("codex", "End", world.project), "codex")
     world.report("approve", world.report("approve")[0]["id"])
     with terminal.opened(world, "codex", [call], "--dangerously-bypass-hook-trust", "go") as screen:
-        screen.answer("Yes, proceed", yes=yes)
+        # On a busy machine, Codex sometimes starts deaf to Escape and the arrow keys.
+        screen.answer("Yes, proceed", yes=yes, no="3")
         if yes:
             screen.expect("The script has ended")
     assert remote() == (world.project / "made").exists() == yes
