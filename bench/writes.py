@@ -15,7 +15,7 @@ from bench.harness import Figure, Machine
 
 _SOURCES, _FUNCTIONS = 24, 20
 _PACKAGES, _FILES_EACH = 200, 40
-_UNPACKED, _ROUNDS = 5000, 5
+_UNPACKED, _ROUNDS = 5000, 11
 
 
 def measure() -> Iterator[Figure]:
@@ -38,7 +38,7 @@ def _build(machine: Machine) -> Figure:
             "unwrapped": lambda: machine.run("bash", "-c", build),
             "sandboxed": lambda: machine.sandboxed(build),
         },
-        5,
+        _ROUNDS,
     )
     ratio, detail = times["sandboxed"] / times["unwrapped"], f"{times['unwrapped'] / 1000:.1f} s unwrapped"
     return Figure(f"a C build of {_SOURCES} files", ratio, "x unwrapped", 1.05, detail)

@@ -89,7 +89,6 @@ class _Server:
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: threads.start(self, self._leave))
         gc.freeze()
-        gc.set_threshold(20_000)  # A command's changes come by the thousand, and hold no cycles.
         self._sessions.workspaces.recoveries.start()
         self._add_worker()
         self._maintain()

@@ -45,8 +45,8 @@ class _Relay:
     def run(self) -> None:
         try:
             self._guest.flush()
-            for step in self._command.underway:
-                step()
+            while self._command.underway:
+                self._command.underway.pop(0)()
             while self._running.status is None:
                 self._turn()
             debug.guest.debug("exit status %d", self._running.status)
