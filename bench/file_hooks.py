@@ -61,4 +61,4 @@ def _hooks(machine: Machine, clients: str, rounds: int) -> Iterator[Figure]:
     shell = taken.pop(_SHELL)
     yield Figure(f"{clients}: hook for {_SHELL}", shell, "ms")
     for name, spent in taken.items():
-        yield Figure(f"{clients}: hook for {name}", spent / shell, "x shell hook", 1.0, f"{spent:.1f} ms")
+        yield Figure(f"{clients}: hook for {name}", spent / shell, "x shell", 1.0, f"{spent:.1f} ms")

@@ -26,6 +26,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # The upgrade test installs the first release.
       - uses: actions/setup-python@v6
         id: python
         with:
