@@ -54,9 +54,9 @@ class Authorship:
     """Nothing is known, as of a sandbox whose daemon was killed."""
 
     renews = False
+    """`renew` has something to do while a command runs."""
     outdated = False
     """The last `renew` found that the sandbox had made calls since the one before."""
-    """`renew` has something to do while a command runs."""
 
     def begin(self, paths: KnownPaths) -> None:
         """All has just been checked, and the sandbox has no process yet."""
