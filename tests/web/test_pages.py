@@ -27,6 +27,7 @@ for port in sys.argv[2:]:
     with contextlib.suppress(OSError):
         urllib.request.urlopen(f"http://localhost:{port}/")
 input()
+os._exit(0)  # Python aborts if it shuts down while a thread is logging a request.
 """
 expect.set_options(timeout=30_000)
 
