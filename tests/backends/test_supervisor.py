@@ -62,7 +62,7 @@ def test_a_call_counts_for_as_long_as_it_lasts(world, sandbox):
 def test_a_process_that_computes_is_seen_to_have_left_its_call(world):
     with subprocess.Popen(["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE) as busy:
         busy.stdout.readline()
-        call = calls_under_way.CallUnderWay(0, 1)
+        call = calls_under_way.Progress((0, 1, ()))
 
         def has_left():
             call.runtime = call.runtime and 1 << 62  # Not merely for having run so long.

@@ -9,7 +9,8 @@ import sys
 from sandgate.backends.local import write_calls
 from sandgate.protocol import claims
 
-_OPENAT2, _CURRENT_FOLDER = 437, -100 & 0xFFFFFFFF
+CURRENT_FOLDER = -100 & 0xFFFFFFFF
+_OPENAT2 = 437
 _NO_LINKS, _IN_ROOT = 0x04, 0x10
 _PAGE, _PIECE, _LONGEST, _MOST_LINKS = 4096, 256, 4096, 40
 _MOST_TRIES = 1000
@@ -18,7 +19,9 @@ _ENCODING = sys.getfilesystemencoding()
 # Every write passes through here. So the interpreter's lock is kept, and no `argtypes` convert the arguments.
 _libc = ctypes.PyDLL(None, use_errno=True)
 _read_memory, _syscall = _libc.process_vm_readv, _libc.syscall
+_try_reading = ctypes.PyDLL(None).process_vm_readv
 _PLAIN = struct.pack("3Q", os.O_PATH | os.O_NOFOLLOW, 0, _IN_ROOT | _NO_LINKS)
+_PLAIN_FOLDER = struct.pack("3Q", os.O_PATH | os.O_DIRECTORY, 0, _IN_ROOT | _NO_LINKS)
 _FOLDER = struct.pack("3Q", os.O_PATH | os.O_DIRECTORY, 0, _IN_ROOT)
 
 
@@ -31,6 +34,18 @@ class CallPaths:
         self._view = memoryview(self._buffer)
         self._ours = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._theirs = (ctypes.c_size_t * 2)()
+        self._piece = (ctypes.c_size_t * 2)(0, _PIECE)
+        self._address = memoryview(self._piece).cast("B").cast("N")
+        self._to, self._from = ctypes.byref(self._ours), ctypes.byref(self._piece)
+
+    def short_name(self, thread: int, address: int, folder: int) -> bytes:
+        """`names` for the usual path, in one read: b"" if that does not do. `folder` is its descriptor."""
+        self._address[0] = address
+        size = _try_reading(thread, self._to, 1, self._from, 1, None)
+        name = self._buffer.value
+        if len(name) >= size:
+            return b""
+        return name if name[:1] == b"/" else _absolute(thread, folder, name)
 
     def names(self, thread: int, call: write_calls.WriteCall, arguments: tuple[int, ...]) -> list[bytes]:
         """The call's paths, absolute but not resolved. There are none if it turns out not to write."""
@@ -42,9 +57,7 @@ class CallPaths:
         for at, named in call.paths:
             name = b"" if named is None or not arguments[named] else self._string(thread, arguments[named])
             if name[:1] != b"/":
-                fd = _CURRENT_FOLDER if at is None else arguments[at] & 0xFFFFFFFF
-                link = b"/proc/%d/cwd" % thread if fd == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, fd)
-                name = os.readlink(link) + b"/" + name.removeprefix(b"./")
+                name = _absolute(thread, CURRENT_FOLDER if at is None else arguments[at], name)
             elif name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():
                 number, _, name = name.split(b"/fd/", 1)[1].partition(b"/")
                 name = os.path.join(os.readlink(b"/proc/%d/fd/%b" % (thread, number)), name)
@@ -89,6 +102,13 @@ class CallPaths:
                 os.close(found)
         raise OSError(errno.ELOOP, "too many links")
 
+    def is_real_folder(self, name: bytes) -> bool:
+        """Whether it is a folder, and `find` would give the same name for it."""
+        if (found := self._open(name, _PLAIN_FOLDER)) < 0:
+            return False
+        os.close(found)
+        return _plain(name) == name.decode(_ENCODING, "surrogateescape")
+
     def listing(self, folder: str) -> list[str]:
         if (found := self._open(os.fsencode(folder), _PLAIN)) < 0:
             raise OSError(-found, "cannot open it")
@@ -114,6 +134,12 @@ class CallPaths:
             return os.readlink(b"/proc/self/fd/%d" % found)
         finally:
             os.close(found)
+
+
+def _absolute(thread: int, folder: int, name: bytes) -> bytes:
+    folder &= 0xFFFFFFFF
+    link = b"/proc/%d/cwd" % thread if folder == CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, folder)
+    return os.readlink(link) + b"/" + name.removeprefix(b"./")
 
 
 def _plain(name: bytes) -> str:

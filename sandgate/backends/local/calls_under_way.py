@@ -1,21 +1,96 @@
-"""Tells from /proc whether a thread may still be in the call that the supervisor let it go on with."""
+"""The calls that the supervisor has let go on, until /proc shows that their threads have left them."""
 
+import collections
 import os
 import time
+from collections.abc import Callable, Sequence
 
+_SOONEST, _LATEST = 0.015, 1.0
+"""Seconds between looks at the threads that may still be in a call."""
+_MOST_SPANS = 4096
+_MOST_UNREVIEWED = 64
 _CALL_NANOSECONDS = 100_000_000
 """A thread that has computed for longer than this has left its call."""
 _USER_CLOCK = 1
 
 
-class CallUnderWay:
-    __slots__ = ("claimed", "number", "runtime", "user_time", "writer")
+Call = tuple[int, int, Sequence[str]]
+"""Its number, its writer, and the paths that are claimed for it. An object would cost each call more."""
 
-    def __init__(self, number: int, writer: int) -> None:
-        self.number, self.writer = number, writer
-        self.claimed: list[str] = []
+
+class Progress:
+    """What earlier looks have found of one call's thread."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
         self.runtime: int | None = None
         self.user_time: int | None = None
+
+
+class CallsUnderWay:
+    def __init__(self, announce: Callable[[], object]) -> None:
+        """`announce` is called at the first call after `any_between` has said no."""
+        self.by_thread: dict[int, Call] = {}
+        self.sooner = os.eventfd(0)
+        """Is readable when `review_if_due` should be called before the time that it gave."""
+        self._progress: dict[int, Progress] = {}
+        self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_SPANS)
+        self._pause = _LATEST
+        self._latest = self._reviewed = 0.0
+        self._announce, self._awaited = announce, False
+
+    def add(self, thread: int, call: Call) -> None:
+        if self._pause != _SOONEST:
+            if not self.by_thread:
+                self._spans.append([time.time(), 0])
+                self._tell()
+            self._pause = _SOONEST
+            os.eventfd_write(self.sooner, 1)
+        self.by_thread[thread] = call
+        self._latest = time.monotonic()
+
+    def review_if_due(self) -> float | None:
+        """Review once calls have paused, or many threads have made some. Returns the seconds until the next."""
+        since = (
+            self._reviewed if len(self.by_thread) > _MOST_UNREVIEWED else max(self._reviewed, self._latest)
+        )
+        left = since + self._pause - time.monotonic()
+        if left <= 0:
+            self.review()
+            left = self._pause
+        return left if self.by_thread else None
+
+    def review(self) -> None:
+        """Drop the calls that are over."""
+        earlier, self._progress = self._progress, {}
+        for thread, call in list(self.by_thread.items()):
+            progress = earlier.get(thread)
+            if progress is None or progress.call is not call:
+                progress = Progress(call)
+            if may_be_in(thread, progress):
+                self._progress[thread] = progress
+            else:
+                del self.by_thread[thread]
+        if not self.by_thread and not self._spans[-1][1]:
+            self._spans[-1][1] = time.time()
+        self._reviewed, self._pause = time.monotonic(), min(self._pause * 2, _LATEST)
+
+    def any_between(self, start: float, end: float) -> bool:
+        self.review()
+        forgotten = len(self._spans) == _MOST_SPANS and start < self._spans[0][0]
+        if forgotten or any(
+            first and first <= end and (not last or last >= start) for first, last in self._spans
+        ):
+            return True
+        self._awaited = True
+        if self._spans[-1][0] > end:
+            self._tell()
+        return False
+
+    def _tell(self) -> None:
+        if self._awaited:
+            self._awaited = False
+            self._announce()
 
 
 def _user_time(process: int) -> int:
@@ -23,7 +98,9 @@ def _user_time(process: int) -> int:
     return time.clock_gettime_ns(~process << 3 | _USER_CLOCK)
 
 
-def may_be_in(thread: int, call: CallUnderWay) -> bool:
+def may_be_in(thread: int, progress: Progress) -> bool:
+    number, writer, _ = progress.call
+
     def read(name: str) -> bytes:
         with open(f"/proc/{thread}/{name}", "rb", buffering=0) as file:
             return file.read(1024)
@@ -34,16 +111,16 @@ def may_be_in(thread: int, call: CallUnderWay) -> bool:
         except PermissionError:
             # It is not dumpable. The guest sleeps only between calls, but others can make a call sleep.
             state = read("stat").rpartition(b") ")[2][:1]
-            return state != b"Z" and (state != b"S" or call.writer != 0)
+            return state != b"Z" and (state != b"S" or writer != 0)
         if doing != b"running":
-            return int(doing) == call.number
+            return int(doing) == number
         runtime = int(read("schedstat").split()[0])
-        if call.user_time is not None and _user_time(thread) > call.user_time:
+        if progress.user_time is not None and _user_time(thread) > progress.user_time:
             return False
         # With no other thread, only this one can add to that time or start another, and not within a call.
-        if call.runtime is None and read("stat").rpartition(b") ")[2].split()[17] == b"1":
-            call.user_time = _user_time(thread)
+        if progress.runtime is None and read("stat").rpartition(b") ")[2].split()[17] == b"1":
+            progress.user_time = _user_time(thread)
     except OSError:
         return os.path.exists(f"/proc/{thread}")
-    call.runtime = runtime if call.runtime is None else call.runtime
-    return runtime - call.runtime < _CALL_NANOSECONDS
+    progress.runtime = runtime if progress.runtime is None else progress.runtime
+    return runtime - progress.runtime < _CALL_NANOSECONDS

@@ -13,9 +13,11 @@ class ClaimWriter:
         self.token, self._file, self._start = token, file, len(folder)
         self._skipped = [f"/{name}/" for name in skipped]
         self._open: set[str] = set()
+        self.open_packages: set[str] = set()
 
     def expect_closing(self) -> None:
         self._open.clear()
+        self.open_packages.clear()
 
     def claim(self, path: str, before: claims.Stamp, source: str, tree: bool) -> None:
         if source or path not in self._open:
@@ -23,14 +25,15 @@ class ClaimWriter:
             claims.append(self._file, line)
             self._open.add(path)
 
-    def claim_package(self, path: str) -> str:
-        """Claim and return the folder that holds `path` and lies directly in a skipped one, if any."""
+    def package_of(self, path: str) -> str:
+        """The folder that holds `path` and lies directly in a skipped one, if any."""
         for name in self._skipped:
             start = path.find(name, self._start)
             end = path.find("/", start + len(name))
             if start >= 0 and end >= 0 and ".git/" not in path[: start + 1]:
-                if path[: end + 1] not in self._open:
-                    claims.append(self._file, claims.line(self.token, path[:end], None, "", True))
-                    self._open.add(path[: end + 1])
                 return path[:end]
         return ""
+
+    def claim_package(self, package: str) -> None:
+        claims.append(self._file, claims.line(self.token, package, None, "", True))
+        self.open_packages.add(package)

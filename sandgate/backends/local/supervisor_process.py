@@ -1,8 +1,9 @@
 """The supervisor: the kernel stops each call that could change a path, and this notes it and lets it go on.
 
-It is a process of its own, outside the sandbox, so that no call waits for the daemon's other work. It has one
-thread and no locks. A *writer* is a command with all that it starts, numbered as the sandbox numbers its
-first process; the guest is 0. Processes are known by their session, and a new one keeps its maker's writer.
+It is a process of its own, outside the sandbox, so that no call waits for the daemon's other work. One thread
+waits for calls and another for the daemon, and one lock covers all state. A *writer* is a command with all
+that it starts, numbered as the sandbox numbers its first process; the guest is 0. Processes are known by
+their session, and a new one keeps its maker's writer.
 
 A writer's first call in a covered folder waits until the daemon admits it. From then on, each path is claimed
 in that folder's history before the call goes on. Hostile code can change a path after it was read, so claims
@@ -10,7 +11,6 @@ decide only whose record a change goes to. *When* calls were under way cannot be
 arrival until its thread is seen to have left it.
 """
 
-import collections
 import contextlib
 import errno
 import fcntl
@@ -21,24 +21,21 @@ import socket
 import stat
 import struct
 import sys
-import time
+import threading
 from typing import Any
 
 from sandgate.backends.local import write_calls
 from sandgate.backends.local.attempts import Attempts
-from sandgate.backends.local.call_paths import CallPaths
-from sandgate.backends.local.calls_under_way import CallUnderWay, may_be_in
+from sandgate.backends.local.call_paths import CURRENT_FOLDER, CallPaths
+from sandgate.backends.local.calls_under_way import CallsUnderWay
 from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.protocol import claims
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _NOTICE, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-_SOONEST, _LATEST = 15, 1000
-"""Milliseconds between looks at the threads that may still be in a call."""
 _REMOVE_FOLDER = 0x200
 _MOST_REMEMBERED = 4096
-_MOST_UNREVIEWED = 64
 _LONGEST_REQUEST = 120_000
 _ONE_NAME = frozenset({"mkdir", "mkdirat", "unlink", "unlinkat", "rmdir"})
 """These add or remove one name in a folder, and make no other name lead somewhere new."""
@@ -54,6 +51,13 @@ class _Loop:
         self._root, self._paths = root, CallPaths(root)
         self._attempts = Attempts(flag)
         self._table = write_calls.by_number()
+        self._usual = {
+            number: (call.follows, *call.paths[0])
+            for number, call in self._table.items()
+            if call.name in _ONE_NAME or (call.follows and call.name != "openat2")
+        }
+        """The calls that `_claim_quickly` takes, each with `follows` and the places of its one path."""
+        self._lock = threading.Lock()
         self._sessions: dict[int, tuple[int, int]] = {}
         """By the host's number: the sandbox's number, and the writer."""
         self._folders: list[str] = []
@@ -62,47 +66,104 @@ class _Loop:
         self._files: dict[tuple[int, int], int] = {}
         self._admitted: dict[tuple[int, str], ClaimWriter] = {}
         """By writer and folder."""
-        self._known: dict[tuple[int, bytes], tuple[ClaimWriter, list[str]]] = {}
-        """By writer, the folders free of links where it has an open claim, with that on their package."""
+        self._known: dict[tuple[int, bytes], tuple[ClaimWriter, tuple[str, ...]]] = {}
+        """By writer, the folders that were found free of links and open to it, each with any package."""
+        self._special: set[bytes] = set()
+        """The covered folders and the mount points, which are not treated as their neighbours are."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
-        self._calls: dict[int, CallUnderWay] = {}
+        self._calls = CallsUnderWay(lambda: events.send(b"null"))
         self._removable: set[str] = set()
         self._removed: dict[str, int] = {}
         """Mount points, each with the writer that removed it last."""
         self._movable: dict[str, str] = {}
         """Mount points, each with the folder that it must stay in."""
-        self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_REMEMBERED)
-        self._pause, self._due = _SOONEST, 0.0
-        self._awaited = False
-        """The daemon was told of no call, and is to hear of the next."""
         with contextlib.suppress(OSError):  # From Linux 6.6, it makes a call four times cheaper.
             fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def run(self) -> None:
-        poller, listener = select.poll(), self._listener
-        poller.register(listener, select.POLLIN)
+        threading.excepthook = _die
+        threading.Thread(target=self._receive, daemon=True).start()
+        poller, calls = select.poll(), self._calls
         poller.register(self._requests, select.POLLIN)
-        ioctl, unpack, size = fcntl.ioctl, _NOTICE.unpack, _NOTICE.size
+        poller.register(calls.sooner, select.POLLIN)
+        seconds = None
         while True:
-            ready = poller.poll(self._pause if self._calls else None)
-            for fd, event in ready:
-                if fd != listener:
-                    self._obey()
-                elif event & select.POLLIN:
-                    data = bytearray(size)
-                    try:
-                        ioctl(listener, _RECEIVE, data)
-                    except OSError:
-                        continue  # A signal took the call back.
-                    self._handle(unpack(data))
-                elif event & select.POLLHUP:
-                    poller.unregister(listener)
-            if not ready or (len(self._calls) > _MOST_UNREVIEWED and time.monotonic() >= self._due):
-                self._review()
+            ready = poller.poll(seconds and seconds * 1000)
+            with self._lock:
+                for fd, _ in ready:
+                    if fd == calls.sooner:
+                        os.eventfd_read(fd)
+                    else:
+                        self._obey()
+                seconds = calls.review_if_due()
+
+    def _receive(self) -> None:
+        """The command waits for all of this, thousands of times a second, and finds the caches cold."""
+        listener, lock, ioctl, unpack = self._listener, self._lock, fcntl.ioctl, _NOTICE.unpack
+        # `ioctl` is slower with `bytes`. The kernel wants zeros where it is to put a notice.
+        blank, answer = bytearray(_NOTICE.size), bytearray(_ANSWER.pack(0, 0, 0, _CONTINUE))
+        ended = select.poll()
+        ended.register(listener, select.POLLHUP)
+        while True:
+            try:
+                ioctl(listener, _RECEIVE, data := blank.copy())
+            except OSError:
+                if ended.poll(0):
+                    return
+                continue  # A signal took the call back.
+            notice = unpack(data)
+            with lock:
+                try:
+                    if self._claim_quickly(notice):
+                        answer[:8] = data[:8]
+                        ioctl(listener, _SEND, answer)
+                        continue
+                except OSError:
+                    pass  # The long way meets it again, and knows what to answer.
+                self._handle(notice)
+
+    def _claim_quickly(self, notice: Notice) -> bool:
+        """The short way for most calls: a new name, or any name of a package, in a folder free of links."""
+        thread, number = notice[1], notice[3]
+        usual, session = self._usual.get(number), self._sessions.get(os.getsid(thread))
+        if not (usual and session):
+            return False
+        follows, at, named = usual
+        writer = session[1]
+        name = self._paths.short_name(
+            thread, notice[6 + named], CURRENT_FOLDER if at is None else notice[6 + at]
+        )
+        folder, _, last = name.rpartition(b"/")
+        if not last or name in self._special:
+            return False
+        if not (known := self._known.get((writer, folder)) or self._learn(writer, folder)):
+            return False
+        admitted, claimed = known
+        # A file that is written in place may have a second name, in a folder that is covered.
+        if (follows or not claimed) and os.access(
+            name[1:], os.F_OK, dir_fd=self._root, follow_symlinks=False
+        ):
+            return False
+        if not claimed:
+            claimed = (os.fsdecode(name),)
+            admitted.claim(claimed[0], [], "", False)
+        elif claimed[0] not in admitted.open_packages:
+            admitted.claim_package(claimed[0])
+        self._calls.add(thread, (number, writer, claimed))
+        return True
+
+    def _learn(self, writer: int, folder: bytes) -> tuple[ClaimWriter, tuple[str, ...]] | None:
+        inside = os.fsdecode(folder) + "/"
+        top, noted = self._place_of(inside)
+        admitted = None if noted or top is None else self._admitted.get((writer, top))
+        if not (admitted and admitted.token and self._paths.is_real_folder(folder)):
+            return None
+        package = admitted.package_of(inside)
+        known = self._known[writer, folder] = admitted, (package,) if package else ()
+        return known
 
     def _handle(self, notice: Notice) -> None:
-        """The command waits for all of this, thousands of times a second: keep it to plain loops."""
-        thread, number, calls = notice[1], notice[3], self._calls
+        thread, number = notice[1], notice[3]
         try:
             writer = self._sessions.get(os.getsid(thread), (0, 0))[1]
         except ProcessLookupError:
@@ -112,62 +173,30 @@ class _Loop:
             with contextlib.suppress(OSError):
                 self._new_session(thread, writer)
             return self._answer(notice, 0)
-        if not calls:
-            self._spans.append([time.time(), 0])
-            self._announce_call()
-        last = calls.get(thread)
-        under_way = calls[thread] = CallUnderWay(number, writer)
-        self._pause = _SOONEST
-        if call.name == "fchmod" and last and last.claimed == [_open_file(thread, notice[6])]:
-            under_way.claimed = last.claimed  # It has just made the file, and that claim is still open.
+        last, claimed = self._calls.by_thread.get(thread), list[str]()
+        self._calls.add(thread, (number, writer, claimed))
+        if call.name == "fchmod" and last and list(last[2]) == [_open_file(thread, notice[6])]:
+            claimed += last[2]  # It has just made the file, and that claim is still open.
             return self._answer(notice, 0)
         if not writer:
-            return self._answer(notice, 0)
-        try:
-            names = self._paths.names(thread, call, notice[6:])
-        except PermissionError:
-            return self._claim(notice, under_way, [(claims.ANYWHERE, [])], b"")
-        except OSError:
-            return self._answer(notice, 0)
-        one_name = names[0] if names and (call.follows or call.name in _ONE_NAME) else b""
-        if one_name and (claimed := self._claim_in_known(writer, one_name, call.follows)):
-            under_way.claimed = claimed
             return self._answer(notice, 0)
         if call.name.startswith(("rename", "link", "symlink")):
             self._known.clear()  # A name may lead elsewhere from now on.
         try:
-            found = [self._paths.find(name, call.follows) for name in names]
+            found = [
+                self._paths.find(name, call.follows) for name in self._paths.names(thread, call, notice[6:])
+            ]
         except PermissionError:
             found = [(claims.ANYWHERE, [])]
         except OSError:
             found = []
-        return self._claim(notice, under_way, found, one_name)
-
-    def _claim_in_known(self, writer: int, name: bytes, follows: bool) -> list[str] | None:
-        """The short way for most calls of a long run: a new name, or a package's, beside an earlier one."""
-        if (known := self._known.get((writer, name.rpartition(b"/")[0]))) is None:
-            return None
-        admitted, package = known
-        if package and not follows:
-            return package
-        if os.access(name[1:], os.F_OK, dir_fd=self._root, follow_symlinks=False):
-            return None
-        if package:
-            return package
-        path = os.fsdecode(name)
-        if path in self._folders or path in self._attempts.places:
-            return None
-        try:
-            admitted.claim(path, [], "", False)
-        except OSError:
-            return None  # The long way meets it again.
-        return [path]
+        return self._claim(notice, writer, found, claimed)
 
     def _claim(
-        self, notice: Notice, under_way: CallUnderWay, found: list[tuple[str, claims.Stamp]], one_name: bytes
+        self, notice: Notice, writer: int, found: list[tuple[str, claims.Stamp]], claimed: list[str]
     ) -> None:
         """Claim the paths and answer the call, or else keep it until its writer is admitted."""
-        writer, call, wanted = under_way.writer, self._table[under_way.number], []
+        call, wanted = self._table[notice[3]], []
         for path, before in found:
             folder, noted = self._place_of(path)
             if noted:
@@ -179,20 +208,19 @@ class _Loop:
                     self._events.send(json.dumps([writer, folder, path]).encode())
                 return self._waiting.setdefault((writer, folder), []).append(notice)
             if admitted.token:
-                wanted.append((path, before, admitted, noted))
+                wanted.append((path, before, admitted))
         source, tree = "", False
         if len(found) == 2 and call.name.startswith("rename"):
             source, tree = found[0][0], any(before and stat.S_ISDIR(before[1]) for _, before in found)
         try:
-            for path, before, admitted, noted in wanted:
-                # A file that is written in place may have a second name, in a folder that is covered.
-                gained_or_lost = one_name and not (call.follows and before)
-                package = admitted.claim_package(path) if gained_or_lost else ""
+            for path, before, admitted in wanted:
+                gained_or_lost = call.name in _ONE_NAME or (call.follows and not before)
+                package = admitted.package_of(path) if gained_or_lost else ""
                 if not package:
                     admitted.claim(path, before, source, tree)
-                under_way.claimed.append(package or path)
-                if gained_or_lost and not noted and os.fsencode(path) == one_name:
-                    self._known[writer, one_name.rpartition(b"/")[0]] = admitted, [package] if package else []
+                elif package not in admitted.open_packages:
+                    admitted.claim_package(package)
+                claimed.append(package or path)
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
             return self._answer(notice, 0 if failure.errno in (errno.ENOSPC, errno.EDQUOT) else errno.EIO)
@@ -248,10 +276,8 @@ class _Loop:
         return None
 
     def _answer(self, notice: Notice, error: int) -> None:
-        try:  # noqa: SIM105 (this is the hot path)
+        with contextlib.suppress(OSError):  # Its thread was killed.
             fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(notice[0], 0, -error, 0 if error else _CONTINUE))
-        except OSError:
-            pass  # Its thread was killed.
 
     def _new_session(self, thread: int, writer: int) -> None:
         numbers = _numbers(thread)
@@ -268,16 +294,9 @@ class _Loop:
             self.forget(inside)  # The number may have been used before.
             self._attempts.take(inside)
 
-    def _announce_call(self) -> None:
-        if self._awaited:
-            self._awaited = False
-            self._events.send(b"null")
-
-    def _review(self) -> None:
-        self._calls = {thread: call for thread, call in self._calls.items() if may_be_in(thread, call)}
-        if not self._calls and not self._spans[-1][1]:
-            self._spans[-1][1] = time.time()
-        self._due, self._pause = time.monotonic() + _SOONEST / 1000, min(self._pause * 2, _LATEST)
+    def _rearrange(self, folders: list[str], places: dict[str, bool]) -> None:
+        self._folders, self._attempts.places, self._parents, self._known = folders, places, {}, {}
+        self._special = set(map(os.fsencode, [*folders, *places]))
 
     def _obey(self) -> None:
         message, fds, _, _ = socket.recv_fds(self._requests, _LONGEST_REQUEST, 1)
@@ -289,7 +308,7 @@ class _Loop:
     # What the daemon can ask for. `Supervisor` describes each.
 
     def cover(self, folders: list[str]) -> None:
-        self._folders, self._parents, self._known = folders, {}, {}
+        self._rearrange(folders, self._attempts.places)
 
     def admit(self, writer: int, folder: str, token: str, skipped: list[str], fd: int = -1) -> None:
         if fd >= 0:
@@ -311,7 +330,7 @@ class _Loop:
             self._admitted.pop((writer, folder), None)
 
     def watch(self, places: dict[str, bool]) -> None:
-        self._attempts.places, self._parents, self._known = places, {}, {}
+        self._rearrange(self._folders, places)
 
     def tried(self, writer: int) -> list[str]:
         return self._attempts.take(writer)
@@ -329,24 +348,21 @@ class _Loop:
         return taken
 
     def unfinished(self) -> Any:
-        self._review()
+        self._calls.review()
         self._known.clear()
         for admitted in self._admitted.values():
             admitted.expect_closing()
-        calls = {(call.writer, path) for call in self._calls.values() for path in call.claimed}
+        calls = {(writer, path) for _, writer, claimed in self._calls.by_thread.values() for path in claimed}
         return list(calls), [pair for pair in self._sessions.values() if pair[0] != pair[1]]
 
     def in_call_between(self, start: float, end: float) -> bool:
-        self._review()
-        forgotten = len(self._spans) == _MOST_REMEMBERED and start < self._spans[0][0]
-        if forgotten or any(
-            first and first <= end and (not last or last >= start) for first, last in self._spans
-        ):
-            return True
-        self._awaited = True
-        if self._spans[-1][0] > end:
-            self._announce_call()
-        return False
+        return self._calls.any_between(start, end)
+
+
+def _die(failure: "threading.ExceptHookArgs") -> None:
+    """With nobody to answer them, calls would wait for ever. The daemon ends the sandbox instead."""
+    sys.excepthook(failure.exc_type, failure.exc_value or failure.exc_type(), failure.exc_traceback)
+    os._exit(1)
 
 
 def _numbers(thread: int) -> list[int]:
