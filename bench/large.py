@@ -46,20 +46,19 @@ def _restart(machine: Machine) -> Iterator[Figure]:
     for folder, _, _ in os.walk(machine.project / "files"):
         if libc.inotify_add_watch(events.fd, os.fsencode(folder), _ACCESS) < 0:
             raise RuntimeError("too few inotify watches")
-    read: set[bytes] = set()
+    read: set[str] = set()
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(undo.timed, machine.sandboxed, "cat files/0/0/file-0.txt > second")
         done = False
         while not done:
             time.sleep(0.02)
             done = call.done()
-            for _, mask, name in events.read():
-                if mask & inotify.OVERFLOW:
+            for names in events.read().values():
+                if names.pop("", 0) & inotify.OVERFLOW:
                     raise RuntimeError("events were lost")
-                if name and not mask & inotify.IS_FOLDER:
-                    read.add(name)
+                read.update(name for name, mask in names.items() if not mask & inotify.IS_FOLDER)
     os.close(events.fd)
     yield Figure("the first command after a restart", call.result(), "s")
-    read.remove(b"file-0.txt")
+    read.remove("file-0.txt")
     yield Figure("files read again after a restart", len(read), "files", 0)
     yield Figure("the daemon's peak memory after a restart", undo.peak_megabytes(machine), "MB", 400)

@@ -7,7 +7,7 @@ import functools
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
 
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
 UNMOUNT, OVERFLOW, IGNORED, IS_FOLDER = 0x2000, 0x4000, 0x8000, 0x40000000
@@ -59,19 +59,25 @@ class Inotify:
     def remove(self, watch: int) -> None:
         _libc().inotify_rm_watch(self.fd, watch)
 
-    def read(self) -> Iterator[tuple[int, int, bytes]]:
-        """Watch, mask and name of each event that was queued by now."""
-        size = 1 << 16
+    def read(self) -> dict[int, dict[str, int]]:
+        """The events that were queued by now: by watch and name, all their masks in one."""
+        found: defaultdict[int, dict[bytes, int]] = defaultdict(dict)
+        size, unpack, header = 1 << 16, _HEADER.unpack_from, _HEADER.size
         # Enough for a full queue; a writer that never pauses must not keep the reader here.
         for _ in range(128):
             try:
                 data = os.read(self.fd, size)
             except BlockingIOError:
-                return
+                break
             position, end = 0, len(data)
             while position < end:
-                watch, mask, _, length = _HEADER.unpack_from(data, position)
-                position += _HEADER.size + length
-                yield watch, mask, data[position - length : position].rstrip(b"\0")
+                watch, mask, _, length = unpack(data, position)
+                position += header + length
+                names, name = found[watch], data[position - length : position]
+                names[name] = names.get(name, 0) | mask
             if end < size // 2:
-                return
+                break
+        return {
+            watch: {os.fsdecode(name.rstrip(b"\0")): mask for name, mask in names.items()}
+            for watch, names in found.items()
+        }

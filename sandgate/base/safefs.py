@@ -30,7 +30,10 @@ def open_folder(path: str | Path, root: int | None = None, *, create: int | None
     names = [name for name in str(path).split("/") if name not in ("", ".")]
     if ".." in names:
         raise OSError(errno.EINVAL, "the path climbs out with '..'", str(path))
-    fd = os.open("/" if root is None else ".", _PASSAGE if names else _FOLDER, dir_fd=root)
+    if root is not None and names:
+        fd = root
+    else:
+        fd = os.open("/" if root is None else ".", _PASSAGE if names else _FOLDER, dir_fd=root)
     for depth, name in enumerate(names, 1):
         flags = _FOLDER if depth == len(names) else _PASSAGE
         try:
@@ -42,7 +45,8 @@ def open_folder(path: str | Path, root: int | None = None, *, create: int | None
                 os.mkdir(name, create, dir_fd=fd)
             child = os.open(name, flags, dir_fd=fd)
         finally:
-            os.close(fd)
+            if fd != root:
+                os.close(fd)
         fd = child
     return fd
 

@@ -3,8 +3,7 @@
     feed = watchers.follow(root, on_event=callback)
     dirty = feed.drain()
     for path in dirty.paths: ...
-    for tree in dirty.trees:
-        for folder, fd, entries in watch.walk(root, tree): ...
+    for folder, fd, entries in watch.walk(root, dirty.trees): ...
 
 Paths are relative to the root, which is "". Every folder is watched, `.git` and `node_modules` too, until
 half of the user's watches are taken. The rest are polled at each drain, which is slower but reports the same.
@@ -12,7 +11,7 @@ Where events are missing (no inotify, a network file system, an unreadable folde
 reported in `trees`, for the consumer to walk.
 
 The feeds of one tree share a watcher, whose thread ends when the last of them is closed. A watcher's lock
-covers its events and its feeds' sets. The lock of `Watchers` covers only the table, and never a walk.
+covers its events and its feeds' changes. The lock of `Watchers` covers only the table, and never a walk.
 """
 
 from __future__ import annotations  # The remote guest uses this, on Python 3.9 or later.
@@ -26,11 +25,11 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from sandgate.base import inotify, safefs, threads
+from sandgate.base.dirty import ARRIVED, GONE, Dirty, join
 from sandgate.base.polling import PolledFolder
 
 _BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 0.01, 0.05
@@ -40,16 +39,6 @@ _REST_PER_POLL = 10
 """Polling while no consumer asks takes about a tenth of the time at most."""
 _FIRST_WATCHES = 64
 _MOST_PATHS = 100_000
-_ARRIVED = inotify.CREATE | inotify.MOVED_TO
-_WRITTEN = inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE
-_GONE = inotify.DELETE | inotify.MOVED_FROM
-
-
-class Dirty(NamedTuple):
-    paths: set[str]
-    """Made, written, removed, renamed or given another mode. A removed folder stands for all in it."""
-    trees: set[str]
-    """Folders in which anything may have changed: new or moved ones, and those that give no events."""
 
 
 class Watchers:
@@ -81,12 +70,12 @@ class Watchers:
                     self._by_root.pop(watcher.root).stop()
 
 
-def walk(root: Path, tree: str = "") -> Iterator[tuple[str, int, list[os.DirEntry[str]]]]:
-    """Each readable folder from `tree` down, following no link: its path, a descriptor, and its entries.
+def walk(root: Path, trees: Iterable[str] = ("",)) -> Iterator[tuple[str, int, list[os.DirEntry[str]]]]:
+    """Each readable folder from `trees` down, following no link: its path, a descriptor, and its entries.
 
     The descriptor lasts until the next step. Remove entries from the list to keep out of them.
     """
-    pending = [tree]
+    pending = list(trees)
     with (
         contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError),
         safefs.folder(root) as top,
@@ -105,26 +94,6 @@ def walk(root: Path, tree: str = "") -> Iterator[tuple[str, int, list[os.DirEntr
                 os.close(fd)
 
 
-def join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
-
-
-def above(path: str) -> Iterator[str]:
-    """The folders that hold `path`, the nearest first."""
-    while path:
-        path = path.rpartition("/")[0]
-        yield path
-
-
-def discarded(paths: set[str], removed: set[str]) -> list[str]:
-    """The topmost `removed` paths that were not replaced: no other of `paths` is beside or above them.
-
-    A package manager or a compiler that drops its old files also writes new ones there.
-    """
-    excuses = removed and removed | {path.rpartition("/")[0] for path in paths - removed}
-    return sorted(path for path in removed if excuses.isdisjoint(above(path)))
-
-
 @contextlib.contextmanager
 def _resting() -> Iterator[None]:
     """Let more events gather after a costly batch. A new folder that fills meanwhile raises none."""
@@ -139,13 +108,9 @@ class Feed:
 
     def __init__(self, owner: Watchers, watcher: _Watcher, on_event: Callable[[], None] | None) -> None:
         self._owner, self._watcher = owner, watcher
-        self.removed: set[str] = set()
-        """Those of the last drain's paths that were deleted or moved away, and never made or replaced."""
         self.on_change: Callable[[], object] = lambda: None
         """Is called at each change, under the watcher's lock: it may do no more than wake a thread."""
-        self._dirty = Dirty(set(), {""})
-        self._gone: set[str] = set()
-        self._arrived: set[str] = set()
+        self._dirty = Dirty([""])
         self._wake = threading.Event()
         self._closed = False
         watcher.feeds = (*watcher.feeds, self)
@@ -156,9 +121,8 @@ class Feed:
         """All that may have changed between the last drain and this moment. Microseconds, if nothing did."""
         with self._watcher.lock:
             self._watcher.pump(poll=True)
-            dirty, self._dirty = self._dirty, Dirty(set(), set())
+            dirty, self._dirty = self._dirty, Dirty()
             dirty.trees.update(self._watcher.blind)
-            self.removed, self._gone, self._arrived = self._gone - self._arrived, set(), set()
         return dirty
 
     @property
@@ -171,13 +135,10 @@ class Feed:
         self._wake.set()
         self._owner._remove(self._watcher, self)
 
-    def _add(self, dirty: Dirty, gone: set[str], arrived: set[str]) -> None:
-        self._gone |= gone
-        self._arrived |= arrived
-        self._dirty.paths.update(dirty.paths)
-        self._dirty.trees.update(dirty.trees)
-        if len(self._dirty.paths) + len(self._dirty.trees) > _MOST_PATHS:
-            self._dirty, self._gone, self._arrived = Dirty(set(), {""}), set(), set()
+    def _add(self, dirty: Dirty) -> None:
+        self._dirty.update(dirty)
+        if self._dirty.count + len(self._dirty.trees) > _MOST_PATHS:
+            self._dirty = Dirty([""])
         self._wake.set()
         self.on_change()
 
@@ -225,42 +186,32 @@ class _Watcher:
         """Hand the queued events to every feed. The caller holds the lock."""
         if self._events is None:
             return
-        dirty = Dirty(set(), set())
-        gone: set[str] = set()
-        arrived: set[str] = set()
-        events = self._events
-
-        def note(path: str, mask: int) -> None:
-            dirty.paths.add(path)
-            if mask & (_GONE | _ARRIVED):
-                (gone if mask & _GONE else arrived).add(path)
-            if mask & inotify.IS_FOLDER:
-                self._folder_changed(events, path, mask, dirty)
-
-        last = None
-        for watch, mask, name in events.read():
-            if not mask & ~_WRITTEN and (watch, name) == last:
-                continue  # A new file gives several events in a row, which say no more than the first.
-            last = watch, name
-            folder = self._folders.get(watch)
-            if name and folder is not None:
-                note(join(folder, os.fsdecode(name)), mask)
-            elif mask & (inotify.OVERFLOW | inotify.UNMOUNT):
+        dirty = Dirty()
+        for watch, names in self._events.read().items():
+            folder, own = self._folders.get(watch), names.pop("", 0)
+            if names and folder is not None:
+                dirty.add_names(folder, names)
+            if own & (inotify.OVERFLOW | inotify.UNMOUNT):
                 self._identity = None
-            elif folder == "":
-                dirty.paths.add("")
-                if mask & inotify.IGNORED or "" in self.blind:
+            elif own and folder == "":
+                dirty.add("")
+                if own & inotify.IGNORED or "" in self.blind:
                     self._identity = None
-            if mask & inotify.IGNORED:
+            if own & inotify.IGNORED:
                 self._folders.pop(watch, None)
         if poll and self.polled:
-            self._poll(note, dirty)
+            self._poll(dirty)
+        for folder, names in dirty.names.items():
+            for name, mask in names.items():
+                if mask & inotify.IS_FOLDER:
+                    self._folder_changed(self._events, join(folder, name), mask, dirty)
         try:
             info = os.lstat(self.root)
             identity = (info.st_dev, info.st_ino)
             if info.st_mode != self._mode:  # A polled root has no parent to report this.
                 self._mode = info.st_mode
-                dirty.paths.update([""] if "" in self.polled and identity == self._identity else [])
+                if "" in self.polled and identity == self._identity:
+                    dirty.add("")
         except OSError:
             identity = (0, 0)
         if identity != self._identity:
@@ -269,25 +220,25 @@ class _Watcher:
             dirty.trees.add("")
         if dirty.trees:
             self._watch(self._events, dirty.trees)
-        if dirty.paths or dirty.trees:
+        if dirty:
             for feed in self.feeds:
-                feed._add(dirty, gone, arrived)
+                feed._add(dirty)
 
-    def _poll(self, note: Callable[[str, int], None], dirty: Dirty) -> None:
+    def _poll(self, dirty: Dirty) -> None:
         began = time.thread_time()
         for folder, polled in list(self.polled.items()):
             try:
                 for mask, name in polled.events():
-                    note(join(folder, name), mask)
+                    dirty.add_names(folder, {name: mask})
             except OSError:
                 del self.polled[folder]
                 dirty.trees.add(folder)
         self.poll_seconds = time.thread_time() - began
 
     def _folder_changed(self, events: inotify.Inotify, path: str, mask: int, dirty: Dirty) -> None:
-        if mask & _ARRIVED or path in self.blind:
+        if mask & ARRIVED or path in self.blind:
             dirty.trees.add(path)
-        if mask & _GONE:
+        if mask & GONE:
             self.blind.discard(path)
         if mask & inotify.MOVED_FROM:
             below = path + "/"

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandgate.base import safefs, watch
+from sandgate.base.dirty import above, join
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
 from sandgate.base.stamps import Stamp, stamp
@@ -94,9 +95,9 @@ class _Tree:
         if self._ours and os.lstat(self.root).st_mode & 0o700 != 0o700:
             os.chmod(self.root, 0o755)
         for folder, fd, entries in watch.walk(Path(self.root)):
-            entries[:] = [entry for entry in entries if watch.join(folder, entry.name) != skip]
+            entries[:] = [entry for entry in entries if join(folder, entry.name) != skip]
             for entry in entries:
-                name = watch.join(folder, entry.name)
+                name = join(folder, entry.name)
                 with contextlib.suppress(FileNotFoundError):
                     info = entry.stat(follow_symlinks=False)
                     now = (info.st_ctime_ns, info.st_mode, info.st_ino, info.st_size)
@@ -241,7 +242,7 @@ class Copy:
         return bool(due)
 
     def _make_folders(self, name: str) -> None:
-        for step in [*reversed(list(watch.above(name))), name][1:]:
+        for step in [*reversed(list(above(name))), name][1:]:
             try:
                 os.close(safefs.open_folder(f"{self.tree}/{step}", create=0o777))
             except NotADirectoryError:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from sandgate.base import safefs, watch
+from sandgate.base.dirty import above, join
 from sandgate.base.folders import Folders, within
 from sandgate.control import places, records
 from sandgate.control.survey import Place
@@ -33,26 +34,22 @@ class Finder:
     def news(self) -> set[Place] | None:
         """Places that may be new since the last call. None if nothing at all has changed."""
         dirty = self._feed.drain()
-        if not dirty.paths and not dirty.trees:
+        if not dirty:
             return None
         found: set[Place] = set()
-        in_store: dict[str, bool] = {}
-        for path in dirty.paths:
-            folder, _, name = path.rpartition("/")
-            if folder not in in_store:
-                self.touched.add(folder)
-                names = f"{self._root}/{folder}".split("/")
-                in_store[folder] = not control_files.GIT_STORES.isdisjoint(names)
-            if name in _TELLING:
+        self.touched.update(dirty.names)
+        for folder, names in dirty.names.items():
+            for name in _TELLING.intersection(names):
                 walked = folder in self._git_folders
                 found.update(self._places(folder, {name}))
                 if not walked and folder in self._git_folders:
                     dirty.trees.add(folder)  # Links may have been laid before it became one.
-            if in_store[folder]:
-                found.update(self._stores(folder) if os.path.islink(f"{self._root}/{path}") else ())
-        for tree in dirty.trees:
-            if dirty.trees.isdisjoint(watch.above(tree)):
-                found.update(self._walk(tree))
+            path = f"{self._root}/{folder}"
+            in_store = not control_files.GIT_STORES.isdisjoint(path.split("/"))
+            if in_store and any(os.path.islink(f"{self._root}/{join(folder, name)}") for name in names):
+                found.update(self._stores(folder))
+        if dirty.trees:
+            found.update(self._walk([tree for tree in dirty.trees if dirty.trees.isdisjoint(above(tree))]))
         return found
 
     def unlock(self, since_ns: int, checked: Collection[str]) -> tuple[list[str], set[Place]]:
@@ -72,7 +69,7 @@ class Finder:
                     if _locked(info := os.lstat(path), since_ns):
                         _set_mode(path, info.st_mode | access.LIST)
                         modes[path] = info.st_mode
-                        found.update(self._walk(folder))
+                        found.update(self._walk([folder]))
         needed = [*checked, *(place.path for place in found)]
         for path in reversed(list(modes)):
             if not any(within(one, path) for one in needed):
@@ -83,19 +80,17 @@ class Finder:
     def close(self) -> None:
         self._feed.close()
 
-    def _walk(self, tree: str) -> Iterator[Place]:
-        unlisted = {tree}
-        for folder, _, entries in watch.walk(Path(self._root), tree):
+    def _walk(self, trees: list[str]) -> Iterator[Place]:
+        unlisted = set(trees)
+        for folder, _, entries in watch.walk(Path(self._root), trees):
             unlisted.discard(folder)
             self.touched.add(folder)
             self._git_folders.discard(folder)
-            if any(entry.is_symlink() for entry in entries):
+            if any(map(os.DirEntry.is_symlink, entries)):
                 yield from self._stores(folder)
-            unlisted.update(
-                watch.join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False)
-            )
-            if telling := _TELLING.intersection(entry.name for entry in entries):
-                yield from self._places(folder, set(telling))
+            unlisted.update([join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False)])
+            if telling := {entry.name for entry in entries if entry.name in _TELLING}:
+                yield from self._places(folder, telling)
         self.touched |= unlisted
         for folder in unlisted:  # Git can enter a folder that cannot be listed.
             there = {name for name in _TELLING if os.path.lexists(f"{self._root}/{folder}/{name}")}

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sandgate.base import safefs
-from sandgate.base.watch import above
+from sandgate.base.dirty import above
 from sandgate.protocol import claims
 from sandgate.protocol.claims import Stamp
 from sandgate.workspace.snapshot import Change, FileState

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable
 
-from sandgate.base.watch import above
+from sandgate.base.dirty import above
 from sandgate.undo import pending_edits, pruning
 from sandgate.undo.pending_edits import PendingEdit
 from sandgate.undo.timeline import Timeline

@@ -9,8 +9,8 @@ In doubt a path ranks higher: an ignored file of an unknown kind counts as one t
 import enum
 import os
 
+from sandgate.base.dirty import above
 from sandgate.base.folders import Folders
-from sandgate.base.watch import above
 from sandgate.git import index
 from sandgate.git.ignores import IgnoreRules
 from sandgate.policy import tool_settings

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from sandgate.base.watch import above
+from sandgate.base.dirty import above
 from sandgate.undo import databases
 from sandgate.undo.importance import Importance, Ranking
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from sandgate.base import watch
+from sandgate.base.dirty import Dirty
 from sandgate.base.folders import within
 from sandgate.undo.open_timelines import OpenTimelines
 from sandgate.workspace import writable
@@ -43,12 +44,18 @@ class UncoveredChanges:
             for feed in feeds.values():
                 feed.drain()
             yield
-            changed = {f"{top}/{path}" for top, feed in feeds.items() for path in feed.drain().paths if path}
-        removed = {f"{top}/{path}" for top, feed in feeds.items() for path in feed.removed}
-        changed = {path for path in changed if not writable.covers(covered, path)}
+            changed = {
+                os.path.join(top, folder, name): events
+                for top, feed in feeds.items()
+                for folder, names in feed.drain().names.items()
+                for name, events in names.items()
+                if name
+            }
+        changed = {path: events for path, events in changed.items() if not writable.covers(covered, path)}
         for folder in self._innermost_first if changed else ():
-            inside = {path for path in changed if within(path, folder)}
-            changed -= inside
+            inside = Dirty()
+            for path in [path for path in changed if within(path, folder)]:
+                inside.add(path, changed.pop(path))
             # Another agent's commands in its own worktree are recorded there.
             if inside and not self._timelines.used_since(Path(folder), began):
-                tell(folder, watch.discarded(inside, inside & removed))
+                tell(folder, inside.discarded())

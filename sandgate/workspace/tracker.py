@@ -20,7 +20,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from sandgate.base import safefs, watch
-from sandgate.base.watch import join
+from sandgate.base.dirty import Dirty, join
 from sandgate.workspace import access, snapshot
 from sandgate.workspace.listing import SnapshotListing
 from sandgate.workspace.snapshot import Change, Coverage, FileState
@@ -61,7 +61,7 @@ class Tracker(SnapshotListing):
         """How many refreshes had anything to look at."""
         self._read, self._unlock, self._only = read, unlock, only
         self._all_git = root.name.endswith(".git") or snapshot.in_git(str(root))
-        self._dirty = watch.Dirty(set(), set())
+        self._dirty = Dirty()
         self._written: set[str] = set()
         self._changed: list[str] = []
         """Known files that this refresh has yet to read."""
@@ -80,7 +80,8 @@ class Tracker(SnapshotListing):
 
     def mark_dirty(self, paths: Iterable[str] = (), trees: Iterable[str] = ()) -> None:
         """Have the next refresh read `paths` again and walk `trees`, whatever the events say."""
-        self._dirty.paths.update(paths)
+        for path in paths:
+            self._dirty.add(path)
         self._dirty.trees.update(trees)
 
     def refresh(self, *, postpone_over: int | None = None) -> dict[str, Change]:
@@ -88,24 +89,24 @@ class Tracker(SnapshotListing):
 
         If there are more than `postpone_over` new files, they are only listed, in `postponed`.
         """
-        paths, trees = self._feed.drain()
-        paths |= self._dirty.paths
-        trees |= self._dirty.trees
+        dirty = self._feed.drain()
+        dirty.update(self._dirty)
         # A write through another of a file's names raises no event for this one.
         linked = self._linked if len(self._linked) <= _MOST_LINKED else set()
         self.restamped, self.left_out_changes = set(), {}
-        if not (paths or trees or linked or self.postponed or self._before):
+        if not (dirty or linked or self.postponed or self._before):
             return {}
         self.scans += 1
-        self._dirty = watch.Dirty(paths | set(self.postponed), trees)
-        self._written, self.postponed, self._changed = set(self._dirty.paths), [], []
-        self._scan(self._written | linked, trees)
+        self._dirty = dirty
+        self.mark_dirty(self.postponed)
+        # The names in other folders are left out, or are found by walking a new folder.
+        known = {folder for folder in dirty.names if not folder or folder in self.entries}
+        self._written = {join(folder, name) for folder in known for name in dirty.names[folder]}
+        self.postponed, self._changed = [], []
+        self._scan(self._written | linked, dirty.trees)
         self._read_listed(new=postpone_over is None or len(self.postponed) <= postpone_over)
-        self._dirty = watch.Dirty(set(), set())
-        rest = paths.difference(self.postponed, self._before)
-        unknown = [path for path in rest if path not in self.entries]
-        self.passing_names |= bool(unknown)
-        self.left_out_changes = self._within_left_out(unknown)
+        self._dirty = Dirty()
+        self._note_unknown(dirty)
         return self._changes()
 
     def catch_up(self) -> dict[str, Change]:
@@ -166,14 +167,22 @@ class Tracker(SnapshotListing):
                             found.append(path)
         return found
 
-    def _within_left_out(self, paths: list[str]) -> dict[str, list[str]]:
-        inside: defaultdict[str, set[str]] = defaultdict(set)
-        for folder, names in _by_folder(paths).items():
-            top = next((one for one in (folder, *watch.above(folder)) if one in self.entries), "")
+    def _note_unknown(self, dirty: Dirty) -> None:
+        """Account for the dirty names that the snapshot does not hold, and did not hold before."""
+        inside: defaultdict[str, Dirty] = defaultdict(Dirty)
+        expected = {"", *self.postponed, *self._before}
+        for folder, names in dirty.names.items():
+            top = folder
+            while top and top not in self.entries:
+                top = top.rpartition("/")[0]
             now = self.entries.find(top)
             if now and now.kind == "left out" and snapshot.same(now, self._before.get(top, now)):
-                inside[top].update(join(folder, name) for name in names)
-        return {top: watch.discarded(found, found & self._feed.removed) for top, found in inside.items()}
+                inside[top].add_names(folder, names)
+            elif not self.passing_names:
+                paths = (join(folder, name) for name in names)
+                self.passing_names = any(path not in expected and path not in self.entries for path in paths)
+        self.passing_names |= bool(inside)
+        self.left_out_changes = {top: found.discarded() for top, found in inside.items()}
 
     def _read_listed(self, *, new: bool) -> None:
         self._read_files(self._changed + self.postponed if new else self._changed)

@@ -14,6 +14,11 @@ from sandgate.workspace.tracker import Tracker
 RULES = Coverage(skip=("node_modules",), markers=("CACHEDIR.TAG",), max_file_bytes=1000)
 
 
+def drained(feed):
+    dirty = feed.drain()
+    return dirty.paths, dirty.trees
+
+
 @pytest.fixture(params=["events", "no inotify", "no watches left", "two watches"])
 def tracker(request, tmp_path, monkeypatch):
     def refuse(*_):
@@ -125,7 +130,7 @@ def test_watches_are_given_back_when_other_programs_hold_the_rest(tmp_path, monk
     assert watchers._watches() == len(held) == 5
     for index in range(30):
         (tmp_path / f"{index}/new").touch()
-    assert feed.drain() == ({f"{index}/new" for index in range(30)}, set())
+    assert drained(feed) == ({f"{index}/new" for index in range(30)}, set())
     feed.close()
 
 
@@ -136,8 +141,8 @@ def test_each_consumer_gets_every_change_and_a_callback(tmp_path):
     assert first.drain().trees == second.drain().trees == {""}
     (tmp_path / "a").touch()
     assert called.wait(10)
-    assert first.drain() == second.drain() == ({"a"}, set())
-    assert first.drain() == (set(), set())
+    assert drained(first) == drained(second) == ({"a"}, set())
+    assert drained(first) == (set(), set())
     assert [(path, [entry.name for entry in found]) for path, _, found in watch.walk(tmp_path)] == [
         ("", ["a"])
     ]

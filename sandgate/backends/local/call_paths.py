@@ -35,7 +35,7 @@ class CallPaths:
         self._ours = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._theirs = (ctypes.c_size_t * 2)()
         self._piece = (ctypes.c_size_t * 2)(0, _PIECE)
-        self._address = memoryview(self._piece).cast("B").cast("N")
+        self._address = memoryview(self._piece).cast("B").cast("P")
         self._to, self._from = ctypes.byref(self._ours), ctypes.byref(self._piece)
 
     def short_name(self, thread: int, address: int, folder: int) -> bytes:

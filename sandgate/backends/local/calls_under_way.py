@@ -50,10 +50,9 @@ class CallsUnderWay:
         self._latest = time.monotonic()
 
     def review_if_due(self) -> float | None:
-        """Review once calls have paused, or many threads have made some. Returns the seconds until the next."""
-        since = (
-            self._reviewed if len(self.by_thread) > _MOST_UNREVIEWED else max(self._reviewed, self._latest)
-        )
+        """Review once calls have paused, or many threads have made some. Returns how long to wait."""
+        crowded = len(self.by_thread) > _MOST_UNREVIEWED
+        since = self._reviewed if crowded else max(self._reviewed, self._latest)
         left = since + self._pause - time.monotonic()
         if left <= 0:
             self.review()

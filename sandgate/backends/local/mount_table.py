@@ -12,7 +12,7 @@ import select
 import threading
 from collections.abc import Callable, Iterable
 
-from sandgate.base.watch import above
+from sandgate.base.dirty import above
 
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
 

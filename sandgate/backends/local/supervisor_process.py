@@ -29,6 +29,7 @@ from sandgate.backends.local.attempts import Attempts
 from sandgate.backends.local.call_paths import CURRENT_FOLDER, CallPaths
 from sandgate.backends.local.calls_under_way import CallsUnderWay
 from sandgate.backends.local.claim_writer import ClaimWriter
+from sandgate.base import threads
 from sandgate.protocol import claims
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -52,9 +53,11 @@ class _Loop:
         self._attempts = Attempts(flag)
         self._table = write_calls.by_number()
         self._usual = {
-            number: (call.follows, *call.paths[0])
+            number: (call.follows, at, named)
             for number, call in self._table.items()
             if call.name in _ONE_NAME or (call.follows and call.name != "openat2")
+            for at, named in call.paths
+            if named is not None
         }
         """The calls that `_claim_quickly` takes, each with `follows` and the places of its one path."""
         self._lock = threading.Lock()
@@ -81,8 +84,7 @@ class _Loop:
             fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def run(self) -> None:
-        threading.excepthook = _die
-        threading.Thread(target=self._receive, daemon=True).start()
+        threads.start(self, self._serve_calls)
         poller, calls = select.poll(), self._calls
         poller.register(self._requests, select.POLLIN)
         poller.register(calls.sooner, select.POLLIN)
@@ -96,6 +98,13 @@ class _Loop:
                     else:
                         self._obey()
                 seconds = calls.review_if_due()
+
+    def _serve_calls(self) -> None:
+        try:
+            self._receive()
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)  # Calls would wait for ever. The daemon ends the sandbox instead.
 
     def _receive(self) -> None:
         """The command waits for all of this, thousands of times a second, and finds the caches cold."""
@@ -357,12 +366,6 @@ class _Loop:
 
     def in_call_between(self, start: float, end: float) -> bool:
         return self._calls.any_between(start, end)
-
-
-def _die(failure: "threading.ExceptHookArgs") -> None:
-    """With nobody to answer them, calls would wait for ever. The daemon ends the sandbox instead."""
-    sys.excepthook(failure.exc_type, failure.exc_value or failure.exc_type(), failure.exc_traceback)
-    os._exit(1)
 
 
 def _numbers(thread: int) -> list[int]:

@@ -37,9 +37,8 @@ _UPLOADS_AT_ONCE = 4
 _MOST_REPLY = 256 << 20
 _SHIPPED = (
     "__init__.py",
-    *(f"base/{name}.py" for name in ("__init__", "bootstrap", "errors", "inotify", "safefs", "watch")),
-    "base/polling.py",
-    "base/threads.py",
+    *(f"base/{name}.py" for name in ("__init__", "bootstrap", "errors", "safefs", "threads")),
+    *(f"base/{name}.py" for name in ("dirty", "inotify", "polling", "watch")),
     "protocol/__init__.py",
     "protocol/start.py",
     "protocol/wire.py",

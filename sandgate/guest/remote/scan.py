@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandgate.base import watch
+from sandgate.base.dirty import Dirty
 from sandgate.guest.remote.tree import FOLDER, State, Tree
 
 _OBJECT = re.compile(r"(?:^|/)objects/(?:[0-9a-f]{2}/|pack/pack-)")
@@ -80,10 +81,10 @@ class MirroredTree(Tree):
     def scan(self, rules: Rules) -> dict[str, State]:
         if self._feed is None and len(self.base) > _WORTH_WATCHING:
             self._feed = watch.Watchers().follow(Path(self.root))
-        dirty = self._feed.drain() if self._feed and rules == self._rules else watch.Dirty(set(), {""})
+        dirty = self._feed.drain() if self._feed and rules == self._rules else Dirty([""])
         self._rules = rules
-        for path in dirty.paths:
-            self._listings.pop(path.rpartition("/")[0], None)
+        for folder in dirty.names:
+            self._listings.pop(folder, None)
         found = self._walk(rules, dirty.trees)
         if "" not in dirty.trees and any(listing.linked for listing in self._listings.values()):
             found = self._walk(rules, {""})
