@@ -15,7 +15,7 @@ from pathlib import Path
 from sandgate import client
 from sandgate.base import folders
 from sandgate.base.folders import Folders
-from sandgate.installer import launchers, native
+from sandgate.installer import launchers, native, supervisor_loop
 
 FLOOR = (folders.base_python(), "-I", "-S", "-c", "pass")
 RISKY = "eval true"
@@ -81,6 +81,7 @@ def machine(parent: str | None = None) -> Iterator[Machine]:
             {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8", "SHELL": "/bin/bash"},
         )
         made.use_launcher()
+        supervisor_loop.install(where, os.environ)
         made.project.mkdir()
         made.run("git", "init", "-q")
         try:

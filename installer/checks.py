@@ -13,6 +13,7 @@ from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders
 from sandgate.config import files
 from sandgate.installer import (
+    compiler,
     findings,
     history_check,
     hook_checks,
@@ -56,8 +57,8 @@ def launcher(context: CheckContext) -> Iterator[Finding]:
         yield ok("the compiled launcher is in use")
     else:
         try:
-            way = f"`sandgate install` can build a faster launcher with {native.compiler(where, context.env)}"
-        except native.NoLauncher as cause:
+            way = f"`sandgate install` can build a faster launcher with {compiler.find(where, context.env)}"
+        except compiler.NotCompiled as cause:
             way = str(cause)
         yield ok(f"the Python clients are in use: {way}")
 

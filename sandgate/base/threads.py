@@ -6,6 +6,7 @@ the flag that its loop tests. No thread keeps the process alive, since the daemo
 
 from __future__ import annotations  # The remote guest uses this, on Python 3.9 or later.
 
+import logging
 import threading
 from collections.abc import Callable
 
@@ -33,6 +34,4 @@ def _run(work: Callable[..., object], arguments: tuple[object, ...]) -> None:
     try:
         work(*arguments)
     except Exception:
-        import logging  # Each sandbox waits for its supervisor to start, which has no other use for this.
-
         logging.exception("thread %s failed", threading.current_thread().name)

@@ -18,7 +18,16 @@ from sandgate.cli import older, output, sessions
 from sandgate.config import files
 from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.files import Site
-from sandgate.installer import edits, hook_checks, launchers, machine, native, sites
+from sandgate.installer import (
+    compiler,
+    edits,
+    hook_checks,
+    launchers,
+    machine,
+    native,
+    sites,
+    supervisor_loop,
+)
 from sandgate.installer.edits import Edit
 from sandgate.workspace import locate
 
@@ -106,10 +115,15 @@ def install_commands(where: Folders, *, force: bool, dry_run: bool = False) -> N
         compileall.compile_dir(folders.PACKAGE, quiet=2)
     try:
         program = native.obtain(where, os.environ)
-    except native.NoLauncher as cause:
+    except compiler.NotCompiled as cause:
         program = None
         say(f"Calls will go through the Python clients, which are a little slower: {cause}", "dim")
     launchers.write(where, os.environ, program)
+    if program:
+        try:
+            supervisor_loop.install(where, os.environ)
+        except compiler.NotCompiled as cause:
+            say(f"Commands that write thousands of files will be a little slower: {cause}", "dim")
     say(f"Commands: sandgate and sandbox_exec in {where.commands}")
 
 

@@ -7,6 +7,7 @@ import sys
 import click
 
 from sandgate import client
+from sandgate.backends.local import supervisor
 from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import Folders, within
@@ -95,6 +96,7 @@ def _remove_program(where: Folders, *, dry_run: bool) -> None:
             where.data / "current",
             where.data / private_environment.FOLDER,
             native.folder(where),
+            supervisor.library(where).parent,
             launchers.old_cache(where),
         ),
     )

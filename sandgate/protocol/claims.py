@@ -47,6 +47,11 @@ def line(writer: str, path: str, found: Stamp | None, source: str = "", tree: bo
     return f"\n[{_quote(writer)},{_quote(path)},{time.time_ns()},{rest}]".encode()
 
 
+def head(writer: str, folder: str) -> bytes:
+    """What the `line` of each name in `folder` starts with. The supervisor's compiled loop adds the rest."""
+    return f"\n[{_quote(writer)},{_quote(folder)[:-1]}/".encode()
+
+
 def parse(data: bytes) -> list[tuple[str, str, int, Stamp | None, str, bool]]:
     """The whole lines, as writer, path, time, what was found, source and tree."""
     with contextlib.suppress(ValueError):

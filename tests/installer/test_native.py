@@ -12,7 +12,7 @@ import pytest
 
 from sandgate import thin
 from sandgate.base import folders, safefs
-from sandgate.installer import launchers, native
+from sandgate.installer import compiler, launchers, native
 from sandgate.protocol import request as requests
 from sandgate.protocol import wire
 from sandgate.workspace import writable
@@ -198,6 +198,6 @@ def test_without_a_static_library_it_is_linked_dynamically(world):
 )
 def test_a_build_that_fails_or_misbehaves_is_not_used(world, script):
     cc = world.write(world.home / "bin/cc", f"#!/bin/sh\n{script}\n", 0o755)
-    with pytest.raises(native.NoLauncher, match=str(cc)):
+    with pytest.raises(compiler.NotCompiled, match=str(cc)):
         native.obtain(world.folders, {"PATH": str(cc.parent)})
     assert native.kept(world.folders) is None

@@ -5,8 +5,8 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-_SOONEST, _LATEST = 0.015, 1.0
-"""Seconds between looks at the threads that may still be in a call."""
+_SOONEST, _LATEST = 15, 1000
+"""Milliseconds between looks at the threads that may still be in a call."""
 _MOST_SPANS = 4096
 _MOST_UNREVIEWED = 64
 _CALL_NANOSECONDS = 100_000_000
@@ -31,33 +31,22 @@ class CallsUnderWay:
     def __init__(self, announce: Callable[[], object]) -> None:
         """`announce` is called at the first call after `any_between` has said no."""
         self.by_thread: dict[int, Call] = {}
-        self.sooner = os.eventfd(0)
-        """Is readable when `review_if_due` should be called before the time that it gave."""
+        self.pause = _SOONEST
+        """If no call comes for this long, it is time for a `review`."""
         self._progress: dict[int, Progress] = {}
         self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_SPANS)
-        self._pause = _LATEST
-        self._latest = self._reviewed = 0.0
+        self._due = 0.0
         self._announce, self._awaited = announce, False
 
     def add(self, thread: int, call: Call) -> None:
-        if self._pause != _SOONEST:
-            if not self.by_thread:
-                self._spans.append([time.time(), 0])
-                self._tell()
-            self._pause = _SOONEST
-            os.eventfd_write(self.sooner, 1)
-        self.by_thread[thread] = call
-        self._latest = time.monotonic()
+        if not self.by_thread:
+            self._spans.append([time.time(), 0])
+            self._tell()
+        self.by_thread[thread], self.pause = call, _SOONEST
 
-    def review_if_due(self) -> float | None:
-        """Review once calls have paused, or many threads have made some. Returns how long to wait."""
-        crowded = len(self.by_thread) > _MOST_UNREVIEWED
-        since = self._reviewed if crowded else max(self._reviewed, self._latest)
-        left = since + self._pause - time.monotonic()
-        if left <= 0:
-            self.review()
-            left = self._pause
-        return left if self.by_thread else None
+    def crowded(self) -> bool:
+        """Whether a `review` should not wait for a pause."""
+        return len(self.by_thread) > _MOST_UNREVIEWED and time.monotonic() >= self._due
 
     def review(self) -> None:
         """Drop the calls that are over."""
@@ -72,7 +61,7 @@ class CallsUnderWay:
                 del self.by_thread[thread]
         if not self.by_thread and not self._spans[-1][1]:
             self._spans[-1][1] = time.time()
-        self._reviewed, self._pause = time.monotonic(), min(self._pause * 2, _LATEST)
+        self._due, self.pause = time.monotonic() + _SOONEST / 1000, min(self.pause * 2, _LATEST)
 
     def any_between(self, start: float, end: float) -> bool:
         self.review()

@@ -10,19 +10,17 @@ from sandgate.protocol import claims
 
 class ClaimWriter:
     def __init__(self, token: str, file: int, folder: str, skipped: list[str]) -> None:
-        self.token, self._file, self._start = token, file, len(folder)
+        self.token, self.file, self._start = token, file, len(folder)
         self._skipped = [f"/{name}/" for name in skipped]
         self._open: set[str] = set()
-        self.open_packages: set[str] = set()
 
     def expect_closing(self) -> None:
         self._open.clear()
-        self.open_packages.clear()
 
     def claim(self, path: str, before: claims.Stamp, source: str, tree: bool) -> None:
         if source or path not in self._open:
             line = claims.line(self.token, path, before, "" if path == source else source, tree)
-            claims.append(self._file, line)
+            claims.append(self.file, line)
             self._open.add(path)
 
     def package_of(self, path: str) -> str:
@@ -35,5 +33,6 @@ class ClaimWriter:
         return ""
 
     def claim_package(self, package: str) -> None:
-        claims.append(self._file, claims.line(self.token, package, None, "", True))
-        self.open_packages.add(package)
+        if package + "/" not in self._open:
+            claims.append(self.file, claims.line(self.token, package, None, "", True))
+            self._open.add(package + "/")

@@ -87,7 +87,7 @@ class LocalSandbox:
             parts.callback(self.storage.close)
             self._keeper = Keeper()
             parts.callback(self._keeper.stop)
-            supervisor = Supervisor() if policy.config.sandbox.supervisor else None
+            supervisor = Supervisor(policy.folders) if policy.config.sandbox.supervisor else None
             if supervisor:
                 parts.callback(supervisor.stop)
             self._namespaces = Namespaces(policy)

@@ -13,18 +13,27 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from sandgate.backends.local.child_process import ChildProcess
-from sandgate.base import threads
+from sandgate.base import builds, threads
 from sandgate.base.errors import SandboxGone
+from sandgate.base.folders import PACKAGE, Folders
 
+SOURCE = PACKAGE / "backends/local/short_way.c"
 _LONGEST_MESSAGE = 1 << 20
 _LONGEST_TABLE = 100_000
 
 
+def library(where: Folders) -> Path:
+    """Where the installer keeps the proven build of today's `SOURCE`. No sandbox sees it there."""
+    return where.state / "supervisor" / builds.name(SOURCE)
+
+
 class Supervisor(ChildProcess):
-    def __init__(self) -> None:
+    def __init__(self, where: Folders) -> None:
+        self._library = str(library(where))
         self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._events, events = socket.socketpair(type=socket.SOCK_SEQPACKET)
         super().__init__("sandgate.backends.local.supervisor_process", requests, events)
@@ -39,7 +48,11 @@ class Supervisor(ChildProcess):
     def attach(self, listener: int, root: int, guest: int, on_death: Callable[[], None]) -> None:
         """Begin to serve a sandbox. It takes over `root`, the sandbox's `/`."""
         try:
-            socket.send_fds(self._requests, [b"%d" % guest], [listener, root, self._any_tried])
+            socket.send_fds(
+                self._requests,
+                [json.dumps([guest, self._library]).encode()],
+                [listener, root, self._any_tried],
+            )
         except OSError:
             raise SandboxGone("the sandbox's supervisor did not start") from None
         finally:

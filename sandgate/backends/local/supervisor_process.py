@@ -1,9 +1,8 @@
 """The supervisor: the kernel stops each call that could change a path, and this notes it and lets it go on.
 
-It is a process of its own, outside the sandbox, so that no call waits for the daemon's other work. One thread
-waits for calls and another for the daemon, and one lock covers all state. A *writer* is a command with all
-that it starts, numbered as the sandbox numbers its first process; the guest is 0. Processes are known by
-their session, and a new one keeps its maker's writer.
+It is a process of its own, outside the sandbox, so that no call waits for the daemon's other work. It has one
+thread and no locks. A *writer* is a command with all that it starts, numbered as the sandbox numbers its
+first process; the guest is 0. Processes are known by their session, and a new one keeps its maker's writer.
 
 A writer's first call in a covered folder waits until the daemon admits it. From then on, each path is claimed
 in that folder's history before the call goes on. Hostile code can change a path after it was read, so claims
@@ -21,46 +20,35 @@ import socket
 import stat
 import struct
 import sys
-import threading
 from typing import Any
 
 from sandgate.backends.local import write_calls
 from sandgate.backends.local.attempts import Attempts
-from sandgate.backends.local.call_paths import CURRENT_FOLDER, CallPaths
+from sandgate.backends.local.call_paths import CallPaths
 from sandgate.backends.local.calls_under_way import CallsUnderWay
 from sandgate.backends.local.claim_writer import ClaimWriter
-from sandgate.base import threads
+from sandgate.backends.local.short_way import ShortWay
+from sandgate.backends.local.write_calls import NOTICE, Notice
 from sandgate.protocol import claims
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
-_NOTICE, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_ANSWER = struct.Struct("QqiI")
 _REMOVE_FOLDER = 0x200
 _MOST_REMEMBERED = 4096
 _LONGEST_REQUEST = 120_000
-_ONE_NAME = frozenset({"mkdir", "mkdirat", "unlink", "unlinkat", "rmdir"})
-"""These add or remove one name in a folder, and make no other name lead somewhere new."""
-
-Notice = tuple[int, ...]
 
 
 class _Loop:
     def __init__(self, requests: socket.socket, events: socket.socket) -> None:
         self._requests, self._events = requests, events
-        message, (self._listener, root, flag), _, _ = socket.recv_fds(requests, 64, 3)
-        self._depth = len(_numbers(int(message))) - 1
+        message, (self._listener, root, flag), _, _ = socket.recv_fds(requests, _LONGEST_REQUEST, 3)
+        guest, library = json.loads(message)
+        self._depth = len(_numbers(guest)) - 1
         self._root, self._paths = root, CallPaths(root)
         self._attempts = Attempts(flag)
         self._table = write_calls.by_number()
-        self._usual = {
-            number: (call.follows, at, named)
-            for number, call in self._table.items()
-            if call.name in _ONE_NAME or (call.follows and call.name != "openat2")
-            for at, named in call.paths
-            if named is not None
-        }
-        """The calls that `_claim_quickly` takes, each with `follows` and the places of its one path."""
-        self._lock = threading.Lock()
+        self._short_way = ShortWay(root, library, self._open_to)
         self._sessions: dict[int, tuple[int, int]] = {}
         """By the host's number: the sandbox's number, and the writer."""
         self._folders: list[str] = []
@@ -69,10 +57,6 @@ class _Loop:
         self._files: dict[tuple[int, int], int] = {}
         self._admitted: dict[tuple[int, str], ClaimWriter] = {}
         """By writer and folder."""
-        self._known: dict[tuple[int, bytes], tuple[ClaimWriter, tuple[str, ...]]] = {}
-        """By writer, the folders that were found free of links and open to it, each with any package."""
-        self._special: set[bytes] = set()
-        """The covered folders and the mount points, which are not treated as their neighbours are."""
         self._waiting: dict[tuple[int, str], list[Notice]] = {}
         self._calls = CallsUnderWay(lambda: events.send(b"null"))
         self._removable: set[str] = set()
@@ -84,99 +68,60 @@ class _Loop:
             fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def run(self) -> None:
-        threads.start(self, self._serve_calls)
         poller, calls = select.poll(), self._calls
+        poller.register(self._listener, select.POLLIN)
         poller.register(self._requests, select.POLLIN)
-        poller.register(calls.sooner, select.POLLIN)
-        seconds = None
         while True:
-            ready = poller.poll(seconds and seconds * 1000)
-            with self._lock:
-                for fd, _ in ready:
-                    if fd == calls.sooner:
-                        os.eventfd_read(fd)
-                    else:
-                        self._obey()
-                seconds = calls.review_if_due()
-
-    def _serve_calls(self) -> None:
-        try:
-            self._receive()
-        except Exception:
-            sys.excepthook(*sys.exc_info())
-            os._exit(1)  # Calls would wait for ever. The daemon ends the sandbox instead.
+            ready = poller.poll(calls.pause if calls.by_thread else None)
+            for fd, event in ready:
+                if fd != self._listener:
+                    self._obey()
+                elif event & select.POLLIN:
+                    self._receive()
+                elif event & select.POLLHUP:
+                    poller.unregister(fd)
+            if not ready or calls.crowded():
+                calls.review()
 
     def _receive(self) -> None:
-        """The command waits for all of this, thousands of times a second, and finds the caches cold."""
-        listener, lock, ioctl, unpack = self._listener, self._lock, fcntl.ioctl, _NOTICE.unpack
-        # `ioctl` is slower with `bytes`. The kernel wants zeros where it is to put a notice.
-        blank, answer = bytearray(_NOTICE.size), bytearray(_ANSWER.pack(0, 0, 0, _CONTINUE))
-        ended = select.poll()
-        ended.register(listener, select.POLLHUP)
-        while True:
-            try:
-                ioctl(listener, _RECEIVE, data := blank.copy())
-            except OSError:
-                if ended.poll(0):
-                    return
-                continue  # A signal took the call back.
-            notice = unpack(data)
-            with lock:
-                try:
-                    if self._claim_quickly(notice):
-                        answer[:8] = data[:8]
-                        ioctl(listener, _SEND, answer)
-                        continue
-                except OSError:
-                    pass  # The long way meets it again, and knows what to answer.
-                self._handle(notice)
-
-    def _claim_quickly(self, notice: Notice) -> bool:
-        """The short way for most calls: a new name, or any name of a package, in a folder free of links."""
-        thread, number = notice[1], notice[3]
-        usual, session = self._usual.get(number), self._sessions.get(os.getsid(thread))
-        if not (usual and session):
-            return False
-        follows, at, named = usual
-        writer = session[1]
-        name = self._paths.short_name(
-            thread, notice[6 + named], CURRENT_FOLDER if at is None else notice[6 + at]
-        )
-        folder, _, last = name.rpartition(b"/")
-        if not last or name in self._special:
-            return False
-        if not (known := self._known.get((writer, folder)) or self._learn(writer, folder)):
-            return False
-        admitted, claimed = known
-        # A file that is written in place may have a second name, in a folder that is covered.
-        if (follows or not claimed) and os.access(
-            name[1:], os.F_OK, dir_fd=self._root, follow_symlinks=False
-        ):
-            return False
-        if not claimed:
-            claimed = (os.fsdecode(name),)
-            admitted.claim(claimed[0], [], "", False)
-        elif claimed[0] not in admitted.open_packages:
-            admitted.claim_package(claimed[0])
-        self._calls.add(thread, (number, writer, claimed))
-        return True
-
-    def _learn(self, writer: int, folder: bytes) -> tuple[ClaimWriter, tuple[str, ...]] | None:
-        inside = os.fsdecode(folder) + "/"
-        top, noted = self._place_of(inside)
-        admitted = None if noted or top is None else self._admitted.get((writer, top))
-        if not (admitted and admitted.token and self._paths.is_real_folder(folder)):
-            return None
-        package = admitted.package_of(inside)
-        known = self._known[writer, folder] = admitted, (package,) if package else ()
-        return known
-
-    def _handle(self, notice: Notice) -> None:
-        thread, number = notice[1], notice[3]
+        """The command waits for all of this, thousands of times a second: keep it to plain loops."""
         try:
-            writer = self._sessions.get(os.getsid(thread), (0, 0))[1]
+            fcntl.ioctl(self._listener, _RECEIVE, data := bytearray(NOTICE.size))
+        except OSError:
+            return  # A signal took the call back.
+        notice: Notice | None = NOTICE.unpack(data)
+        while notice:
+            notice = self._serve(notice)
+
+    def _serve(self, notice: Notice) -> Notice | None:
+        """Answer a call, and in the compiled loop the like ones that follow. Returns the first other."""
+        try:
+            session = os.getsid(notice[1])
         except ProcessLookupError:
             return None
+        writer, calls = self._sessions.get(session, (0, 0))[1], self._calls
+        if not (writer and (claimed := self._short_way.claim(notice, session, writer))):
+            self._handle(notice, writer)
+            return None
+        calls.add(notice[1], (notice[3], writer, (claimed,)))
+        self._answer(notice, 0)
+        if (loop := self._short_way.compiled) is None:
+            return None
+        unusual = loop.serve(self._listener, self._requests.fileno(), calls.pause)
+        calls.by_thread.update(loop.served())
+        if loop.paused or calls.crowded():
+            calls.review()
+        return unusual
+
+    def _open_to(self, writer: int, inside: str) -> ClaimWriter | None:
+        """Where the claims go for a folder in which a call needs nothing more than its claim."""
+        top, noted = self._place_of(inside)
+        admitted = None if noted or top is None else self._admitted.get((writer, top))
+        return admitted if admitted and admitted.token else None
+
+    def _handle(self, notice: Notice, writer: int) -> None:
+        """The long way."""
+        thread, number = notice[1], notice[3]
         call = self._table[number]
         if not call.paths:
             with contextlib.suppress(OSError):
@@ -190,7 +135,7 @@ class _Loop:
         if not writer:
             return self._answer(notice, 0)
         if call.name.startswith(("rename", "link", "symlink")):
-            self._known.clear()  # A name may lead elsewhere from now on.
+            self._short_way.forget()  # A name may lead elsewhere from now on.
         try:
             found = [
                 self._paths.find(name, call.follows) for name in self._paths.names(thread, call, notice[6:])
@@ -223,12 +168,12 @@ class _Loop:
             source, tree = found[0][0], any(before and stat.S_ISDIR(before[1]) for _, before in found)
         try:
             for path, before, admitted in wanted:
-                gained_or_lost = call.name in _ONE_NAME or (call.follows and not before)
+                gained_or_lost = call.name in write_calls.ONE_NAME or (call.follows and not before)
                 package = admitted.package_of(path) if gained_or_lost else ""
-                if not package:
-                    admitted.claim(path, before, source, tree)
-                elif package not in admitted.open_packages:
+                if package:
                     admitted.claim_package(package)
+                else:
+                    admitted.claim(path, before, source, tree)
                 claimed.append(package or path)
         except OSError as failure:
             # On a full disk, deleting must still work. The change is then kept as nobody's.
@@ -274,7 +219,6 @@ class _Loop:
         if (place := self._parents.get(parent)) is None:
             if len(self._parents) >= _MOST_REMEMBERED:
                 self._parents.clear()
-                self._known.clear()
             place = self._parents[parent] = self._folder_of(parent), self._attempts.concerns(parent)
         return place
 
@@ -285,8 +229,11 @@ class _Loop:
         return None
 
     def _answer(self, notice: Notice, error: int) -> None:
-        with contextlib.suppress(OSError):  # Its thread was killed.
-            fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(notice[0], 0, -error, 0 if error else _CONTINUE))
+        answer = bytearray(_ANSWER.pack(notice[0], 0, -error, 0 if error else _CONTINUE))
+        try:  # noqa: SIM105 (this is the hot path, where `bytes` would be slower too)
+            fcntl.ioctl(self._listener, _SEND, answer)
+        except OSError:
+            pass  # Its thread was killed.
 
     def _new_session(self, thread: int, writer: int) -> None:
         numbers = _numbers(thread)
@@ -298,14 +245,15 @@ class _Loop:
             self._sessions = {key: value for key, value in self._sessions.items() if key in alive}
             self._admitted.clear()
         inside = numbers[self._depth]
+        self._short_way.forget()  # The compiled loop goes by the number of the session.
         self._sessions[numbers[0]] = inside, writer or inside
         if not writer:
             self.forget(inside)  # The number may have been used before.
             self._attempts.take(inside)
 
     def _rearrange(self, folders: list[str], places: dict[str, bool]) -> None:
-        self._folders, self._attempts.places, self._parents, self._known = folders, places, {}, {}
-        self._special = set(map(os.fsencode, [*folders, *places]))
+        self._folders, self._attempts.places, self._parents = folders, places, {}
+        self._short_way.leave_out([*folders, *places])
 
     def _obey(self) -> None:
         message, fds, _, _ = socket.recv_fds(self._requests, _LONGEST_REQUEST, 1)
@@ -327,14 +275,14 @@ class _Loop:
             fd = known
         self._admitted[writer, folder] = ClaimWriter(token, fd, folder, skipped)
         for notice in self._waiting.pop((writer, folder), ()):
-            self._handle(notice)
+            self._handle(notice, writer)
 
     def refuse(self, writer: int, folder: str) -> None:
         for notice in self._waiting.pop((writer, folder), ()):
             self._answer(notice, errno.EROFS)
 
     def forget(self, writer: int) -> None:
-        self._known.clear()
+        self._short_way.forget()
         for folder in self._folders:
             self._admitted.pop((writer, folder), None)
 
@@ -358,7 +306,7 @@ class _Loop:
 
     def unfinished(self) -> Any:
         self._calls.review()
-        self._known.clear()
+        self._short_way.forget()
         for admitted in self._admitted.values():
             admitted.expect_closing()
         calls = {(writer, path) for _, writer, claimed in self._calls.by_thread.values() for path in claimed}

@@ -1,9 +1,16 @@
 """The system calls that can change a path, and where each keeps its paths."""
 
 import os
+import struct
 from typing import NamedTuple
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+NOTICE = struct.Struct("QIIiIQ6Q")
+"""How the kernel tells of a call: an id, the thread, flags, its number, two other fields, six arguments."""
+ONE_NAME = frozenset({"mkdir", "mkdirat", "unlink", "unlinkat", "rmdir"})
+"""These add or remove one name in a folder, and make no other name lead somewhere new."""
+
+Notice = tuple[int, ...]
 
 
 class WriteCall(NamedTuple):
@@ -68,3 +75,14 @@ _CALLS = (
 def by_number() -> dict[int, WriteCall]:
     column = os.uname().machine != "x86_64"
     return {number: call for call in _CALLS if (number := call.numbers[column]) is not None}
+
+
+def with_one_name() -> dict[int, tuple[bool, int | None, int]]:
+    """By number, the calls that change one path and no other: `follows`, and the places of that path."""
+    return {
+        number: (call.follows, at, named)
+        for number, call in by_number().items()
+        if call.name in ONE_NAME or (call.follows and call.name != "openat2")
+        for at, named in call.paths
+        if named is not None
+    }
