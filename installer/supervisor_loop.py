@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sandgate.backends.local import supervisor, write_calls
 from sandgate.backends.local.call_paths import CURRENT_FOLDER
+from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.backends.local.compiled_loop import CompiledLoop
 from sandgate.base import builds, safefs
 from sandgate.base.folders import Folders
@@ -34,7 +35,8 @@ def _prove(built: Path) -> None:
             loop = CompiledLoop(str(built), root)
         except AttributeError as error:
             raise ValueError(error) from None
-        loop.remember(os.getsid(0), 1, bytes(folder), file.fileno(), claims.head("token", str(folder)))
+        admitted = ClaimWriter("token", file.fileno(), str(folder), [])
+        loop.remember(os.getsid(0), 1, bytes(folder), admitted, package=False)
         for path in (folder / "new", built):
             name = ctypes.create_string_buffer(bytes(path))
             loop.claim((0, os.getpid(), 0, number, 0, 0, CURRENT_FOLDER, ctypes.addressof(name), 0, 0, 0, 0))

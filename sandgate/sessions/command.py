@@ -62,8 +62,6 @@ class Command:
     """All the hosts that it reached, and those that it could not, as `sandgate allow` names them."""
     hosts_grew: Callable[[], None] = lambda: None
     outcome: Outcome = field(default_factory=Outcome)
-    changed: list[str] | None = None
-    """The workspace paths that changed while it ran, if undo recorded them."""
     find_held: Callable[[], list[str]] = list
     """Once it has ended: the control files whose held version has changed while it ran."""
     undo_id: int | None = None

@@ -74,8 +74,9 @@ class Claims:
     def size(self) -> int:
         return os.fstat(self._fd).st_size
 
-    def unread(self) -> bool:
-        return self.size() > self._offset
+    def unread(self) -> int:
+        """In bytes."""
+        return max(0, self.size() - self._offset)
 
     def any_open(self) -> bool:
         return bool(self._open)
@@ -288,7 +289,7 @@ class Claims:
         return self._take(self._new_bytes())
 
     def _new_bytes(self) -> bytes:
-        data = os.pread(self._fd, max(0, self.size() - self._offset), self._offset)
+        data = os.pread(self._fd, self.unread(), self._offset)
         self._offset += len(data)
         return data
 

@@ -28,7 +28,6 @@ _PROGRESS_SECONDS = 0.2
 
 
 class Recorded(NamedTuple):
-    changed: list[str] | None
     record: int | None
     """Its id, if anything changed."""
     notes: list[str]
@@ -117,7 +116,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
     if run not in timeline.runs:
         timeline.enter(run, ending)
         run.line |= ending
-        return Recorded([], None, [])
+        return Recorded(None, [])
     timeline.lock.acquire()
     line = {"token": run.token, "state": state, "status": status}
     line |= {name: run.line.get(name, []) for name in ("reached", "hosts", "refused")}
@@ -136,7 +135,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
                 line["uncovered"] = sorted(run.uncovered)
             waiting = trees.postponed()
             journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
-            result = Recorded([], None, [])
+            result = Recorded(None, [])
             if run.changed or waiting or run.parts or run.held:
                 result = _conclude(timeline, run, waiting)
             result.notes.extend(trees.take_notes())
@@ -147,7 +146,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
     except SandgateError as error:
         with contextlib.suppress(OSError):
             journal.append(timeline.folder, line)
-        return Recorded(None, None, [f"{error}. What this command changed is recorded once there is room"])
+        return Recorded(None, [f"{error}. What this command changed is recorded once there is room"])
     finally:
         run.line |= ending
         if not postponed:
@@ -160,13 +159,10 @@ def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorde
         changes = (
             timeline.store.changes(record.id) if waiting else timeline.seal(record, shared=run.shared_git)
         )
-    if run.exact:
-        token, is_by = run.token, timeline.claims.is_by
-        waiting = [path for path in waiting if is_by(token, path)]
-    paths = sorted({*changes, *waiting})
-    destructive = any(before for before, _ in changes.values())
-    notes = losses.notes(timeline, record, changes, waiting, away=bool(run.first)) if destructive else []
-    return Recorded(paths, record.id if paths or run.parts or run.held else None, notes)
+    own = (path for path in waiting if not run.exact or timeline.claims.is_by(run.token, path))
+    if any(before for before, _ in changes.values()):
+        return Recorded(record.id, losses.notes(timeline, record, changes, list(own), away=bool(run.first)))
+    return Recorded(record.id if changes or run.parts or run.held or any(own) else None, [])
 
 
 def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:

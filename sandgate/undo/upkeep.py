@@ -26,6 +26,8 @@ _QUIET_SECONDS = 2
 _SETTLE_SECONDS, _LONGEST_SETTLE_SECONDS = 0.04, 0.2
 _REST_PER_SETTLE = 80
 """While many or large processes keep writing, they are looked at less often, to leave them the processors."""
+_BACKLOG_SECONDS, _BACKLOG_BYTES = 0.01, 16 << 10
+"""Claims that come faster than this are closed at once, or the command's end would wait for all of them."""
 _OPEN_FILES_SECONDS = 0.5
 """How often files that stay open are checked, while nothing new is claimed."""
 _MOST_CLAIM_BYTES = 16 << 20
@@ -83,7 +85,9 @@ class Upkeep:
         timeline = self.timeline
         if not self._resting or timeline.stirred.wait(_OPEN_FILES_SECONDS):
             rest = 0 if self._resting else _REST_PER_SETTLE * timeline.asking_seconds
-            time.sleep(min(max(rest, _SETTLE_SECONDS), _LONGEST_SETTLE_SECONDS))
+            time.sleep(_BACKLOG_SECONDS)
+            if timeline.claims.unread() < _BACKLOG_BYTES:
+                time.sleep(min(max(rest, _SETTLE_SECONDS), _LONGEST_SETTLE_SECONDS) - _BACKLOG_SECONDS)
         timeline.stirred.clear()
         if timeline.claims.unread():
             timeline.heartbeat.needed.set()  # Now, as the lock may be taken for long.

@@ -11,7 +11,7 @@ from sandgate.protocol import claims
 class ClaimWriter:
     def __init__(self, token: str, file: int, folder: str, skipped: list[str]) -> None:
         self.token, self.file, self._start = token, file, len(folder)
-        self._skipped = [f"/{name}/" for name in skipped]
+        self.skipped = [f"/{name}/" for name in skipped]
         self._open: set[str] = set()
 
     def expect_closing(self) -> None:
@@ -25,7 +25,7 @@ class ClaimWriter:
 
     def package_of(self, path: str) -> str:
         """The folder that holds `path` and lies directly in a skipped one, if any."""
-        for name in self._skipped:
+        for name in self.skipped:
             start = path.find(name, self._start)
             end = path.find("/", start + len(name))
             if start >= 0 and end >= 0 and ".git/" not in path[: start + 1]:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from sandgate.backends.local import write_calls
 from sandgate.backends.local.calls_under_way import Call
+from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.backends.local.write_calls import NOTICE, Notice
+from sandgate.protocol import claims
 
 _UNUSUAL, _PAUSED = 0, 1
 
@@ -27,14 +29,21 @@ class CompiledLoop:
         self._notice = ctypes.create_string_buffer(NOTICE.size)
         self._calls = (_Call * 64).in_dll(self._library, "calls")
         self._count = ctypes.c_int.in_dll(self._library, "call_count")
+        self._skipped: set[str] = set()
         self.forget = self._library.forget
         self.paused = False
         """The last `serve` ended because no call came."""
         for number, (follows, at, named) in write_calls.with_one_name().items():
             self._library.describe(number, follows, -1 if at is None else at, named)
 
-    def remember(self, session: int, writer: int, folder: bytes, file: int, head: bytes) -> None:
-        self._library.remember(session, writer, folder, file, head)
+    def remember(
+        self, session: int, writer: int, tree: bytes, admitted: ClaimWriter, *, package: bool
+    ) -> None:
+        for name in set(admitted.skipped) - self._skipped:
+            self._skipped.add(name)
+            self._library.skip(os.fsencode(name))
+        head = b"" if package else claims.head(admitted.token, os.fsdecode(tree))
+        self._library.remember(session, writer, tree, admitted.file, head)
 
     def claim(self, notice: Notice) -> bool:
         """One step of `serve`, which answers nothing. It is for trying the library without a sandbox."""

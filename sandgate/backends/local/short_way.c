@@ -1,19 +1,21 @@
-/* Repeats the supervisor's short way, for the folders in which short_way.py has just taken it. Linux only.
+/* The supervisor's short way, for the trees in which short_way.py has just taken it. Linux only.
  *
- * A call that is not like an earlier one in its folder or package goes back to Python, unanswered. The
- * supervisor has one thread, so nothing else runs meanwhile. compiled_loop.py is the caller.
+ * A tree is a folder below which all paths are treated alike. In a package, whose claim is open already, a
+ * name may come or go. In any other tree, a new name is claimed here. Every other call goes back to Python,
+ * unanswered. The supervisor has one thread, so nothing else runs meanwhile. compiled_loop.py is the caller.
  */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -31,7 +33,7 @@ struct answer {
 static const unsigned long RECEIVE = 0xC0502100, SEND = 0xC0182101;
 enum { CONTINUE = 1, OPENAT2 = 437, NO_LINKS = 0x04, IN_ROOT = 0x10 };
 
-enum { LONGEST = 256, NUMBERS = 512, FOLDERS = 2048, THREADS = 64 };
+enum { LONGEST = 256, NUMBERS = 512, TREES = 1024, THREADS = 64, SKIPPED = 64, TICKS = 3 };
 enum { UNUSUAL, PAUSED, INTERRUPTED };
 
 static struct usual {
@@ -39,13 +41,16 @@ static struct usual {
     int at, named; /* Which arguments hold the descriptor, or -1, and the name. */
 } usual[NUMBERS];
 
-/* A folder displaces an earlier one with the same hash. Those of an earlier generation are forgotten. */
-static struct folder {
+static char skipped[SKIPPED][LONGEST];
+static int skipped_count;
+
+/* A tree displaces an earlier one with the same hash. Those of an earlier generation are forgotten. */
+static struct tree {
     uint64_t generation;
     int session, writer, claims;
-    size_t package; /* How much of the name is a package that is claimed already, or 0. */
+    size_t length;
     char name[LONGEST], head[LONGEST + 64];
-} folders[FOLDERS];
+} trees[TREES];
 static uint64_t generation = 1;
 
 /* The last call of each thread that was served. */
@@ -61,24 +66,30 @@ void describe(int number, int follows, int at, int named)
         usual[number] = (struct usual){true, follows, at, named};
 }
 
-static struct folder *place_of(int session, const char *name, size_t length)
+/* Python has to name the package that is below a folder of this name, which comes between slashes. */
+void skip(const char *name)
 {
-    uint32_t hash = session;
-    for (size_t index = 0; index < length; index++)
-        hash = (hash ^ (unsigned char)name[index]) * 16777619;
-    return &folders[hash % FOLDERS];
+    if (skipped_count < SKIPPED)
+        snprintf(skipped[skipped_count++], LONGEST, "%s", name);
 }
 
-/* A claim on a name in the folder starts with `head`, and is appended to the file `claims`.
- * Without a head, the folder is a package that is claimed already. */
+static uint32_t mix(uint32_t hash, char letter)
+{
+    return (hash ^ (unsigned char)letter) * 16777619;
+}
+
+/* Claims in the tree start with `head`, and are appended to the file `claims`. A package has no head. */
 void remember(int session, int writer, const char *name, int claims, const char *head)
 {
-    struct folder *folder = place_of(session, name, strlen(name));
-    if (strlen(name) >= sizeof folder->name || strlen(head) >= sizeof folder->head)
+    uint32_t hash = session;
+    for (const char *letter = name; *letter; letter++)
+        hash = mix(hash, *letter);
+    struct tree *tree = &trees[hash % TREES];
+    if (strlen(name) >= sizeof tree->name || strlen(head) >= sizeof tree->head)
         return;
-    *folder = (struct folder){generation, session, writer, claims, *head ? 0 : strlen(name), "", ""};
-    strcpy(folder->name, name);
-    strcpy(folder->head, head);
+    *tree = (struct tree){generation, session, writer, claims, strlen(name), "", ""};
+    strcpy(tree->name, name);
+    strcpy(tree->head, head);
 }
 
 void forget(void)
@@ -86,31 +97,25 @@ void forget(void)
     generation++;
 }
 
-static struct folder *known(int session, const char *name, size_t length)
+/* The innermost that holds `name`, if no part of that is empty or only dots. */
+static const struct tree *tree_of(int session, const char *name)
 {
-    struct folder *folder = place_of(session, name, length);
-    bool same = folder->generation == generation && folder->session == session;
-    return same && strlen(folder->name) == length && !memcmp(folder->name, name, length) ? folder : NULL;
-}
-
-/* A folder within a known package is treated like it, if no link or ".." is on the way. */
-static struct folder *learn(int session, const char *name, size_t length, int root)
-{
-    struct folder *package = NULL;
-    for (size_t end = length; end && !package;)
-        if (name[--end] == '/')
-            package = known(session, name, end);
-    if (!package || !package->package)
-        return NULL;
-    struct folder inner = *package;
-    memcpy(inner.name, name, length);
-    inner.name[length] = 0;
-    uint64_t how[] = {O_PATH | O_DIRECTORY, 0, IN_ROOT | NO_LINKS};
-    int fd = strstr(inner.name, "/..") ? -1 : syscall(OPENAT2, root, inner.name, how, sizeof how);
-    if (fd < 0)
-        return NULL;
-    close(fd);
-    return memcpy(place_of(session, name, length), &inner, sizeof inner);
+    const struct tree *found = NULL;
+    uint32_t hash = session;
+    for (size_t length = 0; name[length]; hash = mix(hash, name[length++])) {
+        if (name[length] != '/')
+            continue;
+        const char *next = name + length + 1;
+        while (*next == '.')
+            next++;
+        if (*next == '/' || !*next)
+            return NULL;
+        const struct tree *tree = &trees[hash % TREES];
+        bool current = tree->generation == generation && tree->session == session;
+        if (current && tree->length == length && !memcmp(tree->name, name, length))
+            found = tree;
+    }
+    return found;
 }
 
 /* As `CallPaths.short_name`. */
@@ -137,20 +142,24 @@ static bool read_name(const struct notice *notice, const struct usual *call, cha
 }
 
 /* As `claims.line` and `claims.append`, for a name that JSON takes as it is. */
-static bool append_claim(const struct folder *folder, const char *last)
+static bool append_claim(const struct tree *tree, const char *name)
 {
-    for (const unsigned char *letter = (const unsigned char *)last; *letter; letter++)
+    for (int index = 0; index < skipped_count; index++)
+        if (strstr(name + (strrchr(tree->name, '/') - tree->name), skipped[index]))
+            return false;
+    const char *rest = name + tree->length + 1;
+    for (const unsigned char *letter = (const unsigned char *)rest; *letter; letter++)
         if (*letter < ' ' || *letter > '~' || *letter == '"' || *letter == '\\')
             return false;
-    char line[sizeof folder->head + LONGEST + 64];
+    char line[sizeof tree->head + LONGEST + 64];
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     long long moment = now.tv_sec * 1000000000LL + now.tv_nsec;
-    int size = snprintf(line, sizeof line, "%s%s\",%lld,[],\"\",false]", folder->head, last, moment);
-    if (flock(folder->claims, LOCK_EX))
+    int size = snprintf(line, sizeof line, "%s%s\",%lld,[],\"\",false]", tree->head, rest, moment);
+    if (flock(tree->claims, LOCK_EX))
         return false;
-    bool written = write(folder->claims, line, size) == size;
-    flock(folder->claims, LOCK_UN);
+    bool written = write(tree->claims, line, size) == size;
+    flock(tree->claims, LOCK_UN);
     return written;
 }
 
@@ -162,45 +171,78 @@ int claim(const struct notice *notice, int root)
         return false;
     if (!read_name(notice, &usual[notice->number], name))
         return false;
-    const char *slash = strrchr(name, '/');
-    if (!slash || !slash[1])
+    const struct tree *tree = tree_of(getsid(notice->thread), name);
+    if (!tree)
         return false;
-    size_t length = slash - name;
-    int session = getsid(notice->thread);
-    const struct folder *folder = known(session, name, length);
-    if (!folder && !(folder = learn(session, name, length, root)))
+    bool package = !tree->head[0];
+    uint64_t how[] = {O_PATH | O_NOFOLLOW, 0, IN_ROOT | NO_LINKS};
+    int found = syscall(OPENAT2, root, name, how, sizeof how);
+    if (found >= 0)
+        close(found);
+    if (found < 0 ? errno != ENOENT : usual[notice->number].follows || !package)
         return false;
-    struct stat info;
-    if (usual[notice->number].follows || !folder->package)
-        if (!fstatat(root, name + 1, &info, AT_SYMLINK_NOFOLLOW) || errno != ENOENT)
-            return false;
     int index = 0;
     while (index < call_count && calls[index].thread != (int)notice->thread)
         index++;
-    if (index == THREADS || (!folder->package && !append_claim(folder, slash + 1)))
+    if (index == THREADS || (!package && !append_claim(tree, name)))
         return false;
     call_count += index == call_count;
-    calls[index] = (struct call){notice->thread, notice->number, folder->writer, ""};
-    memcpy(calls[index].claimed, name, folder->package ? folder->package : strlen(name));
+    calls[index] = (struct call){notice->thread, notice->number, tree->writer, ""};
+    strcpy(calls[index].claimed, package ? tree->name : name);
     return true;
+}
+
+static volatile sig_atomic_t woken;
+
+static void wake(int signal)
+{
+    woken = signal;
+}
+
+/* A `poll` before each call would cost a tenth of its time, so this waits in the receiving call itself.
+ * A signal ends the wait, at each request and each tick. One that comes just too early is made up by a tick. */
+static int receive(struct notice *notice, int root, int listener, int requests)
+{
+    for (int idle = 0; idle < TICKS;) {
+        memset(notice, 0, sizeof *notice);
+        if (woken) {
+            woken = 0;
+            idle++;
+            if (poll(&(struct pollfd){requests, POLLIN, 0}, 1, 0))
+                return INTERRUPTED;
+        } else if (syscall(SYS_ioctl, listener, RECEIVE, notice)) {
+            if (errno != EINTR)
+                return INTERRUPTED;
+        } else if (claim(notice, root)) {
+            idle = 0;
+            while (syscall(SYS_ioctl, listener, SEND, &(struct answer){notice->id, 0, 0, CONTINUE}))
+                if (errno != EINTR)
+                    break;
+        } else {
+            return UNUSUAL;
+        }
+    }
+    return PAUSED;
 }
 
 /* Serves calls until one is UNUSUAL, which is then in `notice`, none comes in time, or the daemon speaks. */
 int serve(struct notice *notice, int root, int listener, int requests, int milliseconds)
 {
-    struct pollfd waiting[] = {{listener, POLLIN, 0}, {requests, POLLIN, 0}};
-    call_count = 0;
-    for (;;) {
-        int ready = poll(waiting, 2, milliseconds);
-        if (ready == 0)
-            return PAUSED;
-        if (ready < 0 || waiting[1].revents || !(waiting[0].revents & POLLIN))
-            return INTERRUPTED;
-        memset(notice, 0, sizeof *notice);
-        if (syscall(SYS_ioctl, listener, RECEIVE, notice))
-            return INTERRUPTED;
-        if (!claim(notice, root))
-            return UNUSUAL;
-        syscall(SYS_ioctl, listener, SEND, &(struct answer){notice->id, 0, 0, CONTINUE});
+    static sigset_t alarm;
+    if (!sigismember(&alarm, SIGALRM)) {
+        sigaddset(&alarm, SIGALRM);
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = wake}, NULL);
+        fcntl(requests, F_SETSIG, SIGALRM);
+        fcntl(requests, F_SETOWN, getpid());
+        fcntl(requests, F_SETFL, fcntl(requests, F_GETFL) | O_ASYNC);
     }
+    struct timeval tick = {0, milliseconds * 1000 / TICKS};
+    call_count = 0;
+    if (setitimer(ITIMER_REAL, &(struct itimerval){tick, tick}, NULL))
+        return INTERRUPTED;
+    sigprocmask(SIG_UNBLOCK, &alarm, NULL);
+    int outcome = receive(notice, root, listener, requests);
+    sigprocmask(SIG_BLOCK, &alarm, NULL); /* Python must not be interrupted while it answers a call. */
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    return outcome;
 }

@@ -14,7 +14,6 @@ from sandgate.backends.local.call_paths import CURRENT_FOLDER, CallPaths
 from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.backends.local.compiled_loop import CompiledLoop
 from sandgate.backends.local.write_calls import Notice
-from sandgate.protocol import claims
 
 _MOST_KNOWN = 4096
 
@@ -30,11 +29,14 @@ class ShortWay:
         """The names that are left out, by folder. Each folder above one is listed too."""
 
     @functools.cached_property
-    def compiled(self) -> CompiledLoop | None:
+    def _compiled(self) -> CompiledLoop | None:
         try:
             return CompiledLoop(self._library, self._root)
         except OSError:
             return None
+
+    def useful_loop(self) -> CompiledLoop | None:
+        return self._compiled if self._known else None
 
     def leave_out(self, paths: Iterable[str]) -> None:
         """From now on, only these are not treated as their neighbours are."""
@@ -47,8 +49,8 @@ class ShortWay:
                 self._special[folder] = set()
 
     def forget(self) -> None:
-        if self._known and self.compiled:
-            self.compiled.forget()
+        if self._known and self._compiled:
+            self._compiled.forget()
         self._known.clear()
 
     def claim(self, notice: Notice, session: int, writer: int) -> str:
@@ -60,8 +62,7 @@ class ShortWay:
             start = CURRENT_FOLDER if at is None else notice[6 + at]
             name = self._paths.short_name(notice[1], notice[6 + named], start)
             folder, _, last = name.rpartition(b"/")
-            special = self._special.get(folder, ())
-            if not last or last in special:
+            if not last or last in self._special.get(folder, ()):
                 return ""
             if not (known := self._known.get((writer, folder)) or self._learn(writer, folder)):
                 return ""
@@ -77,12 +78,15 @@ class ShortWay:
                 admitted.claim(path := os.fsdecode(name), [], "", False)
         except OSError:
             return ""  # The long way meets it again, and knows what to answer.
-        if self.compiled and not package and not special:
-            head = claims.head(admitted.token, os.fsdecode(folder))
-            self.compiled.remember(session, writer, folder, admitted.file, head)
-        elif self.compiled and package and (top := os.fsencode(package)) not in self._special:
-            self.compiled.remember(session, writer, top, admitted.file, b"")
+        if self._compiled and (tree := os.fsencode(package) or self._top_of(folder)) not in self._special:
+            self._compiled.remember(session, writer, tree, admitted, package=bool(package))
         return path
+
+    def _top_of(self, folder: bytes) -> bytes:
+        """The folder or the highest one above it that has nothing left out below it."""
+        while folder and (parent := folder.rpartition(b"/")[0]) not in self._special:
+            folder = parent
+        return folder
 
     def _learn(self, writer: int, folder: bytes) -> tuple[ClaimWriter, str] | None:
         admitted = self._open_to(writer, inside := os.fsdecode(folder) + "/")

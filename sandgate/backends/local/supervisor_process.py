@@ -100,12 +100,13 @@ class _Loop:
         except ProcessLookupError:
             return None
         writer, calls = self._sessions.get(session, (0, 0))[1], self._calls
-        if not (writer and (claimed := self._short_way.claim(notice, session, writer))):
+        if writer and (claimed := self._short_way.claim(notice, session, writer)):
+            calls.add(notice[1], (notice[3], writer, (claimed,)))
+            self._answer(notice, 0)
+        else:
             self._handle(notice, writer)
-            return None
-        calls.add(notice[1], (notice[3], writer, (claimed,)))
-        self._answer(notice, 0)
-        if (loop := self._short_way.compiled) is None:
+        # The loop opens no span, so a call must be under way.
+        if not (calls.by_thread and (loop := self._short_way.useful_loop())):
             return None
         unusual = loop.serve(self._listener, self._requests.fileno(), calls.pause)
         calls.by_thread.update(loop.served())

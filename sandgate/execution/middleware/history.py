@@ -179,7 +179,7 @@ def end_run(timeline: Timeline, run: ActiveRun, command: Command) -> None:
     result = recording.end(timeline, run, command.outcome.state, command.outcome.status)
     command.notes += result.notes
     if run.first is None:
-        command.changed, command.undo_id = result.changed, result.record
+        command.undo_id = result.record
 
 
 def _hosts(command: Command) -> dict[str, list[str]]:
