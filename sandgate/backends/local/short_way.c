@@ -203,7 +203,8 @@ static void wake(int signal)
  * A signal ends the wait, at each request and each tick. One that comes just too early is made up by a tick. */
 static int receive(struct notice *notice, int root, int listener, int requests)
 {
-    for (int idle = 0; idle < TICKS;) {
+    woken = SIGALRM; /* A request may be waiting already. */
+    for (int idle = -1; idle < TICKS;) {
         memset(notice, 0, sizeof *notice);
         if (woken) {
             woken = 0;
