@@ -24,6 +24,7 @@ _TAKE_OVER = "state = sys.argv.pop(1); state and thin.take_over(state)"
 
 _BODY = """\
 import sys
+{first}
 sys.path.insert(0, {parent!a})
 try:
     from sandgate import thin
@@ -68,6 +69,8 @@ def contents(where: Folders, env: Mapping[str, str] | None, program: bytes | Non
         module: str, failure: int, *, thin: bool = True, advice: str = "", take_over: str = "pass"
     ) -> str:
         return _BODY.format(
+            # The thin clients make no cycles, and a collection among their imports takes 3% of their time.
+            first="import gc; gc.disable()" if thin else "pass",
             parent=parent,
             forget="pass" if bootstrap.holds_libraries(parent) and not thin else "del sys.path[0]",
             pinned=pinned,
