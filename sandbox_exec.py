@@ -18,8 +18,7 @@ import _signal  # type: ignore[import-not-found]
 import posix
 import select
 
-from sandgate import thin
-from sandgate.protocol import wire
+from sandgate import thin, wire
 
 _FORWARDED = ("INT", "TERM", "HUP", "QUIT")
 _MOST_RETURNS = 10

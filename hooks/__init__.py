@@ -1,1 +1,1 @@
-"""The hook's entry, and all that Sandgate knows of each agent."""
+"""All that Sandgate knows of each agent and its hooks."""

@@ -5,7 +5,7 @@
  * before anything is sent. What shows only later (a silent daemon, a remote backend) is handed over with the
  * open connection, so this program sends a request at most once and no command can run twice.
  *
- * It follows thin.py, sandbox_exec.py, hooks/entry.py and protocol/wire.py, and steps aside as soon as one
+ * It follows thin.py, sandbox_exec.py, hook_client.py and wire.py, and steps aside as soon as one
  * of them differs from what was installed with it. Memory is never freed: the process is short.
  */
 #define _GNU_SOURCE

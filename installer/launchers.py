@@ -90,7 +90,7 @@ def contents(where: Folders, env: Mapping[str, str] | None, program: bytes | Non
     leftover = f", or remove the entries that name {hook.name} from the agent's settings"
     return {
         executor: client("exec", "sandgate.sandbox_exec", 125),
-        hook: client("hook", "sandgate.hooks.entry", 2, leftover),
+        hook: client("hook", "sandgate.hook_client", 2, leftover),
         command: _script(sys.executable, "-IXutf8", body("sandgate.cli.entry", 1, thin=False)),
     }
 

@@ -10,17 +10,16 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from sandgate import __version__, thin
+from sandgate import __version__, thin, wire
 from sandgate.base import builds, folders, safefs
 from sandgate.base.folders import Folders
 from sandgate.installer import compiler
 from sandgate.installer.compiler import SECONDS, NotCompiled
 from sandgate.protocol import request as requests
-from sandgate.protocol import wire
 
 SOURCE = folders.PACKAGE / "installer/launcher.c"
 PINNED = (b"HOME", b"SANDGATE_STATE", b"SANDGATE_DATA", b"SANDGATE_CONFIG")
-_FOLLOWED = ("__init__.py", "thin.py", "protocol/wire.py", "sandbox_exec.py", "hooks/entry.py")
+_FOLLOWED = ("__init__.py", "thin.py", "wire.py", "sandbox_exec.py", "hook_client.py")
 """With the version, and all that the launcher does in their stead. If one changes, it only starts Python."""
 _BLANK = b"sandgate launcher settings".ljust(1 << 14, b"\0")
 _OPTIONS = ("-O1", "-s")

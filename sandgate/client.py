@@ -6,9 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sandgate import __version__, thin
+from sandgate import __version__, thin, wire
 from sandgate.base.errors import Refused, SandgateError
-from sandgate.protocol import wire
 
 
 def request(

@@ -7,9 +7,8 @@ import _socket
 import posix
 import sys
 
-from sandgate import __version__
-from sandgate.protocol import wire
-from sandgate.protocol.wire import Unreachable as Unreachable
+from sandgate import __version__, wire
+from sandgate.wire import Unreachable as Unreachable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

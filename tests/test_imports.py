@@ -21,7 +21,7 @@ def libraries(graph, package):
     return {name.partition(".")[0] for name in needed} - sys.stdlib_module_names - {"sandgate"}
 
 
-@pytest.mark.parametrize("name", ["guest", "protocol", "thin", "sandbox_exec", "hooks.entry"])
+@pytest.mark.parametrize("name", ["guest", "protocol", "thin", "wire", "sandbox_exec", "hook_client"])
 def test_the_guest_and_the_thin_clients_need_no_library(graph, name):
     assert "tomlkit" in libraries(graph, "sandgate.cli")
     assert libraries(graph, f"sandgate.{name}") == set()

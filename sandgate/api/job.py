@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from sandgate import wire
 from sandgate.api.output import Output
 from sandgate.base import threads
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.guest import spool
-from sandgate.protocol import wire
 
 State = Literal["running", "completed", "timed_out", "stopped", "lost"]
 _MOST_FIGURES = 20

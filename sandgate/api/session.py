@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from sandgate import client
+from sandgate import client, wire
 from sandgate.api import undoing
 from sandgate.api.job import Job, Result
 from sandgate.api.undoing import Rewound, Turn, Undone
@@ -16,7 +16,6 @@ from sandgate.base import folders
 from sandgate.base.errors import SandgateError
 from sandgate.config.network import Mode
 from sandgate.guest.files import LARGEST
-from sandgate.protocol import wire
 from sandgate.workspace import locate
 
 StrPath = str | os.PathLike[str]

@@ -12,7 +12,7 @@ import select
 import socket
 from collections.abc import Callable, Iterator
 
-from sandgate.protocol import wire
+from sandgate import wire
 from sandgate.protocol.start import StartMessage
 
 

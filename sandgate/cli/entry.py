@@ -6,8 +6,7 @@ An agent redraws its status line all the time, so a running daemon is asked befo
 import posix
 import sys
 
-from sandgate import thin
-from sandgate.protocol import wire
+from sandgate import thin, wire
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from sandgate import wire
 from sandgate.agents.conversations import Conversation, Conversations
 from sandgate.agents.file_guard import FileGuard
 from sandgate.agents.verdicts import Judge
@@ -21,7 +22,6 @@ from sandgate.daemon.prompts import TurnRecorder
 from sandgate.hooks import process
 from sandgate.hooks.agents import AGENTS, identify
 from sandgate.hooks.protocol import Answer, BadPayload, Caller, FileCall, HookEvent, Json, Notice
-from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
 from sandgate.workspace import journal, writable

@@ -10,8 +10,8 @@ import queue
 import threading
 import time
 
+from sandgate import wire
 from sandgate.base import threads
-from sandgate.protocol import wire
 
 WAIT_SECONDS = 6
 """The hook itself gives up a little later, and blocks the call."""

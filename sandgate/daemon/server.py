@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sandgate import __version__, thin
+from sandgate import __version__, thin, wire
 from sandgate.backends.local import cgroups
 from sandgate.base import debug, folders, safefs, threads
 from sandgate.base.errors import SandgateError
@@ -30,7 +30,6 @@ from sandgate.daemon import wiring
 from sandgate.daemon.debug import DebugLog
 from sandgate.execution import throwaway
 from sandgate.protocol import request as requests
-from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions.registry import Sessions
 from sandgate.undo import recovery

@@ -14,14 +14,13 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from sandgate import control
+from sandgate import control, wire
 from sandgate.backends import guest_command
 from sandgate.backends.base import Sandbox
 from sandgate.base import safefs
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import within
 from sandgate.execution.middleware import history
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
 from sandgate.undo.open_timelines import OpenTimelines

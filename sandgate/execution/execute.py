@@ -18,7 +18,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sandgate import thin
+from sandgate import thin, wire
 from sandgate.base import debug
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
@@ -28,7 +28,6 @@ from sandgate.execution import options as option_parser
 from sandgate.execution.options import Options
 from sandgate.execution.waiting import Waiting
 from sandgate.grants import Grant, calls, store
-from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.sessions import middleware, stored_commands
 from sandgate.sessions.command import Command, Outcome

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sandgate import __version__
+from sandgate import __version__, wire
 from sandgate.backends.base import Sandbox
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.base.folders import Folders
 from sandgate.base.text import note
 from sandgate.execution.options import Options
 from sandgate.execution.throwaway import CopyRejected
-from sandgate.protocol import wire
 from sandgate.protocol.request import Request
 from sandgate.receipts.writing import Draft
 from sandgate.sessions.command import Command

@@ -10,9 +10,9 @@ leaves means SIGKILL at once. A guest that then stays silent, or that breaks the
 import select
 import time
 
+from sandgate import wire
 from sandgate.backends.guest_command import GuestCommand
 from sandgate.base import debug
-from sandgate.protocol import wire
 from sandgate.sessions.command import Command
 
 _SAMPLE = 4096

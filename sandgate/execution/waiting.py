@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from sandgate import wire
 from sandgate.backends.base import AtCapacity
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.text import note
-from sandgate.protocol import wire
 from sandgate.sessions.command import Command, Outcome
 from sandgate.sessions.session import SandboxSession
 

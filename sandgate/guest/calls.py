@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 VARIABLE = "SANDGATE_LINE"
 _USAGE = "usage: sandgate call [--json] [TOOL [NAME=VALUE]...]"

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Callable  # noqa: UP035
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 _MOST = 20
 _LARGEST = 8 << 20

@@ -13,8 +13,8 @@ import re
 import socket
 import sys
 
+from sandgate import wire
 from sandgate.base import threads
-from sandgate.protocol import wire
 
 OPTION = "--git-ssh"
 HOST, PORT = "git-ssh.sandgate.invalid", 22

@@ -9,8 +9,8 @@ import socket
 import struct
 import sys
 
+from sandgate import wire
 from sandgate.guest import loop
-from sandgate.protocol import wire
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15

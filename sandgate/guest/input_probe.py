@@ -9,7 +9,7 @@ import select
 import sys
 import termios
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 _SET_PIPE_SIZE = 1031
 

@@ -24,11 +24,11 @@ import termios
 import time
 from typing import TYPE_CHECKING
 
+from sandgate import wire
 from sandgate.guest import process, spool
 from sandgate.guest.input_probe import InputProbe
 from sandgate.guest.kernel_host import KERNEL, KernelCall
 from sandgate.guest.process import Watch
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 if TYPE_CHECKING:

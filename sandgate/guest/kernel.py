@@ -16,9 +16,9 @@ import socket
 import sys
 import threading
 
+from sandgate import wire
 from sandgate.guest import calls, figures
 from sandgate.guest.cells import Cells
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 _LOOK_SECONDS = 0.2

@@ -17,8 +17,8 @@ import socket
 import struct
 from typing import Callable  # noqa: UP035
 
+from sandgate import wire
 from sandgate.guest import process
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 # Python puts the current folder first on the path, where a project's `json.py` would shadow the kernel's.

@@ -17,9 +17,9 @@ import socket
 import struct
 from typing import Callable, ClassVar, TypedDict  # noqa: UP035
 
+from sandgate import wire
 from sandgate.guest import process
 from sandgate.guest.streams import Streams
-from sandgate.protocol import wire
 
 MOST_STREAMS = 64
 GATEWAY = "the gateway"

@@ -12,8 +12,8 @@ import signal
 import sys
 from typing import Any, Callable  # noqa: UP035
 
+from sandgate import wire
 from sandgate.base import bootstrap
-from sandgate.protocol import wire
 from sandgate.protocol.start import ScriptFile, StartMessage
 
 Watch = tuple[int, int, Callable[[int], object]]

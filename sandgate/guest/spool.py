@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 FOLDER = "/tmp/.sandgate-output"
 LARGEST = 100 << 20

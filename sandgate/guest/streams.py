@@ -13,8 +13,8 @@ import select
 import socket
 from typing import Callable  # noqa: UP035
 
+from sandgate import wire
 from sandgate.guest.process import Watch
-from sandgate.protocol import wire
 
 _WINDOW = 16 * wire.CHUNK
 """Bytes that may be on their way for one connection, so that a slow reader holds up no other."""

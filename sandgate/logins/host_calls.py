@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from sandgate import wire
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.base.text import note
 from sandgate.logins import log, programs, signing, tools
 from sandgate.logins.programs import ProgramOutput
 from sandgate.policy import Policy
-from sandgate.protocol import wire
 
 _SIGNATURES = "(signatures)"
 _REQUEST_SECONDS = 60

@@ -8,11 +8,11 @@ import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
+from sandgate import wire
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.guest.line import MOST_STREAMS, LineAnswer, LineRequest
 from sandgate.guest.streams import Streams
-from sandgate.protocol import wire
 
 _ANSWER_SECONDS = 30
 _MOST_BUFFERED = 4 << 20

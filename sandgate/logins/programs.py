@@ -13,10 +13,10 @@ import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from sandgate import wire
 from sandgate.base import secrets
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.policy import Policy
-from sandgate.protocol import wire
 from sandgate.workspace import writable
 
 _MOST_OUTPUT = 32 << 20

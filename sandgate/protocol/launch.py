@@ -12,8 +12,9 @@ import select
 import time
 
 import sandgate
+from sandgate import wire
 from sandgate.base import bootstrap
-from sandgate.protocol import watchdog, wire
+from sandgate.protocol import watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 
 @dataclass(frozen=True)

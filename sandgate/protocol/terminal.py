@@ -6,7 +6,7 @@ import termios
 import tty
 from collections.abc import Callable
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 
 def attach(tell: Callable[[bytes, bytes], None]) -> Callable[[], None]:

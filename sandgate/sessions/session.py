@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from sandgate import __version__
+from sandgate import __version__, wire
 from sandgate.backends.base import Memory, Sandbox
 from sandgate.base import threads
 from sandgate.base.errors import SandboxGone, SandgateError
@@ -24,7 +24,6 @@ from sandgate.config import files
 from sandgate.grants import store
 from sandgate.policy import Policy, grants, restrictions
 from sandgate.policy.agent_files import AgentFiles
-from sandgate.protocol import wire
 from sandgate.sessions.backend import Backend
 from sandgate.sessions.command import Command
 from sandgate.sessions.middleware import Middleware

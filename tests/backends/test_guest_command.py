@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from sandgate import wire
 from sandgate.backends import guest_command
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 

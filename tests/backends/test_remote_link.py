@@ -3,10 +3,10 @@
 import socket
 from types import SimpleNamespace
 
+from sandgate import wire
 from sandgate.backends.remote.link import CommandLink
 from sandgate.backends.remote.state import RemoteState
 from sandgate.guest.remote import protocol
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from sandgate import wire
 from sandgate.execution import relay
-from sandgate.protocol import wire
 from sandgate.sessions.command import Command
 
 

@@ -10,11 +10,10 @@ import sys
 
 import pytest
 
-from sandgate import thin
+from sandgate import thin, wire
 from sandgate.base import folders, safefs
 from sandgate.installer import compiler, launchers, native
 from sandgate.protocol import request as requests
-from sandgate.protocol import wire
 from sandgate.workspace import writable
 from tests.world import compiled_launcher, wait_for
 
@@ -156,7 +155,7 @@ def test_a_folder_that_is_not_private_is_not_used(world, listener, fault):
 
 def test_after_an_upgrade_of_the_package_alone_the_new_client_speaks(world, listener, monkeypatch):
     package = world.root / "site/sandgate"
-    for name in ("__init__.py", "thin.py", "sandbox_exec.py", "protocol/wire.py", "hooks/entry.py"):
+    for name in ("__init__.py", "thin.py", "sandbox_exec.py", "wire.py", "hook_client.py"):
         (package / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(folders.PACKAGE / name, package / name)
     monkeypatch.setattr(folders, "PACKAGE", package)

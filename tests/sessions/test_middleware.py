@@ -4,13 +4,12 @@ import socket
 
 import pytest
 
-from sandgate import __version__
+from sandgate import __version__, wire
 from sandgate.base.errors import SandgateError
 from sandgate.daemon import wiring
 from sandgate.execution import execute
 from sandgate.execution.explanations import variables
 from sandgate.execution.middleware.control import Control
-from sandgate.protocol import wire
 from sandgate.protocol.request import Request, RequestFlags
 from sandgate.sessions.registry import Sessions
 from sandgate.undo import recording

@@ -134,7 +134,7 @@ def test_the_daemon_answers_only_its_own_user(world):
     ask = """if True:
         import os, socket, sys
         from sandgate import thin
-        from sandgate.protocol import wire
+        from sandgate import wire
         channel = wire.Channel(socket.socket(socket.AF_UNIX))
         os.chdir(sys.argv[1])
         os.setuid(int(sys.argv[2]))

@@ -9,11 +9,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from sandgate import wire
 from sandgate.backends.local import seccomp, syscalls, system
 from sandgate.base import bootstrap, folders
 from sandgate.base.errors import SandgateError
 from sandgate.policy import Policy
-from sandgate.protocol import wire
 from sandgate.workspace import writable
 
 LIBRARY = "/run/sandgate/lib"

@@ -4,9 +4,9 @@ import json
 import socket
 import threading
 
+from sandgate import wire
 from sandgate.backends.local.child_process import ChildProcess
 from sandgate.base.errors import SandboxGone
-from sandgate.protocol import wire
 
 
 class Keeper(ChildProcess):

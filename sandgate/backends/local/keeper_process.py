@@ -14,10 +14,10 @@ import stat
 import sys
 from typing import Any
 
+from sandgate import wire
 from sandgate.backends.local import syscalls
 from sandgate.backends.local.syscalls import NO_DEVICES, NO_SETUID, READ_ONLY
 from sandgate.base import safefs
-from sandgate.protocol import wire
 
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 

@@ -26,7 +26,7 @@ from sandgate.base import bootstrap
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import PACKAGE
 from sandgate.guest.remote import protocol
-from sandgate.protocol.wire import frame
+from sandgate.wire import frame
 
 INLINE_BYTES = 512 << 10
 """What one call carries. With Base64 it stays below the megabyte to which front ends often hold a request."""
@@ -41,7 +41,7 @@ _SHIPPED = (
     *(f"base/{name}.py" for name in ("dirty", "inotify", "polling", "watch")),
     "protocol/__init__.py",
     "protocol/start.py",
-    "protocol/wire.py",
+    "wire.py",
     "guest/**/*.py",
 )
 

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from sandgate import wire
 from sandgate.backends.base import AtCapacity
 from sandgate.backends.remote.provider import (
     KINDS,
@@ -31,7 +32,6 @@ from sandgate.backends.worker_table import WorkerTable
 from sandgate.base import bootstrap, threads
 from sandgate.base.errors import SandgateError
 from sandgate.base.folders import PACKAGE
-from sandgate.protocol import wire
 
 T = TypeVar("T")
 _START_SECONDS = 60

@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from sandgate import wire
 from sandgate.backends.remote import caller as calls
 from sandgate.backends.remote import gateway
 from sandgate.backends.remote.caller import GuestCaller
@@ -26,7 +27,6 @@ from sandgate.backends.remote.sync import Sync
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
 from sandgate.guest.remote import protocol
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 _FIRST_INPUT_SECONDS = 0.01

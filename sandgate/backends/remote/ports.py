@@ -7,12 +7,12 @@ import contextlib
 import socket
 from collections.abc import Callable
 
+from sandgate import wire
 from sandgate.backends import guest_command
 from sandgate.backends.remote import direct
 from sandgate.backends.remote.lease import Lease
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 _PUMP = """

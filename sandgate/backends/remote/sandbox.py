@@ -15,6 +15,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
+from sandgate import wire
 from sandgate.backends import guest_command
 from sandgate.backends.base import AtCapacity, Memory, RemoteEvents
 from sandgate.backends.remote import capabilities, gateway, saving, snapshots
@@ -33,7 +34,6 @@ from sandgate.base.errors import ConfigError, SandboxGone, SandgateError
 from sandgate.base.folders import within
 from sandgate.base.watch import Watchers
 from sandgate.policy import Policy
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 _PASSED = frozenset(

@@ -14,10 +14,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from sandgate import wire
 from sandgate.backends.remote.provider import KINDS, Access, BadAddress
 from sandgate.base import threads
 from sandgate.base.errors import SandgateError
-from sandgate.protocol import wire
 
 _IDLE_SECONDS = 900
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from sandgate import wire
 from sandgate.backends import guest_command
 from sandgate.control import remotes
 from sandgate.control.survey import Known, Place
@@ -10,7 +11,6 @@ from sandgate.execution.middleware.gate import Gate
 from sandgate.grants import Grant
 from sandgate.logins.service import Caller
 from sandgate.policy import Policy
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 from sandgate.sessions.command import Command
 from sandgate.sessions.session import SandboxSession

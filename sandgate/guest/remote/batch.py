@@ -11,9 +11,9 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+from sandgate import wire
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.tree import FILE, FOLDER, LINK, State, folder_state
-from sandgate.protocol import wire
 
 _IN_MEMORY = 4 << 20
 OVERHEAD = 1024

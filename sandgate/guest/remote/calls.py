@@ -21,12 +21,12 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, Callable  # noqa: UP035
 
+from sandgate import wire
 from sandgate.guest import kernel_host
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.mirror import Mirror
 from sandgate.guest.remote.scan import Rules
 from sandgate.guest.remote.spool import ChannelSpool
-from sandgate.protocol import wire
 from sandgate.protocol.start import StartMessage
 
 Reply = Iterator[bytes]

@@ -12,7 +12,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sandgate.protocol import wire
+from sandgate import wire
 
 # In a reply, besides the command's own frames
 ANSWER = b"="  # JSON

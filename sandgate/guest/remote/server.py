@@ -13,11 +13,11 @@ import sys
 import time
 from typing import Callable  # noqa: UP035
 
+from sandgate import wire
 from sandgate.base import threads
 from sandgate.guest import loop
 from sandgate.guest.remote import protocol
 from sandgate.guest.remote.calls import Calls, children
-from sandgate.protocol import wire
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36

@@ -16,9 +16,9 @@ import time
 from collections.abc import Iterator
 from typing import Callable  # noqa: UP035
 
+from sandgate import wire
 from sandgate.base import threads
 from sandgate.guest.remote import protocol
-from sandgate.protocol import wire
 
 _AHEAD_BYTES = 2 * protocol.REPLY_BYTES
 """How much output may wait for the daemon before the command is held up."""

@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from sandgate import wire
 from sandgate.base import safefs
-from sandgate.protocol import wire
 
 FILE, FOLDER, LINK = "file", "folder", "link"
 _SETTLED_NS = 50_000_000

@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
+from sandgate import wire
 from sandgate.base import threads
 from sandgate.base.errors import Refused, SandgateError
 from sandgate.base.text import note
@@ -28,7 +29,6 @@ from sandgate.logins.git.recorded import Target
 from sandgate.logins.git.session import GitSession
 from sandgate.logins.service import Caller
 from sandgate.network import dial
-from sandgate.protocol import wire
 
 _LONGEST_QUESTION = 1 << 14
 _SECONDS = 60

@@ -6,11 +6,11 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 
+from sandgate import wire
 from sandgate.backends.remote import provider
 from sandgate.backends.remote.provider import Access, Egress, Gone, Handle, Labels, Order, Unavailable
 from sandgate.base import secrets, threads
 from sandgate.base.errors import SandgateError
-from sandgate.protocol import wire
 
 _FIRST_PROCESS = """
 import ctypes, os, signal, sys, time
