@@ -22,6 +22,7 @@ _ANSWER_SECONDS = 10.0
 """From SIGKILL to giving up on the guest."""
 _PROGRESS_SECONDS, _LATER_PROGRESS_SECONDS, _EARLY_SECONDS = 0.2, 2.0, 10.0
 """How often progress is looked for: early in a command, and later, when it may be a server."""
+_LASTING_SECONDS = 0.02
 _MOST_BUFFERED = 4 << 20
 _MOST_NOTES = 30
 _FROM_CLIENT = (wire.STDIN, wire.SIGNAL, wire.RESIZE, wire.CLOSED)
@@ -47,7 +48,10 @@ class _Relay:
             self._guest.flush()
             while self._command.underway:
                 self._command.underway.pop(0)()
+            lasting = time.monotonic() + _LASTING_SECONDS
             while self._running.status is None:
+                while self._command.lasting and time.monotonic() >= lasting:
+                    self._command.lasting.pop(0)()
                 self._turn()
             debug.guest.debug("exit status %d", self._running.status)
         except (ConnectionError, ValueError) as error:
@@ -67,6 +71,7 @@ class _Relay:
             poller.register(client, select.POLLIN | (select.POLLOUT if client.outbox else 0))
         now = time.monotonic()
         pause = _PROGRESS_SECONDS if now < self._later else _LATER_PROGRESS_SECONDS
+        pause = _LASTING_SECONDS if self._command.lasting else pause
         left = pause if self._deadline is None else max(0, self._deadline - now)
         ready = dict(poller.poll(min(left, pause) * 1000))
         while self._command.passing and client is not None:

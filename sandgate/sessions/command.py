@@ -49,6 +49,8 @@ class Command:
     """Each sees every piece of output, with its frame kind."""
     underway: list[Callable[[], object]] = field(default_factory=list)
     """Each is called once the guest has been told to start it: work that need not hold it up."""
+    lasting: list[Callable[[], object]] = field(default_factory=list)
+    """Each is called if it still runs a moment later: work that the shortest commands can do without."""
     caller: int | None = None
     """The client's process, if the agent's shell started it on this kernel."""
     pid: int | None = None

@@ -121,7 +121,7 @@ class Control(Middleware):
                 self.guard.commands -= 1
                 raise
         if self.guard.authorship.renews:
-            command.underway.append(self._keep_polling)
+            command.lasting.append(self._keep_polling)
         try:
             yield
         finally:
