@@ -2,6 +2,7 @@
 
 A frame is a kind byte, a four-byte length and a payload. The thin clients and the guest import this, so
 it imports nothing slow. Clients of one release talk to daemons of another: kinds are added, never changed.
+It lies outside `protocol`, as each package would cost the thin clients time.
 """
 
 import _socket

@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 from sandgate import client
+from sandgate.backends.local import supervisor
+from sandgate.base import builds, safefs
 from sandgate.base.folders import Folders
-from sandgate.installer import launchers, native
+from sandgate.installer import launchers, native, supervisor_loop
 from tests import payloads
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -49,6 +51,13 @@ def compiled_launcher(sanitized=False):
         return native.build(Folders(*[Path(root).resolve()] * 4), {}, options)
 
 
+@functools.cache
+def compiled_loop():
+    with tempfile.TemporaryDirectory() as root:
+        where = Folders(*[Path(root).resolve()] * 4)
+        return supervisor_loop.build(where, {}, ["-O2", "-Wall", "-Wextra", "-Werror"])
+
+
 class World:
     def __init__(self, root, home="home"):
         self.root = root
@@ -70,6 +79,11 @@ class World:
             "[user]\nname = Test User\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
         )
         self.git("init", "-q")
+
+    def use_compiled_loop(self):
+        """In the supervisors of the sandboxes that start from now on."""
+        safefs.PrivateFolder(self.folders.state).close()
+        builds.keep(supervisor.library(self.folders), compiled_loop())
 
     def use_launcher(self, sanitized=False):
         """In place of the Python clients. The daemon is started, as the launcher would leave that to them."""

@@ -1,11 +1,13 @@
 """The supervisor of a real local sandbox, asked directly."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from sandgate.backends import guest_command
 from sandgate.backends.local import calls_under_way
 from sandgate.backends.local.call_paths import CallPaths
 from sandgate.backends.local.sandbox import LocalSandbox
+from sandgate.backends.local.supervisor import library
 from sandgate.base import safefs
 from sandgate.config import Config
 from sandgate.policy import Policy
@@ -24,8 +27,9 @@ pytestmark = pytest.mark.sandbox
 
 
 @pytest.fixture
-def sandbox(world):
+def sandbox(world, either_loop):
     made = LocalSandbox(Policy("", locate.at(world.project), world.folders, Config(), world.env))
+    made.supervisor.watch({str(world.project): False})  # As for any command. It opens the short way.
     yield made
     made.stop()
 
@@ -130,6 +134,105 @@ def test_one_claim_serves_a_skipped_package_but_not_what_leads_out_of_it(world, 
         ]
         world.write(world.project / "inner/.git/refs/node_modules/a/one", "")
         assert claimed("rm inner/.git/refs/node_modules/a/one") == ["inner/.git/refs/node_modules/a/one"]
+
+
+@contextlib.contextmanager
+def claiming(world, sandbox):
+    """Gives a function that runs Python code, and returns the claims, with a slash after each tree."""
+    top, supervisor = str(world.project), sandbox.supervisor
+    with (world.root / "claims").open("a+") as log:
+
+        def claimed(code):
+            start = log.seek(0, os.SEEK_END)
+            world.write(world.project / "work.py", f"import os, threading\n{code}")
+            assert run(world, sandbox, "python3 work.py") == (0, "")
+            log.seek(start)
+            lines = map(json.loads, log.read().split("\n")[1:])
+            return {line[1].removeprefix(top + "/") + "/" * line[5]: line[3] for line in lines}
+
+        skipped = ["node_modules"]
+        supervisor.cover([top], lambda who, at, _: supervisor.admit(who, at, "token", log.fileno(), skipped))
+        yield claimed
+
+
+def test_each_name_in_a_run_of_new_files_is_claimed_for_what_it_is(world, sandbox, either_loop):
+    old = world.write(world.project / "tree/old", "")
+    for name in ("elsewhere/file", "tree/inner/file"):
+        world.write(world.project / name, "")
+    (world.project / "tree/link").symlink_to("../elsewhere")
+    (world.project / "tree/dangling").symlink_to("../target")
+    plain = ['quo"te', "back\\slash", "line\nend", "é", "\udcff", "...", "x" * 255, "inner/new"]
+    odd = {
+        "link/new": "elsewhere/new", "dangling": "target", "../up": "up", "inner/../side": "tree/side",
+        "./dot": "tree/dot", "inner//twice": "tree/inner/twice", "old": "tree/old",
+    }  # fmt: skip
+    with claiming(world, sandbox) as claimed:
+        found = claimed(f"""
+def make(name, **where):
+    for one in ("tree/usual", "tree/usual2"):
+        os.close(os.open(one + str(len(os.listdir("tree"))), os.O_CREAT | os.O_WRONLY))
+    os.close(os.open(name, os.O_CREAT | os.O_WRONLY, **where))
+for name in {[*plain, *odd]!a}:
+    make("tree/" + name)
+make("held", dir_fd=os.open("tree/inner", os.O_RDONLY))
+os.makedirs("tree/node_modules/a/lib")
+make("tree/node_modules/a/lib/file")
+os.chdir("tree/inner")
+os.mkdir("moved")
+""")
+    others = {name: before for name, before in found.items() if "usual" not in name}
+    assert others.pop("tree/old")[0] == old.stat().st_ino
+    assert others.pop("tree/node_modules/a/") is None
+    new = [f"tree/{name}" for name in (*plain, "inner/held", "inner/moved", "node_modules", "node_modules/a")]
+    assert others == {name: [] for name in (*new, *odd.values()) if name != "tree/old"}
+    assert {name for name in found if "usual" in name} == {
+        f"tree/{path.name}" for path in world.project.glob("tree/usual*")
+    }
+    maps = Path(f"/proc/{sandbox.supervisor._process.pid}/maps").read_text()
+    assert (str(library(world.folders)) in maps) == (either_loop == "compiled")
+
+
+def test_many_threads_write_at_once_and_are_seen_to_have_finished(world, sandbox):
+    (world.project / "tree").mkdir()
+    with claiming(world, sandbox) as claimed:
+        found = claimed("""
+together = threading.Barrier(100)
+def make(number):
+    together.wait()
+    for index in range(5):
+        os.mkdir(f"tree/{number}-{index}")
+for number in range(100):
+    threading.Thread(target=make, args=[number]).start()
+""")
+    assert found == {f"tree/{number}-{index}": [] for number in range(100) for index in range(5)}
+    quiet_moment(sandbox.supervisor)
+
+
+def test_the_daemon_is_heard_among_calls_that_never_pause(world, sandbox):
+    (world.project / "tree").mkdir()
+    loop = "import os\nwhile True: os.mkdir('tree/new'); os.rmdir('tree/new')"
+    world.write(world.project / "loop.py", loop)
+    with claiming(world, sandbox):
+        run(
+            world, sandbox, "for copy in 1 2 3; do (mkdir -p $copy/tree; cd $copy; python3 ../loop.py) & done"
+        )
+        wait_for(lambda: len({path for _, path in sandbox.supervisor.unfinished()[0] if "new" in path}) > 1)
+        assert all(sandbox.supervisor.in_call_between(time.time() - 1, time.time()) for _ in range(100))
+
+
+def test_a_pause_after_a_run_of_calls_is_noticed_unasked(world, sandbox):
+    (world.project / "tree").mkdir()
+    with claiming(world, sandbox) as claimed:
+        assert len(claimed("for index in range(50): os.mkdir(f'tree/{index}')")) == 50
+    status = Path(f"/proc/{sandbox.supervisor._process.pid}/status")
+
+    def sleeps_on():
+        before = status.read_text()
+        time.sleep(0.1)
+        return status.read_text() == before and time.time()
+
+    moment = wait_for(sleeps_on)
+    assert not sandbox.supervisor.in_call_between(moment, time.time())
 
 
 def test_a_path_that_climbs_is_resolved_while_other_files_are_being_renamed(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 
 import pytest
 
@@ -135,6 +136,7 @@ def test_removing_everything_spares_what_else_a_linked_cache_folder_holds(user):
 @pytest.mark.slow
 @pytest.mark.as_user
 def test_the_hook_and_the_shell_agree_whichever_has_the_xdg_variables(user):
+    shutil.rmtree(user.folders.state)
     xdg = {f"XDG_{kind}_HOME": str(user.root / kind) for kind in ("STATE", "DATA", "CONFIG")}
     user.write(user.root / "CONFIG/sandgate/config.toml", "[network]\nmode = 'off'\nallow = []\n")
     succeed(user, "install", "--agent", "claude", env=xdg)

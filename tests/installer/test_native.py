@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from sandgate import thin, wire
+from sandgate.backends.local import supervisor
 from sandgate.base import folders, safefs
 from sandgate.installer import compiler, launchers, native
 from sandgate.protocol import request as requests
@@ -175,9 +176,11 @@ def test_install_compiles_it_but_never_with_a_sandboxs_compiler(user):
     shutil.copy(planted, planted.with_name("as"))
     writable.remember(user.folders, [str(user.project)])
     assert "Python clients are in use" in finding(user)
+    supervisor.library(user.folders).unlink()
     env = {"PATH": f"{planted.parent}:{user.env['PATH']}"}
     assert user.sandgate("install", compiles=True, env=env).returncode == 0
     assert "compiled launcher is in use" in finding(user) and not (user.root / "ran").exists()
+    assert supervisor.library(user.folders).exists()
     assert user.through_hook("echo ran > proof; cat proof").stdout == "ran\n"
 
 

@@ -289,7 +289,7 @@ def steps(dice, name, count):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SANDGATE_TEST_SEEDS", 3))))
-def test_three_writers_at_once(world, project, seed):
+def test_three_writers_at_once(world, either_loop, project, seed):
     dice, names = random.Random(seed), ["left", "right", "user"]
 
     def owned(name):

@@ -103,11 +103,11 @@ class CallPaths:
         raise OSError(errno.ELOOP, "too many links")
 
     def is_real_folder(self, name: bytes) -> bool:
-        """Whether it is a folder, and `find` would give the same name for it."""
+        """Whether an absolute name is that of a folder, in its plainest form and free of links."""
         if (found := self._open(name, _PLAIN_FOLDER)) < 0:
             return False
         os.close(found)
-        return _plain(name) == name.decode(_ENCODING, "surrogateescape")
+        return os.path.normpath(name) == name and name[:2] != b"//"
 
     def listing(self, folder: str) -> list[str]:
         if (found := self._open(os.fsencode(folder), _PLAIN)) < 0:
