@@ -21,7 +21,7 @@ class NotCompiled(SandgateError):
 
 def find(where: Folders, env: Mapping[str, str]) -> str:
     if sys.platform != "linux":
-        raise NotCompiled("the compiled launcher is for Linux")
+        raise NotCompiled("the compiled parts are for Linux")
     for name in ("cc", "gcc", "clang"):
         if found := writable.find_program(name, env, where):
             return found

@@ -36,7 +36,7 @@ def _prove(built: Path) -> None:
         except AttributeError as error:
             raise ValueError(error) from None
         admitted = ClaimWriter("token", file.fileno(), str(folder), [])
-        loop.remember(os.getsid(0), 1, bytes(folder), admitted, package=False)
+        loop.remember(os.getsid(0), 1, bytes(folder), admitted, b"")
         for path in (folder / "new", built):
             name = ctypes.create_string_buffer(bytes(path))
             loop.claim((0, os.getpid(), 0, number, 0, 0, CURRENT_FOLDER, ctypes.addressof(name), 0, 0, 0, 0))
@@ -44,5 +44,6 @@ def _prove(built: Path) -> None:
         found = [
             (*line[:2], began <= line[2] <= time.time_ns(), *line[3:]) for line in claims.parse(file.read())
         ]
-    if found != [("token", f"{folder}/new", True, [], "", False)]:
+    served = [(os.getpid(), (number, 1, (f"{folder}/new",)))]
+    if found != [("token", f"{folder}/new", True, [], "", False)] or list(loop.served()) != served:
         raise ValueError("it claimed a trial call wrongly")

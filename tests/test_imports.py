@@ -6,6 +6,7 @@ import sys
 import grimp
 import pytest
 
+from sandgate.base.folders import PACKAGE
 from tests import payloads
 
 
@@ -40,3 +41,9 @@ def test_a_warm_call_imports_only_its_own_modules_and_those_written_in_c(world):
     used |= imported(world.folders.executor, "--keep-alive", "-c", "true")
     used = {name for name in used if name.partition(".")[0] != "sandgate"}
     assert {"_socket"} <= used - imported("-c", "pass") <= {"_socket", "select", *sys.builtin_module_names}
+
+
+def test_the_commands_load_without_what_only_linux_has(world):
+    code = "import os; vars(os).pop('O_PATH', None); import sandgate.cli.install, sandgate.cli.uninstall"
+    result = world.run(sys.executable, "-c", code, cwd=PACKAGE.parent)
+    assert result.returncode == 0, result.stderr

@@ -1,5 +1,6 @@
 """Names and keeps what the installer compiles, so that no build outlives its source."""
 
+import functools
 import hashlib
 import os
 import platform
@@ -9,9 +10,13 @@ from sandgate.base import safefs
 
 
 def name(source: Path) -> str:
-    """Machines of different kinds can share a home folder."""
-    kind = f"{platform.machine()} {platform.libc_ver()}".encode()
-    return hashlib.sha256(source.read_bytes() + kind).hexdigest()[:16]
+    """A machine of another kind that shares the home folder must not take the build for its own."""
+    return hashlib.sha256(source.read_bytes() + _machine()).hexdigest()[:16]
+
+
+@functools.cache
+def _machine() -> bytes:
+    return f"{platform.machine()} {platform.libc_ver()}".encode()
 
 
 def keep(path: Path, built: bytes) -> None:

@@ -25,10 +25,6 @@ class Dirty:
     def __bool__(self) -> bool:
         return bool(self.names or self.trees)
 
-    @property
-    def paths(self) -> set[str]:
-        return {join(folder, name) for folder, names in self.names.items() for name in names}
-
     def add(self, path: str, events: int = 0) -> None:
         folder, _, name = path.rpartition("/")
         self.add_names(folder, {name: events})

@@ -2,7 +2,7 @@
 
     feed = watchers.follow(root, on_event=callback)
     dirty = feed.drain()
-    for path in dirty.paths: ...
+    for folder, names in dirty.names.items(): ...
     for folder, fd, entries in watch.walk(root, dirty.trees): ...
 
 Paths are relative to the root, which is "". Every folder is watched, `.git` and `node_modules` too, until
@@ -90,6 +90,8 @@ def walk(root: Path, trees: Iterable[str] = ("",)) -> Iterator[tuple[str, int, l
                 entries = list(os.scandir(fd))
                 yield path, fd, entries
                 pending += [join(path, one.name) for one in entries if one.is_dir(follow_symlinks=False)]
+            except PermissionError:
+                continue
             finally:
                 os.close(fd)
 

@@ -18,16 +18,7 @@ from sandgate.cli import older, output, sessions
 from sandgate.config import files
 from sandgate.hooks.agents import AGENTS
 from sandgate.hooks.files import Site
-from sandgate.installer import (
-    compiler,
-    edits,
-    hook_checks,
-    launchers,
-    machine,
-    native,
-    sites,
-    supervisor_loop,
-)
+from sandgate.installer import compiler, edits, hook_checks, launchers, machine, native, sites
 from sandgate.installer.edits import Edit
 from sandgate.workspace import locate
 
@@ -120,6 +111,8 @@ def install_commands(where: Folders, *, force: bool, dry_run: bool = False) -> N
         say(f"Calls will go through the Python clients, which are a little slower: {cause}", "dim")
     launchers.write(where, os.environ, program)
     if program:
+        from sandgate.installer import supervisor_loop  # It can be imported only on Linux.
+
         try:
             supervisor_loop.install(where, os.environ)
         except compiler.NotCompiled as cause:

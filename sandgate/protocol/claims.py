@@ -48,8 +48,8 @@ def line(writer: str, path: str, found: Stamp | None, source: str = "", tree: bo
 
 
 def head(writer: str, folder: str) -> bytes:
-    """What the `line` of each name in `folder` starts with. The supervisor's compiled loop adds the rest."""
-    return f"\n[{_quote(writer)},{_quote(folder)[:-1]}/".encode()
+    """What the `line` of `folder`, or of a path in it, starts with. short_way.c adds the rest."""
+    return f"\n[{_quote(writer)},{_quote(folder)[:-1]}".encode()
 
 
 def parse(data: bytes) -> list[tuple[str, str, int, Stamp | None, str, bool]]:

@@ -228,12 +228,12 @@ class Tracker(SnapshotListing):
 
     def _walk(self, top: str, *, deep: bool = True) -> set[str]:
         """Returns the folders that it listed."""
-        pending, listed = [top], set()
+        pending, listed = [(top, self._mode_of(top))], set()
         while pending:
-            folder = pending.pop()
-            old, mode = self.entries.find(folder), self._mode_of(folder)
+            folder, mode = pending.pop()
+            old = self.entries.find(folder)
             with self._enter(folder) as fd:
-                if mode is None:
+                if mode is None or (fd is None and self._mode_of(folder) is None):
                     self._drop(folder)
                 elif fd is None:
                     self._put(folder, FileState("unreadable", mode))
@@ -253,18 +253,19 @@ class Tracker(SnapshotListing):
                         )
                     else:
                         self._put(folder, FileState("folder", mode))
-                        pending += self._compare(folder, fd, listing)
+                        inner = self._compare(folder, fd, listing)
+                        pending += [(path, _folder_mode(path.rpartition("/")[2], fd)) for path in inner]
         return listed
 
     def _compare(self, folder: str, fd: int, listing: dict[str, os.DirEntry[str]]) -> list[str]:
         """Bring one folder's entries up to date, and return the folders in it."""
-        paths = {join(folder, name): entry for name, entry in listing.items()}
-        known = set(self.entries.children(folder))
+        top, known = join(folder, ""), set(self.entries.children(folder))
+        paths = {top + name: entry for name, entry in listing.items()}
         for path in known - paths.keys():
             self._drop(path)
-        folders = []
+        folders, ignores = [], self.coverage.ignores
         for path, entry in paths.items():
-            if path not in known and not self.coverage.ignores and entry.is_file(follow_symlinks=False):
+            if path not in known and not ignores and entry.is_file(follow_symlinks=False):
                 self.postponed.append(path)
             elif self._look(path, entry.name, fd):
                 folders.append(path)
@@ -354,16 +355,10 @@ class Tracker(SnapshotListing):
     def _mode_of(self, folder: str) -> int | None:
         """Asked of its parent, since entering a folder may lend it permissions."""
         parent, _, name = folder.rpartition("/")
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if not folder:
-                info = os.lstat(self.root)
-            else:
-                with self._enter(parent) as holder:
-                    if holder is None:
-                        return None
-                    info = os.stat(name, dir_fd=holder, follow_symlinks=False)
-            return info.st_mode & 0o7777 if stat.S_ISDIR(info.st_mode) else None
-        return None
+        if not folder:
+            return _folder_mode(self.root, None)
+        with self._enter(parent) as holder:
+            return None if holder is None else _folder_mode(name, holder)
 
     @contextlib.contextmanager
     def _enter(self, folder: str) -> Iterator[int | None]:
@@ -381,6 +376,14 @@ class Tracker(SnapshotListing):
                     raise
                 fd = None
             yield fd
+
+
+def _folder_mode(name: str | Path, holder: int | None) -> int | None:
+    try:
+        info = os.stat(name, dir_fd=holder, follow_symlinks=False)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return info.st_mode & 0o7777 if stat.S_ISDIR(info.st_mode) else None
 
 
 def _large(info: os.stat_result) -> FileState:

@@ -28,12 +28,12 @@ def claim(name, number=mkdirat, at=CURRENT_FOLDER):
     return loop.claim((0, os.getpid(), 0, number, 0, 0, at, ctypes.addressof(text), 0, 0, 0, 0))
 
 for size in range(1, 400):
-    admitted = ClaimWriter("t" * size, file, top, ["s" * size])
-    loop.remember(os.getsid(0), 1, os.fsencode(top), admitted, package=False)
-    loop.remember(os.getsid(0), 1, os.fsencode(f"{top}/{'p' * size}"), admitted, package=True)
+    admitted = ClaimWriter("t" * size, file, top, ["s", "s" * size])
+    loop.remember(os.getsid(0), 1, os.fsencode(top), admitted, b"")
+    loop.remember(os.getsid(0), 1, os.fsencode(f"{top}/s/{'p' * size}"), admitted, b"l" * size)
     for name in ("n" * size, f"{top}/{'a' * size}", "./" + "d/" * size + "d"):
         wanted += [os.path.abspath(name)] * claim(name)
-    claim("p" * size + "/file")
+    claim(f"s/{'p' * size}/file")
     assert not any(map(claim, ("/" * size, "." * size, '"' * size, "x/" + "../" * size + "y", "")))
 assert not (claim("new", 1 << 20) or claim("new", -1) or claim("new", at=12345))
 assert [line[1] for line in claims.parse(open("claims", "rb").read())] == wanted
@@ -57,7 +57,7 @@ def test_no_name_makes_it_fault_under_the_sanitizers(world):
     [
         "echo 'error: no headers' >&2; exit 1",
         "echo 'int other;' | /usr/bin/cc -shared -o built -x c -",
-        '/usr/bin/cc "$@" && sed -i s/,false]/,true_]/ built',
+        '/usr/bin/cc "$@" && sed -i s/,false/,true_/ built',
     ],
 )
 def test_a_build_that_fails_or_misbehaves_is_not_kept(world, script):

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from sandgate.base import inotify, watch
+from sandgate.base.dirty import join
 from sandgate.workspace.snapshot import Coverage
 from sandgate.workspace.tracker import Tracker
 
@@ -16,7 +17,7 @@ RULES = Coverage(skip=("node_modules",), markers=("CACHEDIR.TAG",), max_file_byt
 
 def drained(feed):
     dirty = feed.drain()
-    return dirty.paths, dirty.trees
+    return {join(folder, name) for folder, names in dirty.names.items() for name in names}, dirty.trees
 
 
 @pytest.fixture(params=["events", "no inotify", "no watches left", "two watches"])

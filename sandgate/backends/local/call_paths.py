@@ -109,6 +109,11 @@ class CallPaths:
         os.close(found)
         return os.path.normpath(name) == name and name[:2] != b"//"
 
+    def is_missing(self, name: bytes) -> bool:
+        if (found := self._open(name, _PLAIN)) >= 0:
+            os.close(found)
+        return found == -errno.ENOENT
+
     def listing(self, folder: str) -> list[str]:
         if (found := self._open(os.fsencode(folder), _PLAIN)) < 0:
             raise OSError(-found, "cannot open it")

@@ -11,6 +11,7 @@ from sandgate.backends.local.write_calls import NOTICE, Notice
 from sandgate.protocol import claims
 
 _UNUSUAL, _PAUSED = 0, 1
+_LONGEST, _THREADS = 256, 64
 
 
 class _Call(ctypes.Structure):
@@ -18,7 +19,7 @@ class _Call(ctypes.Structure):
         ("thread", ctypes.c_int),
         ("number", ctypes.c_int),
         ("writer", ctypes.c_int),
-        ("claimed", ctypes.c_char * 256),
+        ("claimed", ctypes.c_char * _LONGEST),
     )
 
 
@@ -27,23 +28,22 @@ class CompiledLoop:
         """Raises OSError if `library` cannot be loaded. `root` is the sandbox's `/`."""
         self._library, self._root = ctypes.PyDLL(library), root
         self._notice = ctypes.create_string_buffer(NOTICE.size)
-        self._calls = (_Call * 64).in_dll(self._library, "calls")
+        self._calls = (_Call * _THREADS).in_dll(self._library, "calls")
         self._count = ctypes.c_int.in_dll(self._library, "call_count")
         self._skipped: set[str] = set()
-        self.forget = self._library.forget
+        self.forget, self.expect_closing = self._library.forget, self._library.expect_closing
         self.paused = False
         """The last `serve` ended because no call came."""
         for number, (follows, at, named) in write_calls.with_one_name().items():
             self._library.describe(number, follows, -1 if at is None else at, named)
 
-    def remember(
-        self, session: int, writer: int, tree: bytes, admitted: ClaimWriter, *, package: bool
-    ) -> None:
+    def remember(self, session: int, writer: int, tree: bytes, admitted: ClaimWriter, last: bytes) -> None:
         for name in set(admitted.skipped) - self._skipped:
             self._skipped.add(name)
             self._library.skip(os.fsencode(name))
-        head = b"" if package else claims.head(admitted.token, os.fsdecode(tree))
-        self._library.remember(session, writer, tree, admitted.file, head)
+        package = bool(admitted.package_of(f"{os.fsdecode(tree)}/"))
+        head = claims.head(admitted.token, os.fsdecode(tree))
+        self._library.remember(session, writer, tree, package, admitted.file, head, last)
 
     def claim(self, notice: Notice) -> bool:
         """One step of `serve`, which answers nothing. It is for trying the library without a sandbox."""

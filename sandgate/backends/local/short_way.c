@@ -1,7 +1,7 @@
-/* The supervisor's short way, for the trees in which short_way.py has just taken it. Linux only.
+/* Takes the supervisor's short way in C, once short_way.py has named a tree for it. Linux only.
  *
- * A tree is a folder below which all paths are treated alike. In a package, whose claim is open already, a
- * name may come or go. In any other tree, a new name is claimed here. Every other call goes back to Python,
+ * A tree is a folder below which all paths are treated alike. In a package, one claim serves for each name
+ * that comes or goes. In any other tree, each new name is claimed. Every other call goes back to Python,
  * unanswered. The supervisor has one thread, so nothing else runs meanwhile. compiled_loop.py is the caller.
  */
 #define _GNU_SOURCE
@@ -46,14 +46,15 @@ static int skipped_count;
 
 /* A tree displaces an earlier one with the same hash. Those of an earlier generation are forgotten. */
 static struct tree {
-    uint64_t generation;
-    int session, writer, claims;
+    uint64_t generation, period;
+    int session, writer, claims, package;
     size_t length;
     char name[LONGEST], head[LONGEST + 64];
+    char last[LONGEST]; /* A name that was free of links in that period, and whose claim is still open. */
 } trees[TREES];
-static uint64_t generation = 1;
+static uint64_t generation = 1, period = 1;
 
-/* The last call of each thread that was served. */
+/* The last call of each thread that was served. compiled_loop.py repeats these sizes. */
 struct call {
     int thread, number, writer;
     char claimed[LONGEST];
@@ -78,18 +79,20 @@ static uint32_t mix(uint32_t hash, char letter)
     return (hash ^ (unsigned char)letter) * 16777619;
 }
 
-/* Claims in the tree start with `head`, and are appended to the file `claims`. A package has no head. */
-void remember(int session, int writer, const char *name, int claims, const char *head)
+/* Claims in the tree start with `head`, and are appended to the file `claims`. `last` was just claimed. */
+void remember(int session, int writer, const char *name, int package, int claims, const char *head,
+              const char *last)
 {
     uint32_t hash = session;
     for (const char *letter = name; *letter; letter++)
         hash = mix(hash, *letter);
     struct tree *tree = &trees[hash % TREES];
-    if (strlen(name) >= sizeof tree->name || strlen(head) >= sizeof tree->head)
+    if (strlen(name) >= LONGEST || strlen(head) >= sizeof tree->head || strlen(last) >= LONGEST)
         return;
-    *tree = (struct tree){generation, session, writer, claims, strlen(name), "", ""};
+    *tree = (struct tree){generation, period, session, writer, claims, package, strlen(name), "", "", ""};
     strcpy(tree->name, name);
     strcpy(tree->head, head);
+    strcpy(tree->last, last);
 }
 
 void forget(void)
@@ -97,10 +100,15 @@ void forget(void)
     generation++;
 }
 
-/* The innermost that holds `name`, if no part of that is empty or only dots. */
-static const struct tree *tree_of(int session, const char *name)
+void expect_closing(void)
 {
-    const struct tree *found = NULL;
+    period++;
+}
+
+/* The innermost that holds `name`, if no part of that is empty or only dots. */
+static struct tree *tree_of(int session, const char *name)
+{
+    struct tree *found = NULL;
     uint32_t hash = session;
     for (size_t length = 0; name[length]; hash = mix(hash, name[length++])) {
         if (name[length] != '/')
@@ -110,7 +118,7 @@ static const struct tree *tree_of(int session, const char *name)
             next++;
         if (*next == '/' || !*next)
             return NULL;
-        const struct tree *tree = &trees[hash % TREES];
+        struct tree *tree = &trees[hash % TREES];
         bool current = tree->generation == generation && tree->session == session;
         if (current && tree->length == length && !memcmp(tree->name, name, length))
             found = tree;
@@ -144,18 +152,19 @@ static bool read_name(const struct notice *notice, const struct usual *call, cha
 /* As `claims.line` and `claims.append`, for a name that JSON takes as it is. */
 static bool append_claim(const struct tree *tree, const char *name)
 {
-    for (int index = 0; index < skipped_count; index++)
+    const char *rest = tree->package ? "" : name + tree->length;
+    for (int index = 0; index < skipped_count && *rest; index++)
         if (strstr(name + (strrchr(tree->name, '/') - tree->name), skipped[index]))
             return false;
-    const char *rest = name + tree->length + 1;
     for (const unsigned char *letter = (const unsigned char *)rest; *letter; letter++)
         if (*letter < ' ' || *letter > '~' || *letter == '"' || *letter == '\\')
             return false;
+    const char *end = tree->package ? "null,\"\",true" : "[],\"\",false";
     char line[sizeof tree->head + LONGEST + 64];
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     long long moment = now.tv_sec * 1000000000LL + now.tv_nsec;
-    int size = snprintf(line, sizeof line, "%s%s\",%lld,[],\"\",false]", tree->head, rest, moment);
+    int size = snprintf(line, sizeof line, "%s%s\",%lld,%s]", tree->head, rest, moment, end);
     if (flock(tree->claims, LOCK_EX))
         return false;
     bool written = write(tree->claims, line, size) == size;
@@ -171,24 +180,29 @@ int claim(const struct notice *notice, int root)
         return false;
     if (!read_name(notice, &usual[notice->number], name))
         return false;
-    const struct tree *tree = tree_of(getsid(notice->thread), name);
+    struct tree *tree = tree_of(getsid(notice->thread), name);
     if (!tree)
         return false;
-    bool package = !tree->head[0];
-    uint64_t how[] = {O_PATH | O_NOFOLLOW, 0, IN_ROOT | NO_LINKS};
-    int found = syscall(OPENAT2, root, name, how, sizeof how);
-    if (found >= 0)
-        close(found);
-    if (found < 0 ? errno != ENOENT : usual[notice->number].follows || !package)
-        return false;
+    bool open = tree->period == period, must_be_new = usual[notice->number].follows || !tree->package;
+    if (must_be_new || !open || strncmp(tree->last, name, strrchr(name, '/') + 1 - name)) {
+        uint64_t how[] = {O_PATH | O_NOFOLLOW, 0, IN_ROOT | NO_LINKS};
+        int found = syscall(OPENAT2, root, name, how, sizeof how);
+        if (found >= 0)
+            close(found);
+        if (found < 0 ? errno != ENOENT : must_be_new)
+            return false;
+    }
     int index = 0;
     while (index < call_count && calls[index].thread != (int)notice->thread)
         index++;
-    if (index == THREADS || (!package && !append_claim(tree, name)))
+    bool claimed = open && (tree->package || !strcmp(tree->last, name));
+    if (index == THREADS || !(claimed || append_claim(tree, name)))
         return false;
+    tree->period = period;
+    strcpy(tree->last, name);
     call_count += index == call_count;
     calls[index] = (struct call){notice->thread, notice->number, tree->writer, ""};
-    strcpy(calls[index].claimed, package ? tree->name : name);
+    strcpy(calls[index].claimed, tree->package ? tree->name : name);
     return true;
 }
 

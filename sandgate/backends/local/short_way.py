@@ -27,6 +27,8 @@ class ShortWay:
         """By writer and folder: where its claims go, and the package that holds it or ""."""
         self._special: dict[bytes, set[bytes]] = {}
         """The names that are left out, by folder. Each folder above one is listed too."""
+        self.loop: CompiledLoop | None = None
+        """The compiled loop, while it knows a tree."""
 
     @functools.cached_property
     def _compiled(self) -> CompiledLoop | None:
@@ -34,9 +36,6 @@ class ShortWay:
             return CompiledLoop(self._library, self._root)
         except OSError:
             return None
-
-    def useful_loop(self) -> CompiledLoop | None:
-        return self._compiled if self._known else None
 
     def leave_out(self, paths: Iterable[str]) -> None:
         """From now on, only these are not treated as their neighbours are."""
@@ -49,8 +48,14 @@ class ShortWay:
                 self._special[folder] = set()
 
     def forget(self) -> None:
-        if self._known and self._compiled:
-            self._compiled.forget()
+        if self.loop:
+            self.loop.forget()
+        self._known, self.loop = {}, None
+
+    def expect_closing(self) -> None:
+        """The host may have laid a link meanwhile, so folders are looked at again too."""
+        if self.loop:
+            self.loop.expect_closing()
         self._known.clear()
 
     def claim(self, notice: Notice, session: int, writer: int) -> str:
@@ -68,9 +73,7 @@ class ShortWay:
                 return ""
             admitted, package = known
             # A file that is written in place may have a second name, in a folder that is covered.
-            if (follows or not package) and os.access(
-                name[1:], os.F_OK, dir_fd=self._root, follow_symlinks=False
-            ):
+            if (follows or not package) and not self._paths.is_missing(name):
                 return ""
             if package:
                 admitted.claim_package(path := package)
@@ -79,7 +82,8 @@ class ShortWay:
         except OSError:
             return ""  # The long way meets it again, and knows what to answer.
         if self._compiled and (tree := os.fsencode(package) or self._top_of(folder)) not in self._special:
-            self._compiled.remember(session, writer, tree, admitted, package=bool(package))
+            self._compiled.remember(session, writer, tree, admitted, name)
+            self.loop = self._compiled
         return path
 
     def _top_of(self, folder: bytes) -> bytes:

@@ -8,6 +8,8 @@ A writer's first call in a covered folder waits until the daemon admits it. From
 in that folder's history before the call goes on. Hostile code can change a path after it was read, so claims
 decide only whose record a change goes to. *When* calls were under way cannot be faked: a call counts from its
 arrival until its thread is seen to have left it.
+
+Most calls take the short way of short_way.py, and its compiled loop uses SIGALRM. The rest take `_handle`.
 """
 
 import contextlib
@@ -105,8 +107,8 @@ class _Loop:
             self._answer(notice, 0)
         else:
             self._handle(notice, writer)
-        # The loop opens no span, so a call must be under way.
-        if not (calls.by_thread and (loop := self._short_way.useful_loop())):
+        # The loop notes no times, so it runs only while an earlier call counts as under way.
+        if not (calls.by_thread and (loop := self._short_way.loop)):
             return None
         unusual = loop.serve(self._listener, self._requests.fileno(), calls.pause)
         calls.by_thread.update(loop.served())
@@ -307,7 +309,7 @@ class _Loop:
 
     def unfinished(self) -> Any:
         self._calls.review()
-        self._short_way.forget()
+        self._short_way.expect_closing()
         for admitted in self._admitted.values():
             admitted.expect_closing()
         calls = {(writer, path) for _, writer, claimed in self._calls.by_thread.values() for path in claimed}
