@@ -26,7 +26,7 @@ _QUIET_SECONDS = 2
 _SETTLE_SECONDS, _LONGEST_SETTLE_SECONDS = 0.04, 0.2
 _REST_PER_SETTLE = 80
 """While many or large processes keep writing, they are looked at less often, to leave them the processors."""
-_BACKLOG_SECONDS, _BACKLOG_BYTES = 0.01, 16 << 10
+_BACKLOG_SECONDS, _BACKLOG_BYTES = 0.02, 32 << 10
 """Claims that come faster than this are closed at once, or the command's end would wait for all of them."""
 _OPEN_FILES_SECONDS = 0.5
 """How often files that stay open are checked, while nothing new is claimed."""

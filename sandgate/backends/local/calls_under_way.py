@@ -90,8 +90,11 @@ def may_be_in(thread: int, progress: Progress) -> bool:
     number, writer, _ = progress.call
 
     def read(name: str) -> bytes:
-        with open(f"/proc/{thread}/{name}", "rb", buffering=0) as file:
-            return file.read(1024)
+        fd = os.open(f"/proc/{thread}/{name}", os.O_RDONLY)
+        try:
+            return os.read(fd, 1024)
+        finally:
+            os.close(fd)
 
     try:
         try:

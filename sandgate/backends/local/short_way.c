@@ -126,6 +126,21 @@ static struct tree *tree_of(int session, const char *name)
     return found;
 }
 
+/* The link of the last thread is kept open, since finding it in /proc costs more than reading it. */
+static ssize_t read_current_folder(uint32_t thread, char name[LONGEST])
+{
+    static uint32_t owner;
+    static int link = -1;
+    ssize_t size = owner == thread ? readlinkat(link, "", name, LONGEST) : -1;
+    if (size >= 0)
+        return size;
+    if (link >= 0)
+        close(link);
+    snprintf(name, LONGEST, "/proc/%u/cwd", owner = thread);
+    link = open(name, O_PATH | O_NOFOLLOW);
+    return readlinkat(link, "", name, LONGEST);
+}
+
 /* As `CallPaths.short_name`. */
 static bool read_name(const struct notice *notice, const struct usual *call, char name[LONGEST])
 {
@@ -137,12 +152,13 @@ static bool read_name(const struct notice *notice, const struct usual *call, cha
     if (given[0] == '/')
         return strcpy(name, given);
     int at = call->at < 0 ? AT_FDCWD : (int)notice->arguments[call->at];
-    if (at == AT_FDCWD)
-        snprintf(link, sizeof link, "/proc/%u/cwd", notice->thread);
-    else
+    if (at == AT_FDCWD) {
+        size = read_current_folder(notice->thread, name);
+    } else {
         snprintf(link, sizeof link, "/proc/%u/fd/%d", notice->thread, at);
+        size = readlink(link, name, LONGEST);
+    }
     const char *rest = strncmp(given, "./", 2) ? given : given + 2;
-    size = readlink(link, name, LONGEST);
     if (size <= 0 || size + 1 + strlen(rest) >= LONGEST)
         return false;
     name[size] = '/';
@@ -183,8 +199,8 @@ int claim(const struct notice *notice, int root)
     struct tree *tree = tree_of(getsid(notice->thread), name);
     if (!tree)
         return false;
-    bool open = tree->period == period, must_be_new = usual[notice->number].follows || !tree->package;
-    if (must_be_new || !open || strncmp(tree->last, name, strrchr(name, '/') + 1 - name)) {
+    bool current = tree->period == period, must_be_new = usual[notice->number].follows || !tree->package;
+    if (must_be_new || !current || strncmp(tree->last, name, strrchr(name, '/') + 1 - name)) {
         uint64_t how[] = {O_PATH | O_NOFOLLOW, 0, IN_ROOT | NO_LINKS};
         int found = syscall(OPENAT2, root, name, how, sizeof how);
         if (found >= 0)
@@ -195,7 +211,7 @@ int claim(const struct notice *notice, int root)
     int index = 0;
     while (index < call_count && calls[index].thread != (int)notice->thread)
         index++;
-    bool claimed = open && (tree->package || !strcmp(tree->last, name));
+    bool claimed = current && (tree->package || !strcmp(tree->last, name));
     if (index == THREADS || !(claimed || append_claim(tree, name)))
         return false;
     tree->period = period;

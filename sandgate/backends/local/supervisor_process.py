@@ -71,8 +71,8 @@ class _Loop:
 
     def run(self) -> None:
         poller, calls = select.poll(), self._calls
+        poller.register(self._requests, select.POLLIN)  # First, as the compiled loop stops for a request.
         poller.register(self._listener, select.POLLIN)
-        poller.register(self._requests, select.POLLIN)
         while True:
             ready = poller.poll(calls.pause if calls.by_thread else None)
             for fd, event in ready:
