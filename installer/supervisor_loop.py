@@ -37,7 +37,7 @@ def _prove(built: Path) -> None:
             raise ValueError(error) from None
         admitted = ClaimWriter("token", file.fileno(), str(folder), [])
         loop.remember(os.getsid(0), 1, bytes(folder), admitted, b"")
-        for path in (folder / "new", built):
+        for path in (built, folder / "new"):
             name = ctypes.create_string_buffer(bytes(path))
             loop.claim((0, os.getpid(), 0, number, 0, 0, CURRENT_FOLDER, ctypes.addressof(name), 0, 0, 0, 0))
         file.seek(0)

@@ -192,6 +192,21 @@ os.mkdir("moved")
     assert (str(library(world.folders)) in maps) == (either_loop == "compiled")
 
 
+def test_a_folder_that_is_made_again_is_claimed_once_it_is_missing(world, sandbox):
+    (world.project / "tree/inner").mkdir(parents=True)
+    with claiming(world, sandbox) as claimed:
+        found = claimed("""
+import contextlib
+for name in ("tree/a", "tree/b", "tree", "tree/inner", "tree/c"):
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(name)
+for name in ("tree/a", "tree/b", "tree/c", "tree/inner", "tree"):
+    os.rmdir(name)
+os.makedirs("tree/again")
+""")
+    assert set(found) == {"tree", *(f"tree/{name}" for name in ("a", "b", "c", "inner", "again"))}
+
+
 def test_many_threads_write_at_once_and_are_seen_to_have_finished(world, sandbox):
     (world.project / "tree").mkdir()
     with claiming(world, sandbox) as claimed:

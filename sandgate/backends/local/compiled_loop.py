@@ -34,8 +34,10 @@ class CompiledLoop:
         self.forget, self.expect_closing = self._library.forget, self._library.expect_closing
         self.paused = False
         """The last `serve` ended because no call came."""
+        table = write_calls.by_number()
         for number, (follows, at, named) in write_calls.with_one_name().items():
-            self._library.describe(number, follows, -1 if at is None else at, named)
+            makes_folder = table[number].name.startswith("mkdir")
+            self._library.describe(number, follows, makes_folder, -1 if at is None else at, named)
 
     def remember(self, session: int, writer: int, tree: bytes, admitted: ClaimWriter, last: bytes) -> None:
         for name in set(admitted.skipped) - self._skipped:
@@ -58,4 +60,7 @@ class CompiledLoop:
     def served(self) -> Iterator[tuple[int, Call]]:
         """Each thread's last call in the last `serve`."""
         for call in self._calls[: self._count.value]:
-            yield call.thread, (call.number, call.writer, (os.fsdecode(call.claimed),))
+            yield (
+                call.thread,
+                (call.number, call.writer, (os.fsdecode(call.claimed),) if call.claimed else ()),
+            )

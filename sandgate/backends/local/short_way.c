@@ -37,7 +37,7 @@ enum { LONGEST = 256, NUMBERS = 512, TREES = 1024, THREADS = 64, SKIPPED = 64, T
 enum { UNUSUAL, PAUSED, INTERRUPTED };
 
 static struct usual {
-    bool known, follows;
+    bool known, follows, makes_folder;
     int at, named; /* Which arguments hold the descriptor, or -1, and the name. */
 } usual[NUMBERS];
 
@@ -61,10 +61,10 @@ struct call {
 } calls[THREADS];
 int call_count;
 
-void describe(int number, int follows, int at, int named)
+void describe(int number, int follows, int makes_folder, int at, int named)
 {
     if (number < NUMBERS)
-        usual[number] = (struct usual){true, follows, at, named};
+        usual[number] = (struct usual){true, follows, makes_folder, at, named};
 }
 
 /* Python has to name the package that is below a folder of this name, which comes between slashes. */
@@ -105,19 +105,21 @@ void expect_closing(void)
     period++;
 }
 
-/* The innermost that holds `name`, if no part of that is empty or only dots. */
-static struct tree *tree_of(int session, const char *name)
+/* The innermost that holds `name`, or with `or_is` has that name, if no part of it is empty or only dots. */
+static struct tree *tree_of(int session, const char *name, bool or_is)
 {
     struct tree *found = NULL;
     uint32_t hash = session;
-    for (size_t length = 0; name[length]; hash = mix(hash, name[length++])) {
-        if (name[length] != '/')
+    for (size_t length = 0, end = strlen(name) + or_is; length < end; hash = mix(hash, name[length++])) {
+        if (name[length] == '/') {
+            const char *next = name + length + 1;
+            while (*next == '.')
+                next++;
+            if (*next == '/' || !*next)
+                return NULL;
+        } else if (name[length]) {
             continue;
-        const char *next = name + length + 1;
-        while (*next == '.')
-            next++;
-        if (*next == '/' || !*next)
-            return NULL;
+        }
         struct tree *tree = &trees[hash % TREES];
         bool current = tree->generation == generation && tree->session == session;
         if (current && tree->length == length && !memcmp(tree->name, name, length))
@@ -196,29 +198,37 @@ int claim(const struct notice *notice, int root)
         return false;
     if (!read_name(notice, &usual[notice->number], name))
         return false;
-    struct tree *tree = tree_of(getsid(notice->thread), name);
+    const struct usual *call = &usual[notice->number];
+    struct tree *tree = tree_of(getsid(notice->thread), name, call->makes_folder);
     if (!tree)
         return false;
-    bool current = tree->period == period, must_be_new = usual[notice->number].follows || !tree->package;
+    bool top = !name[tree->length], current = tree->period == period, exists = false;
+    bool must_be_new = call->follows || !tree->package || top;
     if (must_be_new || !current || strncmp(tree->last, name, strrchr(name, '/') + 1 - name)) {
         uint64_t how[] = {O_PATH | O_NOFOLLOW, 0, IN_ROOT | NO_LINKS};
         int found = syscall(OPENAT2, root, name, how, sizeof how);
-        if (found >= 0)
+        if ((exists = found >= 0))
             close(found);
-        if (found < 0 ? errno != ENOENT : must_be_new)
+        if (exists ? must_be_new && !call->makes_folder : errno != ENOENT || top)
             return false;
     }
     int index = 0;
     while (index < call_count && calls[index].thread != (int)notice->thread)
         index++;
-    bool claimed = current && (tree->package || !strcmp(tree->last, name));
-    if (index == THREADS || !(claimed || append_claim(tree, name)))
+    if (index == THREADS)
         return false;
-    tree->period = period;
-    strcpy(tree->last, name);
+    /* `mkdir -p` tries each folder on its way, and changes nothing where one exists. */
+    bool idle = exists && must_be_new;
+    if (!idle) {
+        bool claimed = current && (tree->package || !strcmp(tree->last, name));
+        if (!claimed && !append_claim(tree, name))
+            return false;
+        tree->period = period;
+        strcpy(tree->last, name);
+    }
     call_count += index == call_count;
     calls[index] = (struct call){notice->thread, notice->number, tree->writer, ""};
-    strcpy(calls[index].claimed, tree->package ? tree->name : name);
+    strcpy(calls[index].claimed, idle ? "" : tree->package ? tree->name : name);
     return true;
 }
 
