@@ -112,7 +112,7 @@ def test_planted_session_files_are_refused_and_their_targets_untouched(world):
 @pytest.mark.parametrize("name", ["run", "sessions"])
 def test_a_folder_that_is_open_or_a_link_is_refused(world, name):
     folder, elsewhere = world.folders.state / name, world.home / "elsewhere"
-    world.folders.state.mkdir(mode=0o700, parents=True)
+    world.folders.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     elsewhere.mkdir(mode=0o700)
     folder.symlink_to(elsewhere)
     assert world.sh("true").returncode == 125
