@@ -128,19 +128,26 @@ static struct tree *tree_of(int session, const char *name, bool or_is)
     return found;
 }
 
-/* The link of the last thread is kept open, since finding it in /proc costs more than reading it. */
+/* The last thread's link stays open while `serve` runs: finding it in /proc costs more than reading it. */
+static uint32_t link_owner;
+static int open_link = -1;
+
+static void close_link(void)
+{
+    if (open_link >= 0)
+        close(open_link);
+    open_link = -1;
+}
+
 static ssize_t read_current_folder(uint32_t thread, char name[LONGEST])
 {
-    static uint32_t owner;
-    static int link = -1;
-    ssize_t size = owner == thread ? readlinkat(link, "", name, LONGEST) : -1;
+    ssize_t size = open_link >= 0 && link_owner == thread ? readlinkat(open_link, "", name, LONGEST) : -1;
     if (size >= 0)
         return size;
-    if (link >= 0)
-        close(link);
-    snprintf(name, LONGEST, "/proc/%u/cwd", owner = thread);
-    link = open(name, O_PATH | O_NOFOLLOW);
-    return readlinkat(link, "", name, LONGEST);
+    close_link();
+    snprintf(name, LONGEST, "/proc/%u/cwd", link_owner = thread);
+    open_link = open(name, O_PATH | O_NOFOLLOW);
+    return readlinkat(open_link, "", name, LONGEST);
 }
 
 /* As `CallPaths.short_name`. */
@@ -285,5 +292,6 @@ int serve(struct notice *notice, int root, int listener, int requests, int milli
     int outcome = receive(notice, root, listener, requests);
     sigprocmask(SIG_BLOCK, &alarm, NULL); /* Python must not be interrupted while it answers a call. */
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    close_link();
     return outcome;
 }
