@@ -69,7 +69,7 @@ def contents(where: Folders, env: Mapping[str, str] | None, program: bytes | Non
         module: str, failure: int, *, thin: bool = True, advice: str = "", take_over: str = "pass"
     ) -> str:
         return _BODY.format(
-            # The thin clients make no cycles, and a collection among their imports takes 3% of their time.
+            # The thin clients make no cycles, so a collection among their imports would only take time.
             first="import gc; gc.disable()" if thin else "pass",
             parent=parent,
             forget="pass" if bootstrap.holds_libraries(parent) and not thin else "del sys.path[0]",

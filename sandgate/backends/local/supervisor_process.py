@@ -171,6 +171,7 @@ class _Loop:
             source, tree = found[0][0], any(before and stat.S_ISDIR(before[1]) for _, before in found)
         try:
             for path, before, admitted in wanted:
+                # A file that is written in place may have a second name, in a folder that is covered.
                 gained_or_lost = call.name in write_calls.ONE_NAME or (call.follows and not before)
                 package = admitted.package_of(path) if gained_or_lost else ""
                 if package:
