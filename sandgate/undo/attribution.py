@@ -88,6 +88,11 @@ class Claims:
         """The paths of closed claims, less those that their first writer made."""
         return [path for path, one in self._paths.items() if one.found != [] and not one.open]
 
+    def only_added(self, writer: str) -> list[str]:
+        """The paths that it has claimed, if none of them was there before."""
+        own = {path: one for path, one in self._paths.items() if writer in one.writers or writer in one.open}
+        return [] if writer in self.blind or any(one.found != [] for one in own.values()) else list(own)
+
     def is_by(self, writer: str, path: str) -> bool:
         """Whether it has claimed the path or a tree above it."""
         if (own := self._paths.get(path)) and (writer in own.writers or writer in own.open):

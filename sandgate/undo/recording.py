@@ -2,13 +2,16 @@
 
 A supervised command is announced when it starts, which never waits, and admitted at its first write, which
 waits for the snapshot. Any other is admitted before it starts, by `begin`. `end` charges it with what it has
-changed. Admitting, and ending an admitted run, take the timeline's lock. When a command leaves many new
-files, `end` returns early and hands the lock to a thread that reads them, so the next write waits for a whole
-record.
+changed. Admitting, and ending an admitted run, take the timeline's lock.
+
+When a command leaves many new files, `end` returns once it knows what to tell the caller. It hands the lock to
+a thread that does the rest, so the next write waits for a whole record. Claims are always closed first: an
+edit that the user makes after the command has returned must not count as the command's.
 """
 
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +28,9 @@ from sandgate.workspace.snapshot import Change
 _POSTPONE_OVER = 200
 _WALK_UP_TO = 1000
 _PROGRESS_SECONDS = 0.2
+
+_Rest = Callable[[Timeline, ActiveRun, dict[str, Any]], object]
+"""What is left of recording a run, given its last line, when its caller has been answered."""
 
 
 class Recorded(NamedTuple):
@@ -121,27 +127,23 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
     line = {"token": run.token, "state": state, "status": status}
     line |= {name: run.line.get(name, []) for name in ("reached", "hosts", "refused")}
     line |= {"held": run.held} if run.held else {}
-    postponed: list[str] = []
+    handed_over = False
     try:
         with timeline.guarded():
             line["ended"] = time.time()
-            timeline.look(postpone_over=_POSTPONE_OVER)
-            trees = timeline.trees
-            if not trees.postponed() and trees.count() <= _WALK_UP_TO and trees.take_suspicion():
-                trees.mark_dirty(trees.stale())
-                timeline.look()
-            line["shared_git"] = run.shared_git
-            if run.uncovered:
-                line["uncovered"] = sorted(run.uncovered)
-            waiting = trees.postponed()
-            journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
-            result = Recorded(None, [])
-            if run.changed or waiting or run.parts or run.held:
-                result = _conclude(timeline, run, waiting)
-            result.notes.extend(trees.take_notes())
-            if waiting:
-                threads.start(timeline, _catch_up, timeline, run, line)
-                postponed = waiting
+            rest: _Rest | None
+            if _has_only_added(timeline, run):
+                # The store takes the end to come after the records that it has, so that waits for the look.
+                journal.append(timeline.folder, {name: line[name] for name in line.keys() - {"ended"}})
+                timeline.store.take_journal()
+                result, rest = Recorded(timeline.store.record(run.token).id, []), _record
+            else:
+                result = _record(timeline, run, line, _POSTPONE_OVER)
+                rest = _catch_up if timeline.trees.postponed() else None
+            result.notes.extend(timeline.trees.take_notes())
+            if rest:
+                threads.start(timeline, _complete, timeline, run, line, rest)
+                handed_over = True
             return result
     except SandgateError as error:
         with contextlib.suppress(OSError):
@@ -149,8 +151,38 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
         return Recorded(None, [f"{error}. What this command changed is recorded once there is room"])
     finally:
         run.line |= ending
-        if not postponed:
+        if not handed_over:
             _release(timeline, run)
+
+
+def _has_only_added(timeline: Timeline, run: ActiveRun) -> bool:
+    """Whether its claims show many new paths within the limit, and nothing else: then no note is due."""
+    if not run.exact or run.changed:
+        return False
+    trees = timeline.trees
+    timeline.settle()
+    added = timeline.claims.only_added(run.token)
+    many = _POSTPONE_OVER < len(added) <= timeline.settings.max_files - trees.count()
+    holders = (trees.get(os.path.dirname(path)) for path in added)
+    return many and any(holder and holder.kind == "folder" for holder in holders)
+
+
+def _record(
+    timeline: Timeline, run: ActiveRun, line: dict[str, Any], postpone_over: int | None = None
+) -> Recorded:
+    timeline.look(postpone_over=postpone_over)
+    trees = timeline.trees
+    if not trees.postponed() and trees.count() <= _WALK_UP_TO and trees.take_suspicion():
+        trees.mark_dirty(trees.stale())
+        timeline.look()
+    line["shared_git"] = run.shared_git
+    if run.uncovered:
+        line["uncovered"] = sorted(run.uncovered)
+    waiting = trees.postponed()
+    journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
+    if run.changed or waiting or run.parts or run.held:
+        return _conclude(timeline, run, waiting)
+    return Recorded(None, [])
 
 
 def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorded:
@@ -166,21 +198,27 @@ def _conclude(timeline: Timeline, run: ActiveRun, waiting: list[str]) -> Recorde
 
 
 def _catch_up(timeline: Timeline, run: ActiveRun, line: dict[str, Any]) -> None:
+    changes = timeline.trees.catch_up()
+    for path, (before, after) in changes.items():
+        if run.exact or not (after and after.kind == "file"):
+            continue
+        if timeline.trees.changed_at(path) > line["ended"]:
+            # What the command left there was never seen, so undo will find it changed since.
+            changes[path] = Change(before, after._replace(content=b""))
+    with timeline.saving():
+        timeline.charge(changes)
+        timeline.seal(timeline.store.record(run.token), shared=run.shared_git)
+    timeline.claims.end_look()
+
+
+def _complete(timeline: Timeline, run: ActiveRun, line: dict[str, Any], rest: _Rest) -> None:
     try:
         with timeline.guarded():
-            changes = timeline.trees.catch_up()
-            for path, (before, after) in changes.items():
-                if run.exact or not (after and after.kind == "file"):
-                    continue
-                if timeline.trees.changed_at(path) > line["ended"]:
-                    # What the command left there was never seen, so undo will find it changed since.
-                    changes[path] = Change(before, after._replace(content=b""))
-            with timeline.saving():
-                timeline.charge(changes)
-                timeline.seal(timeline.store.record(run.token), shared=run.shared_git)
-            timeline.claims.end_look()
+            rest(timeline, run, line)
     except SandgateError as error:
         logging.warning("%s", error)
+        with contextlib.suppress(OSError):
+            journal.append(timeline.folder, line)
     finally:
         _release(timeline, run)
 
