@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
@@ -132,11 +133,11 @@ static struct tree *tree_of(int session, const char *name, bool or_is)
 static uint32_t link_owner;
 static int open_link = -1;
 
-static void close_link(void)
+static void release(int *descriptor)
 {
-    if (open_link >= 0)
-        close(open_link);
-    open_link = -1;
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
 }
 
 static ssize_t read_current_folder(uint32_t thread, char name[LONGEST])
@@ -144,7 +145,7 @@ static ssize_t read_current_folder(uint32_t thread, char name[LONGEST])
     ssize_t size = open_link >= 0 && link_owner == thread ? readlinkat(open_link, "", name, LONGEST) : -1;
     if (size >= 0)
         return size;
-    close_link();
+    release(&open_link);
     snprintf(name, LONGEST, "/proc/%u/cwd", link_owner = thread);
     open_link = open(name, O_PATH | O_NOFOLLOW);
     return readlinkat(open_link, "", name, LONGEST);
@@ -174,8 +175,37 @@ static bool read_name(const struct notice *notice, const struct usual *call, cha
     return strcpy(name + size + 1, rest);
 }
 
+/* The folder that the last names were made in. It is found again each millisecond, as the host may move it. */
+static int open_folder = -1;
+static long long folder_expires;
+
+static int open_plain(int root, const char *name, int flags)
+{
+    uint64_t how[] = {O_PATH | flags, 0, IN_ROOT | NO_LINKS};
+    return syscall(OPENAT2, root, name, how, sizeof how);
+}
+
+/* If not, errno is ENOENT only when no link is on the way. `beside`: the last call named a neighbour. */
+static bool is_there(int root, char *name, bool beside, long long moment)
+{
+    char *slash = strrchr(name, '/');
+    if (!beside || moment >= folder_expires)
+        release(&open_folder);
+    if (!beside) {
+        int found = open_plain(root, name, O_NOFOLLOW);
+        return found >= 0 && !close(found);
+    }
+    if (open_folder < 0) {
+        *slash = 0;
+        open_folder = open_plain(root, name, O_DIRECTORY);
+        *slash = '/';
+        folder_expires = moment + 1000000;
+    }
+    return open_folder >= 0 && !fstatat(open_folder, slash + 1, &(struct stat){0}, AT_SYMLINK_NOFOLLOW);
+}
+
 /* As `claims.line` and `claims.append`, for a name that JSON takes as it is. */
-static bool append_claim(const struct tree *tree, const char *name)
+static bool append_claim(const struct tree *tree, const char *name, long long moment)
 {
     const char *rest = tree->package ? "" : name + tree->length;
     for (int index = 0; index < skipped_count && *rest; index++)
@@ -184,12 +214,12 @@ static bool append_claim(const struct tree *tree, const char *name)
     for (const unsigned char *letter = (const unsigned char *)rest; *letter; letter++)
         if (*letter < ' ' || *letter > '~' || *letter == '"' || *letter == '\\')
             return false;
-    const char *end = tree->package ? "null,\"\",true" : "[],\"\",false";
-    char line[sizeof tree->head + LONGEST + 64];
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    long long moment = now.tv_sec * 1000000000LL + now.tv_nsec;
-    int size = snprintf(line, sizeof line, "%s%s\",%lld,%s]", tree->head, rest, moment, end);
+    char line[sizeof tree->head + LONGEST + 64], digits[24] = "", *first = digits + sizeof digits - 1;
+    do /* snprintf would take a twentieth of the call's time. */
+        *--first = '0' + moment % 10;
+    while (moment /= 10);
+    char *end = stpcpy(stpcpy(stpcpy(stpcpy(line, tree->head), rest), "\","), first);
+    ssize_t size = stpcpy(end, tree->package ? ",null,\"\",true]" : ",[],\"\",false]") - line;
     if (flock(tree->claims, LOCK_EX))
         return false;
     bool written = write(tree->claims, line, size) == size;
@@ -211,11 +241,15 @@ int claim(const struct notice *notice, int root)
         return false;
     bool top = !name[tree->length], current = tree->period == period, exists = false;
     bool must_be_new = call->follows || !tree->package || top;
-    if (must_be_new || !current || strncmp(tree->last, name, strrchr(name, '/') + 1 - name)) {
-        uint64_t how[] = {O_PATH | O_NOFOLLOW, 0, IN_ROOT | NO_LINKS};
-        int found = syscall(OPENAT2, root, name, how, sizeof how);
-        if ((exists = found >= 0))
-            close(found);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    long long moment = now.tv_sec * 1000000000LL + now.tv_nsec;
+    static char previous[LONGEST];
+    size_t length = strrchr(name, '/') + 1 - name;
+    bool beside = call->follows && !strncmp(previous, name, length) && !strchr(previous + length, '/');
+    strcpy(previous, call->follows ? name : "");
+    if (must_be_new || !current || strncmp(tree->last, name, length)) {
+        exists = is_there(root, name, beside, moment);
         if (exists ? must_be_new && !call->makes_folder : errno != ENOENT || top)
             return false;
     }
@@ -228,7 +262,7 @@ int claim(const struct notice *notice, int root)
     bool idle = exists && must_be_new;
     if (!idle) {
         bool claimed = current && (tree->package || !strcmp(tree->last, name));
-        if (!claimed && !append_claim(tree, name))
+        if (!claimed && !append_claim(tree, name, moment))
             return false;
         tree->period = period;
         strcpy(tree->last, name);
@@ -292,6 +326,7 @@ int serve(struct notice *notice, int root, int listener, int requests, int milli
     int outcome = receive(notice, root, listener, requests);
     sigprocmask(SIG_BLOCK, &alarm, NULL); /* Python must not be interrupted while it answers a call. */
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
-    close_link();
+    release(&open_link);
+    release(&open_folder);
     return outcome;
 }
