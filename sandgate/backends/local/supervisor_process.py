@@ -71,47 +71,51 @@ class _Loop:
 
     def run(self) -> None:
         poller, calls = select.poll(), self._calls
-        poller.register(self._requests, select.POLLIN)  # First, as the compiled loop stops for a request.
+        poller.register(self._requests, select.POLLIN)
         poller.register(self._listener, select.POLLIN)
         while True:
-            ready = poller.poll(calls.pause if calls.by_thread else None)
-            for fd, event in ready:
-                if fd != self._listener:
-                    self._obey()
-                elif event & select.POLLIN:
-                    self._receive()
-                elif event & select.POLLHUP:
-                    poller.unregister(fd)
+            ready, notice = dict(poller.poll(calls.pause if calls.by_thread else None)), None
+            if self._requests.fileno() in ready:  # First, as the compiled loop stops for a request.
+                self._obey()
+                notice = self._serve_compiled()
+            elif ready.get(self._listener, 0) & select.POLLIN:
+                notice = self._receive()
+            elif ready.get(self._listener, 0) & select.POLLHUP:
+                poller.unregister(self._listener)
+            while notice:
+                self._serve(notice)
+                notice = self._serve_compiled()
             if not ready or calls.crowded():
                 calls.review()
 
-    def _receive(self) -> None:
-        """The command waits for all of this, thousands of times a second: keep it to plain loops."""
+    def _receive(self) -> Notice | None:
         try:
             fcntl.ioctl(self._listener, _RECEIVE, data := bytearray(NOTICE.size))
         except OSError:
-            return  # A signal took the call back.
-        notice: Notice | None = NOTICE.unpack(data)
-        while notice:
-            notice = self._serve(notice)
+            return None  # A signal took the call back.
+        return NOTICE.unpack(data)
 
-    def _serve(self, notice: Notice) -> Notice | None:
-        """Answer a call, and in the compiled loop the like ones that follow. Returns the first other."""
+    def _serve(self, notice: Notice) -> None:
+        """The command waits for all of this, thousands of times a second: keep it to plain loops."""
         try:
             session = os.getsid(notice[1])
         except ProcessLookupError:
-            return None
-        writer, calls = self._sessions.get(session, (0, 0))[1], self._calls
+            return
+        writer = self._sessions.get(session, (0, 0))[1]
         if writer and (claimed := self._short_way.claim(notice, session, writer)):
-            calls.add(notice[1], (notice[3], writer, (claimed,)))
+            self._calls.add(notice[1], (notice[3], writer, (claimed,)))
             self._answer(notice, 0)
         else:
             self._handle(notice, writer)
+
+    def _serve_compiled(self) -> Notice | None:
+        """Answer the calls that the compiled loop can take. Returns the first other."""
+        calls = self._calls
         # The loop notes no times, so it runs only while an earlier call counts as under way.
         if not (calls.by_thread and (loop := self._short_way.loop)):
             return None
         unusual = loop.serve(self._listener, self._requests.fileno(), calls.pause)
-        calls.by_thread.update(loop.served())
+        calls.update(loop.served())
         if loop.paused or calls.crowded():
             calls.review()
         return unusual
