@@ -88,10 +88,20 @@ class Claims:
         """The paths of closed claims, less those that their first writer made."""
         return [path for path, one in self._paths.items() if one.found != [] and not one.open]
 
+    def count(self) -> int:
+        """Of the claimed paths, the very latest included."""
+        self._read()
+        return len(self._paths)
+
     def only_added(self, writer: str) -> list[str]:
-        """The paths that it has claimed, if none of them was there before."""
-        own = {path: one for path, one in self._paths.items() if writer in one.writers or writer in one.open}
-        return [] if writer in self.blind or any(one.found != [] for one in own.values()) else list(own)
+        """The paths that it has claimed, if none of them was there before. Else there are none."""
+        added = []
+        for path, one in self._paths.items():
+            if writer in one.writers or writer in one.open:
+                if one.found != []:
+                    return []
+                added.append(path)
+        return [] if writer in self.blind else added
 
     def is_by(self, writer: str, path: str) -> bool:
         """Whether it has claimed the path or a tree above it."""

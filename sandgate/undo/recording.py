@@ -157,7 +157,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
 
 def _has_only_added(timeline: Timeline, run: ActiveRun) -> bool:
     """Whether its claims show many new paths within the limit, and nothing else: then no note is due."""
-    if not run.exact or run.changed:
+    if not run.exact or run.changed or timeline.claims.count() <= _POSTPONE_OVER:
         return False
     trees = timeline.trees
     timeline.settle()
