@@ -4,8 +4,8 @@ A supervised command is announced when it starts, which never waits, and admitte
 waits for the snapshot. Any other is admitted before it starts, by `begin`. `end` charges it with what it has
 changed. Admitting, and ending an admitted run, take the timeline's lock.
 
-When a command leaves many new files, `end` returns once it knows what to tell the caller. It hands the lock to
-a thread that does the rest, so the next write waits for a whole record. Claims are always closed first: an
+When a command leaves many new files, `end` returns once it knows what to tell the caller. It hands the lock
+to a thread that does the rest, so the next write waits for a whole record. Claims are always closed first: an
 edit that the user makes after the command has returned must not count as the command's.
 """
 

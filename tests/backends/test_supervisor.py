@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -205,6 +206,44 @@ for name in ("tree/a", "tree/b", "tree/c", "tree/inner", "tree"):
 os.makedirs("tree/again")
 """)
     assert set(found) == {"tree", *(f"tree/{name}" for name in ("a", "b", "c", "inner", "again"))}
+
+
+def test_a_folder_that_is_replaced_during_a_run_of_new_files_is_looked_at_afresh(world, sandbox):
+    old = world.write(world.project / "spare/old", "")
+    for name in ("again", "swapped", "elsewhere"):
+        (world.project / "tree" / name).mkdir(parents=True)
+    inode, swapped = old.stat().st_ino, world.project / "tree/swapped"
+
+    def swap():
+        wait_for((swapped / "9").exists)
+        swapped.rename(world.project / "away")
+        old.parent.rename(swapped)
+
+    with claiming(world, sandbox) as claimed, ThreadPoolExecutor() as pool:
+        swapping = pool.submit(swap)
+        found = claimed("""
+import contextlib, itertools, time
+def make(*names):
+    for name in names:
+        os.close(os.open(f"tree/{name}", os.O_CREAT | os.O_WRONLY))
+make("again/a", "again/b", "again/c")
+for name in "abc":
+    os.unlink(f"tree/again/{name}")
+os.rmdir("tree/again")
+os.symlink("elsewhere", "tree/again")
+make("again/d", "again/e", "again/f")
+for index in itertools.count():
+    with contextlib.suppress(FileNotFoundError):
+        make(f"swapped/{index}")
+    time.sleep(0.002)
+    if os.path.exists("tree/swapped/old"):
+        break
+time.sleep(0.002)
+make("swapped/old")
+""")
+        swapping.result()
+    assert found["tree/swapped/old"][0] == inode
+    assert [found[f"tree/elsewhere/{name}"] for name in "def"] == [[]] * 3
 
 
 def test_many_threads_write_at_once_and_are_seen_to_have_finished(world, sandbox):

@@ -20,10 +20,10 @@ from sandgate.backends.local.compiled_loop import CompiledLoop
 from sandgate.protocol import claims
 
 loop, top = CompiledLoop(sys.argv[1], os.open("/", os.O_PATH)), os.getcwd()
-mkdirat = next(number for number, call in write_calls.by_number().items() if call.name == "mkdirat")
+numbers = {call.name: number for number, call in write_calls.by_number().items()}
 file, wanted = os.open("claims", os.O_CREAT | os.O_WRONLY | os.O_APPEND), []
 
-def claim(name, number=mkdirat, at=CURRENT_FOLDER):
+def claim(name, number=numbers["mkdirat"], at=CURRENT_FOLDER):
     text = ctypes.create_string_buffer(os.fsencode(name))
     return loop.claim((0, os.getpid(), 0, number, 0, 0, at, ctypes.addressof(text), 0, 0, 0, 0))
 
@@ -33,6 +33,8 @@ for size in range(1, 400):
     loop.remember(os.getsid(0), 1, os.fsencode(f"{top}/s/{'p' * size}"), admitted, b"l" * size)
     for name in ("n" * size, f"{top}/{'a' * size}", "./" + "d/" * size + "d"):
         wanted += [os.path.abspath(name)] * claim(name)
+        for other in (f"{name}1", f"{name}2"):
+            wanted += [os.path.abspath(other)] * claim(other, numbers["openat"])
     claim(f"s/{'p' * size}/file")
     assert not any(map(claim, ("/" * size, "." * size, '"' * size, "x/" + "../" * size + "y", "")))
 assert not (claim("new", 1 << 20) or claim("new", -1) or claim("new", at=12345))

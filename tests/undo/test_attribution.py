@@ -12,6 +12,7 @@ import time
 import pytest
 
 from sandgate import client
+from sandgate.api import Session
 from sandgate.undo import heartbeat
 from tests.network.servers import free_port
 from tests.trees import listing
@@ -221,6 +222,34 @@ def test_a_limit_stops_the_first_write_and_no_read(world, project):
             125,
             "untracked\n",
         ) and "undo.max_files" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("more", "limit", "note"),
+    [
+        ("true", 1000, ""),
+        ("rm long.txt", 1000, "this deleted or overwrote unsaved work in 1 file"),
+        ("true", 200, "undo no longer covers dist/"),
+    ],
+)
+def test_a_command_that_makes_many_files_gets_its_own_notes(world, project, more, limit, note):
+    world.configure(f"[undo]\nmax_files = {limit}\n")
+    world.write(project / "long.txt", "".join(f"{line}\n" for line in range(200)))
+    before = listing(project)
+    said = sh(world, f"touch made; mkdir dist; seq -f dist/%g 300 | xargs touch; {more}").stderr
+    assert note in said and bool(said) == bool(note)
+    assert sh(world, "mkdir -p dist").stderr == ""
+    if limit > 300:
+        undo(world)
+        assert listing(project) == before
+
+
+def test_many_new_files_give_an_undo_id_only_where_they_are_covered(world, project):
+    world.write(project / "target/CACHEDIR.TAG", "")
+    with Session(project, environ=world.env) as session:
+        assert session.run("seq -f target/%g 300 | xargs touch").undo_id is None
+        assert session.run("seq -f src/%g 300 | xargs touch").undo_id == record_of(world, "src/")["id"]
+    assert (project / "target/300").exists()
 
 
 def test_a_read_does_not_wait_for_the_first_snapshot_and_a_write_does(world, project):

@@ -213,6 +213,48 @@ def test_many_new_files_are_recorded_and_an_edit_right_after_is_not_lost(project
     assert os.listdir(project.root) == ["7"]
 
 
+def add_many(project):
+    """As a supervised command would. Returns its record's id."""
+    timeline = project.timeline
+    run = recording.announce(timeline, "session", "test", project.settings)
+    recording.admit(timeline, run, project.settings, lambda _: None)
+    with safefs.closing(timeline.claims.appender()) as file:
+        for index in range(300):
+            claims.append(file, claims.line(run.token, f"{project.root}/{index}", []))
+            (project.root / str(index)).write_text("x")
+    return recording.end(timeline, run, "completed", 3).record
+
+
+def test_a_command_that_only_adds_returns_before_the_look_and_gets_none_of_the_users_work(
+    project, monkeypatch
+):
+    real, seen = recording._complete, []
+
+    def edit_first(timeline, *arguments):
+        seen.append(timeline.trees.get("0"))
+        for name in ("7", "old", "new"):
+            (project.root / name).write_text("mine")
+        real(timeline, *arguments)
+
+    monkeypatch.setattr(recording, "_complete", edit_first)
+    (project.root / "old").write_text("old")
+    assert list(project.undo(add_many(project))) == ["7"]
+    assert {path.name: path.read_text() for path in project.root.iterdir()} == dict.fromkeys(
+        ("7", "old", "new"), "mine"
+    )
+    assert seen == [None]
+
+
+def test_such_a_command_stays_completed_if_the_daemon_dies_before_the_look(project, monkeypatch):
+    monkeypatch.setattr(recording, "_complete", lambda timeline, *_: timeline.lock.release())
+    number = add_many(project)
+    project.reopen()
+    project.timeline.look()
+    record = project.timeline.store.choose(number)
+    assert (record.state, record.status) == ("completed", 3) and record.ended
+    assert project.undo(number) == {} and not os.listdir(project.root)
+
+
 def test_a_write_under_a_passing_name_in_a_large_tree_is_charged_later(project, monkeypatch):
     monkeypatch.setattr(recording, "_WALK_UP_TO", 0)
     (project.root / "a").write_text("a")
