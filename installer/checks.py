@@ -95,7 +95,13 @@ def writers(context: CheckContext) -> Iterator[Finding]:
     elif not trial.run([context.folders.executor, "--keep-alive", "-c", "true"]).returncode:
         found = [one for one in client.call("sessions") if one["workspace"] == str(trial.project)]
         if all(one["supervised"] for one in found):
-            yield ok("the kernel tells undo which command wrote what")
+            from sandgate.backends.local import supervisor  # It can be imported only on Linux.
+
+            slower = (
+                ". The supervisor has no compiled loop, which `sandgate install` builds with a C compiler"
+            )
+            built = supervisor.library(context.folders).exists()
+            yield ok("the kernel tells undo which command wrote what" + ("" if built else slower))
         else:
             fix = "Run Sandgate outside the container or sandbox that holds or forbids a seccomp listener"
             yield warning(f"the supervisor cannot start here, {effect}", fix)

@@ -193,6 +193,19 @@ os.mkdir("moved")
     assert (str(library(world.folders)) in maps) == (either_loop == "compiled")
 
 
+def test_a_name_that_is_opened_with_a_folder_as_its_root_is_claimed_in_that_folder(world, sandbox):
+    (world.project / "image").mkdir()
+    with claiming(world, sandbox) as claimed:
+        found = claimed("""
+import ctypes, struct
+in_root = struct.pack("3Q", os.O_CREAT | os.O_WRONLY, 0o600, 0x10)
+for name in (b"/absolute", b"../climbs", b"plain"):
+    assert ctypes.CDLL(None).syscall(437, os.open("image", os.O_PATH), name, in_root, len(in_root)) > 0
+""")
+    assert found == {f"image/{name}": [] for name in ("absolute", "climbs", "plain")}
+    assert len(os.listdir(world.project / "image")) == 3
+
+
 def test_a_folder_that_is_made_again_is_claimed_once_it_is_missing(world, sandbox):
     (world.project / "tree/inner").mkdir(parents=True)
     with claiming(world, sandbox) as claimed:

@@ -13,6 +13,7 @@ import pytest
 
 from sandgate import client
 from sandgate.api import Session
+from sandgate.backends.local import supervisor
 from sandgate.undo import heartbeat
 from tests.network.servers import free_port
 from tests.trees import listing
@@ -286,7 +287,9 @@ def test_doctor_says_whether_there_is_a_supervisor(world, project):
         checks = json.loads(world.sandgate("doctor", "--json").stdout)["checks"]
         return next(one for one in checks if one["check"] == "writers")
 
-    assert finding()["state"] == "ok"
+    assert finding()["state"] == "ok" and "compiled loop" not in finding()["detail"]
+    supervisor.library(world.folders).unlink()
+    assert finding()["state"] == "ok" and "no compiled loop" in finding()["detail"]
     world.configure(UNSUPERVISED)
     assert finding()["state"] == "warning"
 

@@ -49,13 +49,17 @@ class CallPaths:
 
     def names(self, thread: int, call: write_calls.WriteCall, arguments: tuple[int, ...]) -> list[bytes]:
         """The call's paths, absolute but not resolved. There are none if it turns out not to write."""
+        rooted = False
         if call.name == "openat2":
-            flags = int.from_bytes(self._read(thread, arguments[2], 8), sys.byteorder)
+            flags, _, resolve = struct.unpack("3Q", self._read(thread, arguments[2], len(_PLAIN)))
             if not flags & write_calls.WRITING:
                 return []
+            rooted = bool(resolve & _IN_ROOT)
         names = []
         for at, named in call.paths:
             name = b"" if named is None or not arguments[named] else self._string(thread, arguments[named])
+            if rooted:  # Its descriptor stands for `/`.
+                name = os.path.normpath(b"/" + name).lstrip(b"/")
             if name[:1] != b"/":
                 name = _absolute(thread, CURRENT_FOLDER if at is None else arguments[at], name)
             elif name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():

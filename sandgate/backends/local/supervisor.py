@@ -31,6 +31,11 @@ def library(where: Folders) -> Path:
     return where.state / "supervisor" / builds.name(SOURCE)
 
 
+def _all_or_none(points: Sequence[str]) -> Sequence[str]:
+    """A request has to fit in one message."""
+    return points if len(json.dumps(points)) < _LONGEST_TABLE else []
+
+
 class Supervisor(ChildProcess):
     def __init__(self, where: Folders) -> None:
         self._library = str(library(where))
@@ -143,13 +148,11 @@ class Supervisor(ChildProcess):
 
     def let_remove(self, points: Sequence[str]) -> None:
         """From now on, removing one of these mount points succeeds if it is empty, and leaves it there."""
-        fits = len(json.dumps(points)) < _LONGEST_TABLE
-        self._ask("let_remove", points if fits else [])
+        self._ask("let_remove", _all_or_none(points))
 
     def let_move(self, points: Sequence[str], within: str) -> None:
         """From now on, each of these mount points can be renamed once, to a new path in `within`."""
-        fits = len(json.dumps(points)) < _LONGEST_TABLE
-        self._ask("let_move", points if fits else [], within)
+        self._ask("let_move", _all_or_none(points), within)
 
     def removed(self, writer: int) -> list[str]:
         """Those that it has removed since this was last asked."""
