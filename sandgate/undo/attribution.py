@@ -94,13 +94,14 @@ class Claims:
         return len(self._paths)
 
     def only_added(self, writer: str) -> list[str]:
-        """The paths that it has claimed, if none of them was there before. Else there are none."""
+        """The paths that it has made and left, or none if it has claimed any that was there before."""
         added = []
         for path, one in self._paths.items():
             if writer in one.writers or writer in one.open:
                 if one.found != []:
                     return []
-                added.append(path)
+                if one.left or one.open:
+                    added.append(path)
         return [] if writer in self.blind else added
 
     def is_by(self, writer: str, path: str) -> bool:
@@ -179,7 +180,7 @@ class Claims:
             own, writers, others = self._paths.get(path), set[str](), False
             # The snapshot may have caught a passing state, such as a temporary name, that no stamp shows.
             passing = bool(now) != (changes[path].after is not None)
-            for one in self._covering(path):
+            for one in (covering := self._covering(path)):
                 writers |= one.writers
                 writers.update(
                     writer
@@ -191,6 +192,7 @@ class Claims:
             if own is None:
                 # Renaming a folder leaves the times of what it holds as they were.
                 others = bool(now) and 0 < self._looked < now[4] and not self._claimed_earlier(path)
+                others |= bool(now) and all(not one.open and now[4] > one.closed for one in covering)
             else:
                 others = own.broken or edited_before(path) or self._edited_after(path, own, now)
                 others = others or bool(own.source and edited_before(own.source))

@@ -11,7 +11,6 @@ edit that the user makes after the command has returned must not count as the co
 
 import contextlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -117,7 +116,7 @@ def begin(
 
 
 def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded:
-    """Many new files are read after this returns, but under the lock, so nothing sees half a record."""
+    """Many new files are recorded after this returns, but under the lock, so nothing sees half a record."""
     ending = {"state": state, "status": status, "ended": time.time(), "settled": True}
     if run not in timeline.runs:
         timeline.enter(run, ending)
@@ -133,8 +132,7 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             line["ended"] = time.time()
             rest: _Rest | None
             if _has_only_added(timeline, run):
-                # The store takes the end to come after the records that it has, so that waits for the look.
-                journal.append(timeline.folder, {name: line[name] for name in line.keys() - {"ended"}})
+                journal.append(timeline.folder, line | _findings(run))
                 timeline.store.take_journal()
                 result, rest = Recorded(timeline.store.record(run.token).id, []), _record
             else:
@@ -156,15 +154,24 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
 
 
 def _has_only_added(timeline: Timeline, run: ActiveRun) -> bool:
-    """Whether its claims show many new paths within the limit, and nothing else: then no note is due."""
+    """Whether its claims show many new paths and nothing else, so that it has no loss to be told of.
+
+    They must also be in covered folders, and within the limit on files.
+    """
     if not run.exact or run.changed or timeline.claims.count() <= _POSTPONE_OVER:
         return False
     trees = timeline.trees
     timeline.settle()
     added = timeline.claims.only_added(run.token)
-    many = _POSTPONE_OVER < len(added) <= timeline.settings.max_files - trees.count()
-    holders = (trees.get(os.path.dirname(path)) for path in added)
-    return many and any(holder and holder.kind == "folder" for holder in holders)
+    if not _POSTPONE_OVER < len(added) <= timeline.settings.max_files - trees.count():
+        return False
+    holders = map(trees.get, {path.rpartition("/")[0] for path in added}.difference(added))
+    return all(holder and holder.kind == "folder" for holder in holders)
+
+
+def _findings(run: ActiveRun) -> dict[str, Any]:
+    """What the looks so far add to its last line."""
+    return {"shared_git": run.shared_git} | ({"uncovered": sorted(run.uncovered)} if run.uncovered else {})
 
 
 def _record(
@@ -175,9 +182,7 @@ def _record(
     if not trees.postponed() and trees.count() <= _WALK_UP_TO and trees.take_suspicion():
         trees.mark_dirty(trees.stale())
         timeline.look()
-    line["shared_git"] = run.shared_git
-    if run.uncovered:
-        line["uncovered"] = sorted(run.uncovered)
+    line |= _findings(run)
     waiting = trees.postponed()
     journal.append(timeline.folder, line | {"settled": not (run.changed or waiting)})
     if run.changed or waiting or run.parts or run.held:
@@ -217,8 +222,6 @@ def _complete(timeline: Timeline, run: ActiveRun, line: dict[str, Any], rest: _R
             rest(timeline, run, line)
     except SandgateError as error:
         logging.warning("%s", error)
-        with contextlib.suppress(OSError):
-            journal.append(timeline.folder, line)
     finally:
         _release(timeline, run)
 

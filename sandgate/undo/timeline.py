@@ -416,7 +416,6 @@ class Timeline:
                 self.seal(record, shared=run.shared_git)
                 if record.ended is None:
                     state = "completed" if record.kind == "undo" else "lost"
-                    state = state if record.state == "running" else record.state
                     self.store.write({"token": record.token, "state": state, "ended": min(end, time.time())})
         self.claims.end_look()
         self.beat()

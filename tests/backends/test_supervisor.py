@@ -225,6 +225,7 @@ def test_a_folder_that_is_replaced_during_a_run_of_new_files_is_looked_at_afresh
     old = world.write(world.project / "spare/old", "")
     for name in ("again", "swapped", "elsewhere"):
         (world.project / "tree" / name).mkdir(parents=True)
+    other = world.write(world.project / "tree/elsewhere/old", "")
     inode, swapped = old.stat().st_ino, world.project / "tree/swapped"
 
     def swap():
@@ -239,7 +240,7 @@ import contextlib, itertools, time
 def make(*names):
     for name in names:
         os.close(os.open(f"tree/{name}", os.O_CREAT | os.O_WRONLY))
-make("again/a", "again/b", "again/c")
+make("again/a", "again/b", "again/c", "elsewhere/new", "elsewhere/old")
 for name in "abc":
     os.unlink(f"tree/again/{name}")
 os.rmdir("tree/again")
@@ -255,7 +256,7 @@ time.sleep(0.002)
 make("swapped/old")
 """)
         swapping.result()
-    assert found["tree/swapped/old"][0] == inode
+    assert [found[f"tree/{name}/old"][0] for name in ("swapped", "elsewhere")] == [inode, other.stat().st_ino]
     assert [found[f"tree/elsewhere/{name}"] for name in "def"] == [[]] * 3
 
 

@@ -213,36 +213,82 @@ def test_many_new_files_are_recorded_and_an_edit_right_after_is_not_lost(project
     assert os.listdir(project.root) == ["7"]
 
 
-def add_many(project):
-    """As a supervised command would. Returns its record's id."""
+def add_many(project, more=lambda claim: None):
+    """As a supervised command would, in the folder `new`. Returns its record's id."""
     timeline = project.timeline
     run = recording.announce(timeline, "session", "test", project.settings)
     recording.admit(timeline, run, project.settings, lambda _: None)
     with safefs.closing(timeline.claims.appender()) as file:
+
+        def claim(name, *rest):
+            path = project.root / name
+            claims.append(file, claims.line(run.token, str(path), claims.stamp_at(path), *rest))
+            return path
+
+        claim("new").mkdir()
         for index in range(300):
-            claims.append(file, claims.line(run.token, f"{project.root}/{index}", []))
-            (project.root / str(index)).write_text("x")
+            claim(f"new/{index}").write_text("x")
+        more(claim)
     return recording.end(timeline, run, "completed", 3).record
 
 
 def test_a_command_that_only_adds_returns_before_the_look_and_gets_none_of_the_users_work(
     project, monkeypatch
 ):
-    real, seen = recording._complete, []
+    real, seen, edited = recording._complete, [], ("new/7", "new/mine", "old")
 
     def edit_first(timeline, *arguments):
-        seen.append(timeline.trees.get("0"))
-        for name in ("7", "old", "new"):
+        seen.append(timeline.open_trees.get("new"))
+        for name in edited:
             (project.root / name).write_text("mine")
         real(timeline, *arguments)
 
     monkeypatch.setattr(recording, "_complete", edit_first)
     (project.root / "old").write_text("old")
-    assert list(project.undo(add_many(project))) == ["7"]
-    assert {path.name: path.read_text() for path in project.root.iterdir()} == dict.fromkeys(
-        ("7", "old", "new"), "mine"
-    )
+    assert "new/7" in project.undo(add_many(project))
+    assert sorted(os.listdir(project.root / "new")) == ["7", "mine"]
+    assert [(project.root / name).read_text() for name in edited] == ["mine"] * 3
     assert seen == [None]
+
+
+def test_an_edit_in_a_folder_that_the_command_made_and_renamed_is_the_users(project, monkeypatch):
+    real = recording._complete
+
+    def edit_first(*arguments):
+        time.sleep(0.03)
+        (project.root / "moved/7").write_text("mine")
+        real(*arguments)
+
+    def rename(claim):
+        old = claim("new", "", True)
+        old.rename(claim("moved", str(old), True))
+
+    monkeypatch.setattr(recording, "_complete", edit_first)
+    assert "moved/7" in project.undo(add_many(project, rename))
+    assert os.listdir(project.root / "moved") == ["7"]
+
+
+def test_a_command_that_removes_the_many_files_that_it_made_has_no_record(project):
+    def remove(claim):
+        project.timeline.settle()
+        for index in range(300):
+            claim(f"new/{index}").unlink()
+        claim("new").rmdir()
+
+    assert add_many(project, remove) is None
+
+
+def test_a_command_with_a_path_that_could_not_be_read_is_looked_at_before_it_returns(project):
+    (project.root / "old").write_text("old")
+
+    def write_unread(claim):
+        (token,) = project.timeline.started
+        with safefs.closing(project.timeline.claims.appender()) as file:
+            claims.append(file, claims.line(token, claims.ANYWHERE, []))
+        (project.root / "old").unlink()
+
+    assert project.undo(add_many(project, write_unread)) == {}
+    assert os.listdir(project.root) == ["old"]
 
 
 def test_such_a_command_stays_completed_if_the_daemon_dies_before_the_look(project, monkeypatch):

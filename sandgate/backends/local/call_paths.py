@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import re
 import struct
 import sys
 
@@ -59,7 +60,7 @@ class CallPaths:
         for at, named in call.paths:
             name = b"" if named is None or not arguments[named] else self._string(thread, arguments[named])
             if rooted:  # Its descriptor stands for `/`.
-                name = os.path.normpath(b"/" + name).lstrip(b"/")
+                name = re.sub(rb"^(/|\.\./)+", b"", name)
             if name[:1] != b"/":
                 name = _absolute(thread, CURRENT_FOLDER if at is None else arguments[at], name)
             elif name.startswith(_OWN_DESCRIPTORS) and name.split(b"/fd/", 1)[1][:1].isdigit():

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-_SOONEST, _LATEST = 15, 1000
+SOONEST, _LATEST = 15, 1000
 """Milliseconds between looks at the threads that may still be in a call."""
 _MOST_SPANS = 4096
 _MOST_UNREVIEWED = 64
@@ -31,7 +31,7 @@ class CallsUnderWay:
     def __init__(self, announce: Callable[[], object]) -> None:
         """`announce` is called at the first call after `any_between` has said no."""
         self.by_thread: dict[int, Call] = {}
-        self.pause = _SOONEST
+        self.pause = SOONEST
         """If no call comes for this long, it is time for a `review`."""
         self._progress: dict[int, Progress] = {}
         self._spans: collections.deque[list[float]] = collections.deque([[0, 0]], _MOST_SPANS)
@@ -42,12 +42,12 @@ class CallsUnderWay:
         if not self.by_thread:
             self._spans.append([time.time(), 0])
             self._tell()
-        self.by_thread[thread], self.pause = call, _SOONEST
+        self.by_thread[thread], self.pause = call, SOONEST
 
     def update(self, served: Iterable[tuple[int, Call]]) -> None:
         """As `add`, for calls that came while another was under way."""
         for thread, call in served:
-            self.by_thread[thread], self.pause = call, _SOONEST
+            self.by_thread[thread], self.pause = call, SOONEST
 
     def crowded(self) -> bool:
         """Whether a `review` should not wait for a pause."""
@@ -66,7 +66,7 @@ class CallsUnderWay:
                 del self.by_thread[thread]
         if not self.by_thread and not self._spans[-1][1]:
             self._spans[-1][1] = time.time()
-        self._due, self.pause = time.monotonic() + _SOONEST / 1000, min(self.pause * 2, _LATEST)
+        self._due, self.pause = time.monotonic() + SOONEST / 1000, min(self.pause * 2, _LATEST)
 
     def any_between(self, start: float, end: float) -> bool:
         self.review()

@@ -177,7 +177,7 @@ static bool read_name(const struct notice *notice, const struct usual *call, cha
 
 /* The folder that the last names were made in. It is found again each millisecond, as the host may move it. */
 static int open_folder = -1;
-static long long folder_expires;
+static uint64_t folder_opened;
 
 static int open_plain(int root, const char *name, int flags)
 {
@@ -185,11 +185,12 @@ static int open_plain(int root, const char *name, int flags)
     return syscall(OPENAT2, root, name, how, sizeof how);
 }
 
-/* If not, errno is ENOENT only when no link is on the way. `beside`: the last call named a neighbour. */
-static bool is_there(int root, char *name, bool beside, long long moment)
+/* When it says no, errno is ENOENT only if no link is on the way. `beside` means that the last call made a
+ * name in the same folder. */
+static bool is_there(int root, char *name, bool beside, uint64_t moment)
 {
     char *slash = strrchr(name, '/');
-    if (!beside || moment >= folder_expires)
+    if (!beside || moment - folder_opened >= 1000000)
         release(&open_folder);
     if (!beside) {
         int found = open_plain(root, name, O_NOFOLLOW);
@@ -199,13 +200,13 @@ static bool is_there(int root, char *name, bool beside, long long moment)
         *slash = 0;
         open_folder = open_plain(root, name, O_DIRECTORY);
         *slash = '/';
-        folder_expires = moment + 1000000;
+        folder_opened = moment;
     }
     return open_folder >= 0 && !fstatat(open_folder, slash + 1, &(struct stat){0}, AT_SYMLINK_NOFOLLOW);
 }
 
 /* As `claims.line` and `claims.append`, for a name that JSON takes as it is. */
-static bool append_claim(const struct tree *tree, const char *name, long long moment)
+static bool append_claim(const struct tree *tree, const char *name, uint64_t moment)
 {
     const char *rest = tree->package ? "" : name + tree->length;
     for (int index = 0; index < skipped_count && *rest; index++)
@@ -243,7 +244,7 @@ int claim(const struct notice *notice, int root)
     bool must_be_new = call->follows || !tree->package || top;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    long long moment = now.tv_sec * 1000000000LL + now.tv_nsec;
+    uint64_t moment = now.tv_sec * 1000000000LL + now.tv_nsec;
     static char previous[LONGEST];
     size_t length = strrchr(name, '/') + 1 - name;
     bool beside = call->follows && !strncmp(previous, name, length) && !strchr(previous + length, '/');

@@ -27,7 +27,7 @@ from typing import Any
 from sandgate.backends.local import write_calls
 from sandgate.backends.local.attempts import Attempts
 from sandgate.backends.local.call_paths import CallPaths
-from sandgate.backends.local.calls_under_way import CallsUnderWay
+from sandgate.backends.local.calls_under_way import SOONEST, CallsUnderWay
 from sandgate.backends.local.claim_writer import ClaimWriter
 from sandgate.backends.local.short_way import ShortWay
 from sandgate.backends.local.write_calls import NOTICE, Notice
@@ -114,7 +114,7 @@ class _Loop:
         # The loop notes no times, so it runs only while an earlier call counts as under way.
         if not (calls.by_thread and (loop := self._short_way.loop)):
             return None
-        unusual = loop.serve(self._listener, self._requests.fileno(), calls.pause)
+        unusual = loop.serve(self._listener, self._requests.fileno(), SOONEST)
         calls.update(loop.served())
         if loop.paused or calls.crowded():
             calls.review()
