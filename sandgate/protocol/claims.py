@@ -15,6 +15,8 @@ from json.encoder import encode_basestring_ascii as _quote
 FILE = "claims-1.jsonl"
 ANYWHERE = "?"
 """Stands for a path that could not be read."""
+CLOSED = "closed"
+"""In place of a writer: the path's claims are over, and left this. The path is as the history has it."""
 GUARD = "guard"
 """The writer that takes what a sandbox wrote to a control file off the host again."""
 

@@ -5,8 +5,9 @@ the path is stamped. The stamps form a chain: the snapshot, what each writer fou
 is there now. A claim that left what it found changed nothing, and is dropped. A break in the chain means that
 someone without a claim wrote too, most likely the user.
 
-Claims stay in their file until the changes that they explain are stored, so a new daemon reads them again.
-The timeline's lock covers all that is here; the file's own lock covers appending and rewriting.
+Claims and their closings stay in their file until the changes that they explain are stored, so a new daemon
+reads the same chain. The timeline's lock covers all that is here; the file's own lock covers appending and
+rewriting.
 """
 
 import contextlib
@@ -130,18 +131,9 @@ class Claims:
         for writer, path in going_on:
             # It may have been renamed, or be another process's descriptor by now.
             self._claim(path, None).open.setdefault(writer, (None, 0))
-        for path in stamps.keys() - unsure:
-            one = self._paths[path]
-            for writer in list(one.open):
-                if (writer, path) in going_on:
-                    continue
-                if not _unchanged(*one.open.pop(writer), stamps[path]) or self._in_transit(path):
-                    one.writers.add(writer)
-            if not one.open:
-                one.left, one.closed = stamps[path], now
-                self._open.remove(path)
-                if not one.writers:
-                    del self._paths[path]
+        closed = [path for path in stamps.keys() - unsure if self._close(path, stamps[path], now, going_on)]
+        if closed:
+            self._write_closings({path: claims.line(claims.CLOSED, path, stamps[path]) for path in closed})
 
     def inherit(self, end: float) -> None:
         """Take up a dead daemon's claims. Its sandboxes were gone by `end`, and wrote nothing later."""
@@ -225,6 +217,28 @@ class Claims:
             self._offset = len(data)
         self._paths, self._open, self._late = kept, set(kept), set()
         self._trees &= self._open
+
+    def _close(self, path: str, left: Stamp, moment: int, going_on: Collection[tuple[str, str]] = ()) -> bool:
+        """Close its claims, but for those that are `going_on`. Returns whether none is open any more."""
+        one = self._paths[path]
+        for writer in list(one.open):
+            if (writer, path) in going_on:
+                continue
+            if not _unchanged(*one.open.pop(writer), left) or self._in_transit(path):
+                one.writers.add(writer)
+        if not one.open:
+            one.left, one.closed = left, moment
+            self._open.remove(path)
+            if not one.writers:
+                del self._paths[path]
+        return not one.open
+
+    def _write_closings(self, lines: dict[str, bytes]) -> None:
+        """On a full disk they are lost, and a new daemon has only the claims."""
+        with self._locked(), contextlib.suppress(OSError):
+            newer = self._read_locked()  # A closing must not follow a claim that it does not cover.
+            data = b"".join(line for path, line in lines.items() if path not in newer)
+            self._offset += os.pwrite(self._fd, data, self._offset)
 
     def _edited_after(self, path: str, own: _Claimed, now: Stamp) -> bool:
         if own.open or own.left[:4] == now[:4] or _UNKNOWN in (own.left, now):
@@ -313,6 +327,10 @@ class Claims:
     def _take(self, data: bytes) -> set[str]:
         paths = set()
         for writer, path, moment, found, source, tree in claims.parse(data):
+            if writer == claims.CLOSED:
+                if path in self._open:
+                    self._close(path, found or [], moment)
+                continue
             if path == claims.ANYWHERE:
                 self.blind.add(writer)
                 continue

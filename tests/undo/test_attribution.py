@@ -14,6 +14,7 @@ import pytest
 from sandgate import client
 from sandgate.api import Session
 from sandgate.backends.local import supervisor
+from sandgate.protocol import claims
 from sandgate.undo import heartbeat
 from tests.network.servers import free_port
 from tests.trees import listing
@@ -280,6 +281,19 @@ def test_after_a_killed_daemon_only_what_was_claimed_is_the_commands(world, proj
     assert world.sandgate("undo", "--yes").returncode == 1
     assert [(project / name).read_text() for name in ("src/a.py", "src/b.py")] == ["one\n", "mine\n"]
     assert (project / "beside").exists() and not (project / "notes.md").exists()
+
+
+def test_a_killed_daemon_had_noted_which_edits_came_after_the_commands_own(world, project):
+    with paused(world, "echo theirs | tee src/a.py >src/b.py; rm -f absent"):
+        pid = client.call("status", world.env)["pid"]
+        (file,) = (world.folders.state / "history").glob(f"*/{claims.FILE}")
+        wait_for(lambda: sum(line[0] == claims.CLOSED for line in claims.parse(file.read_bytes())) >= 3)
+        for name in ("src/b.py", "absent"):
+            world.write(project / name, "mine\n")
+        os.kill(pid, signal.SIGKILL)
+    assert world.sandgate("undo", "--yes").returncode == 1
+    contents = [(project / name).read_text() for name in ("src/a.py", "src/b.py", "absent")]
+    assert contents == ["one\n", "mine\n", "mine\n"]
 
 
 def test_doctor_says_whether_there_is_a_supervisor(world, project):

@@ -229,7 +229,8 @@ def add_many(project, more=lambda claim: None):
         for index in range(300):
             claim(f"new/{index}").write_text("x")
         more(claim)
-    return recording.end(timeline, run, "completed", 3).record
+    number, project.notes = recording.end(timeline, run, "completed", 3)
+    return number
 
 
 def test_a_command_that_only_adds_returns_before_the_look_and_gets_none_of_the_users_work(
@@ -278,8 +279,8 @@ def test_a_command_that_removes_the_many_files_that_it_made_has_no_record(projec
     assert add_many(project, remove) is None
 
 
-def test_a_command_with_a_path_that_could_not_be_read_is_looked_at_before_it_returns(project):
-    (project.root / "old").write_text("old")
+def test_a_command_with_a_path_that_could_not_be_read_is_told_of_its_loss(project):
+    (project.root / "old").write_text("".join(f"{line}\n" for line in range(200)))
 
     def write_unread(claim):
         (token,) = project.timeline.started
@@ -288,17 +289,18 @@ def test_a_command_with_a_path_that_could_not_be_read_is_looked_at_before_it_ret
         (project.root / "old").unlink()
 
     assert project.undo(add_many(project, write_unread)) == {}
-    assert os.listdir(project.root) == ["old"]
+    assert os.listdir(project.root) == ["old"] and "unsaved work in 1 file" in project.notes[0]
 
 
-def test_such_a_command_stays_completed_if_the_daemon_dies_before_the_look(project, monkeypatch):
+def test_the_same_holds_if_the_daemon_dies_before_the_look(project, monkeypatch):
     monkeypatch.setattr(recording, "_complete", lambda timeline, *_: timeline.lock.release())
     number = add_many(project)
+    (project.root / "new/7").write_text("mine")
     project.reopen()
     project.timeline.look()
     record = project.timeline.store.choose(number)
     assert (record.state, record.status) == ("completed", 3) and record.ended
-    assert project.undo(number) == {} and not os.listdir(project.root)
+    assert "new/7" in project.undo(number) and os.listdir(project.root / "new") == ["7"]
 
 
 def test_a_write_under_a_passing_name_in_a_large_tree_is_charged_later(project, monkeypatch):
