@@ -11,12 +11,13 @@ import os
 import stat
 import time
 from json.encoder import encode_basestring_ascii as _quote
+from typing import Any
 
 FILE = "claims-1.jsonl"
 ANYWHERE = "?"
 """Stands for a path that could not be read."""
 CLOSED = "closed"
-"""In place of a writer: the path's claims are over, and left this. The path is as the history has it."""
+"""Stands for the writer in a `closing`."""
 GUARD = "guard"
 """The writer that takes what a sandbox wrote to a control file off the host again."""
 
@@ -49,13 +50,18 @@ def line(writer: str, path: str, found: Stamp | None, source: str = "", tree: bo
     return f"\n[{_quote(writer)},{_quote(path)},{time.time_ns()},{rest}]".encode()
 
 
+def closing(moment: int, left: dict[str, Stamp]) -> bytes:
+    """Says that the earlier claims on these paths are over. It names the paths as the history does."""
+    return b"\n" + json.dumps([CLOSED, "", moment, left, "", False], check_circular=False).encode()
+
+
 def head(writer: str, folder: str) -> bytes:
     """What the `line` of `folder`, or of a path in it, starts with. short_way.c adds the rest."""
     return f"\n[{_quote(writer)},{_quote(folder)[:-1]}".encode()
 
 
-def parse(data: bytes) -> list[tuple[str, str, int, Stamp | None, str, bool]]:
-    """The whole lines, as writer, path, time, what was found, source and tree."""
+def parse(data: bytes) -> list[tuple[str, str, int, Any, str, bool]]:
+    """The whole lines, as writer, path, time, what was found or left, source and tree."""
     with contextlib.suppress(ValueError):
         return list(json.loads(b"[%b]" % data[1:].replace(b"\n", b",")))
     found = []

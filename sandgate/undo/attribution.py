@@ -46,6 +46,8 @@ class _Claimed:
     writers: set[str] = field(default_factory=set)
     """Those whose claims have closed."""
     left: Stamp = field(default_factory=list)
+    latest: int = 0
+    """When it was last claimed."""
     closed: int = 0
     broken: bool = False
     source: str = ""
@@ -131,9 +133,13 @@ class Claims:
         for writer, path in going_on:
             # It may have been renamed, or be another process's descriptor by now.
             self._claim(path, None).open.setdefault(writer, (None, 0))
-        closed = [path for path in stamps.keys() - unsure if self._close(path, stamps[path], now, going_on)]
+        closed = {
+            path: stamp
+            for path, stamp in stamps.items()
+            if path not in unsure and self._close(path, stamp, now, going_on)
+        }
         if closed:
-            self._write_closings({path: claims.line(claims.CLOSED, path, stamps[path]) for path in closed})
+            self._append(claims.closing(now, closed))
 
     def inherit(self, end: float) -> None:
         """Take up a dead daemon's claims. Its sandboxes were gone by `end`, and wrote nothing later."""
@@ -233,12 +239,13 @@ class Claims:
                 del self._paths[path]
         return not one.open
 
-    def _write_closings(self, lines: dict[str, bytes]) -> None:
-        """On a full disk they are lost, and a new daemon has only the claims."""
-        with self._locked(), contextlib.suppress(OSError):
-            newer = self._read_locked()  # A closing must not follow a claim that it does not cover.
-            data = b"".join(line for path, line in lines.items() if path not in newer)
-            self._offset += os.pwrite(self._fd, data, self._offset)
+    def _append(self, line: bytes) -> None:
+        """Add a line that only a new daemon is to read. On a full disk, that does without it."""
+        with self._locked():
+            data = self._new_bytes()
+            with contextlib.suppress(OSError):
+                self._offset += os.pwrite(self._fd, line, self._offset)
+        self._take(data)
 
     def _edited_after(self, path: str, own: _Claimed, now: Stamp) -> bool:
         if own.open or own.left[:4] == now[:4] or _UNKNOWN in (own.left, now):
@@ -328,8 +335,9 @@ class Claims:
         paths = set()
         for writer, path, moment, found, source, tree in claims.parse(data):
             if writer == claims.CLOSED:
-                if path in self._open:
-                    self._close(path, found or [], moment)
+                for name in self._open.intersection(found):
+                    if self._paths[name].latest < moment:  # A later claim may have come first in the file.
+                        self._close(name, found[name], moment)
                 continue
             if path == claims.ANYWHERE:
                 self.blind.add(writer)
@@ -337,6 +345,7 @@ class Claims:
             path = (path + "/").removeprefix(self._top)[:-1]
             one = self._claim(path, found)
             one.open.setdefault(writer, (found, moment))
+            one.latest = moment
             one.source = source.removeprefix(self._top) or one.source
             if tree:
                 one.tree = True

@@ -287,7 +287,7 @@ def test_a_killed_daemon_had_noted_which_edits_came_after_the_commands_own(world
     with paused(world, "echo theirs | tee src/a.py >src/b.py; rm -f absent"):
         pid = client.call("status", world.env)["pid"]
         (file,) = (world.folders.state / "history").glob(f"*/{claims.FILE}")
-        wait_for(lambda: sum(line[0] == claims.CLOSED for line in claims.parse(file.read_bytes())) >= 3)
+        wait_for(lambda: b'"absent": []' in file.read_bytes() and b'"src/b.py": [' in file.read_bytes())
         for name in ("src/b.py", "absent"):
             world.write(project / name, "mine\n")
         os.kill(pid, signal.SIGKILL)

@@ -303,6 +303,20 @@ def test_the_same_holds_if_the_daemon_dies_before_the_look(project, monkeypatch)
     assert "new/7" in project.undo(number) and os.listdir(project.root / "new") == ["7"]
 
 
+def test_a_new_daemon_does_not_close_a_claim_that_overtook_a_closing(project):
+    timeline, file = project.timeline, project.root / "file"
+    run = recording.announce(timeline, "session", "test", project.settings)
+    recording.admit(timeline, run, project.settings, lambda _: None)
+    with safefs.closing(timeline.claims.appender()) as fd:
+        claims.append(fd, claims.line(run.token, str(file), []))
+        file.write_text("first")
+        closing = claims.closing(time.time_ns(), {"file": claims.stamp_at(file)})
+        claims.append(fd, claims.line(run.token, str(file), claims.stamp_at(file)) + closing)
+        file.write_text("and second")
+    project.reopen()
+    assert project.undo(None) == {} and not file.exists()
+
+
 def test_a_write_under_a_passing_name_in_a_large_tree_is_charged_later(project, monkeypatch):
     monkeypatch.setattr(recording, "_WALK_UP_TO", 0)
     (project.root / "a").write_text("a")
