@@ -240,12 +240,16 @@ class Claims:
         return not one.open
 
     def _append(self, line: bytes) -> None:
-        """Add a line that only a new daemon is to read. On a full disk, that does without it."""
-        with self._locked():
-            data = self._new_bytes()
-            with contextlib.suppress(OSError):
-                self._offset += os.pwrite(self._fd, line, self._offset)
-        self._take(data)
+        """Add a line that only a new daemon is to read. On a full disk, that does without it.
+
+        The supervisor would wait for the file's lock, and only the rewriting, which is ours, needs that.
+        """
+        with contextlib.suppress(OSError), safefs.closing(self.appender()) as fd:
+            written = os.write(fd, line)
+            end = os.lseek(fd, 0, os.SEEK_CUR)
+            earlier = os.pread(self._fd, end - written - self._offset, self._offset)
+            self._offset = end
+            self._take(earlier)
 
     def _edited_after(self, path: str, own: _Claimed, now: Stamp) -> bool:
         if own.open or own.left[:4] == now[:4] or _UNKNOWN in (own.left, now):

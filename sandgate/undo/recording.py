@@ -27,6 +27,8 @@ from sandgate.workspace.snapshot import Change
 _POSTPONE_OVER = 200
 _WALK_UP_TO = 1000
 _PROGRESS_SECONDS = 0.2
+_ANSWER_SECONDS = 0.003
+"""The rest of a record waits this long, or the answer would compete with it for the interpreter."""
 
 _Rest = Callable[[Timeline, ActiveRun, dict[str, Any]], object]
 """What is left of recording a run, given its last line, when its caller has been answered."""
@@ -133,14 +135,15 @@ def end(timeline: Timeline, run: ActiveRun, state: str, status: int) -> Recorded
             rest: _Rest | None
             if _has_only_added(timeline, run):
                 journal.append(timeline.folder, line | _findings(run))
-                timeline.store.take_journal()
+                if not timeline.store.records("token = ?", run.token):
+                    timeline.store.take_journal()
                 result, rest = Recorded(timeline.store.record(run.token).id, []), _record
             else:
                 result = _record(timeline, run, line, _POSTPONE_OVER)
                 rest = _catch_up if timeline.trees.postponed() else None
             result.notes.extend(timeline.trees.take_notes())
             if rest:
-                threads.start(timeline, _complete, timeline, run, line, rest)
+                threads.later(timeline, _ANSWER_SECONDS, _complete, timeline, run, line, rest)
                 handed_over = True
             return result
     except SandgateError as error:

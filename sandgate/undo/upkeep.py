@@ -110,6 +110,7 @@ class Upkeep:
         if now - self._last_claim < _OPEN_FILES_SECONDS or now - self._last_settled > _OPEN_FILES_SECONDS:
             self._last_settled = now
             timeline.settle()
+            timeline.store.take_journal()  # A command's end then finds its id ready.
         ended = timeline.lingering and not any(sandbox.lingering() for sandbox in timeline.sandboxes)
         if ended or timeline.claims.size() > _MOST_CLAIM_BYTES:
             timeline.look()

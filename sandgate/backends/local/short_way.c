@@ -228,6 +228,15 @@ static bool append_claim(const struct tree *tree, const char *name, uint64_t mom
     return written;
 }
 
+/* The last caller's session is kept while `serve` runs, since a `setsid` ends that. */
+static uint32_t session_owner;
+
+static int session_of(uint32_t thread)
+{
+    static int session;
+    return session = thread == session_owner ? session : getsid(session_owner = thread);
+}
+
 /* As `ShortWay.claim`. `root` is the sandbox's `/`. */
 int claim(const struct notice *notice, int root)
 {
@@ -237,7 +246,7 @@ int claim(const struct notice *notice, int root)
     if (!read_name(notice, &usual[notice->number], name))
         return false;
     const struct usual *call = &usual[notice->number];
-    struct tree *tree = tree_of(getsid(notice->thread), name, call->makes_folder);
+    struct tree *tree = tree_of(session_of(notice->thread), name, call->makes_folder);
     if (!tree)
         return false;
     bool top = !name[tree->length], current = tree->period == period, exists = false;
@@ -329,5 +338,6 @@ int serve(struct notice *notice, int root, int listener, int requests, int milli
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
     release(&open_link);
     release(&open_folder);
+    session_owner = 0;
     return outcome;
 }
