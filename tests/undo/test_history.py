@@ -197,15 +197,20 @@ def test_undo_follows_no_link_that_was_put_in_a_folders_place(project, tmp_path)
     assert os.listdir(outside) == [] and (project.root / "src/a").read_text() == "a"
 
 
-def test_many_new_files_are_recorded_and_an_edit_right_after_is_not_lost(project, monkeypatch):
-    real = recording._catch_up
+def edit_once_it_has_returned(monkeypatch, path):
+    """The user writes `path` before the rest of the command's record is made."""
+    real = recording._complete
 
     def edit_first(*arguments):
         time.sleep(0.03)
-        (project.root / "7").write_text("mine")
+        path.write_text("mine")
         real(*arguments)
 
-    monkeypatch.setattr(recording, "_catch_up", edit_first)
+    monkeypatch.setattr(recording, "_complete", edit_first)
+
+
+def test_many_new_files_are_recorded_and_an_edit_right_after_is_not_lost(project, monkeypatch):
+    edit_once_it_has_returned(monkeypatch, project.root / "7")
     with project.command():
         for index in range(300):
             (project.root / str(index)).write_text("x")
@@ -253,18 +258,11 @@ def test_a_command_that_only_adds_returns_before_the_look_and_gets_none_of_the_u
 
 
 def test_an_edit_in_a_folder_that_the_command_made_and_renamed_is_the_users(project, monkeypatch):
-    real = recording._complete
-
-    def edit_first(*arguments):
-        time.sleep(0.03)
-        (project.root / "moved/7").write_text("mine")
-        real(*arguments)
-
     def rename(claim):
         old = claim("new", "", True)
         old.rename(claim("moved", str(old), True))
 
-    monkeypatch.setattr(recording, "_complete", edit_first)
+    edit_once_it_has_returned(monkeypatch, project.root / "moved/7")
     assert "moved/7" in project.undo(add_many(project, rename))
     assert os.listdir(project.root / "moved") == ["7"]
 
@@ -292,7 +290,7 @@ def test_a_command_with_a_path_that_could_not_be_read_is_told_of_its_loss(projec
     assert os.listdir(project.root) == ["old"] and "unsaved work in 1 file" in project.notes[0]
 
 
-def test_the_same_holds_if_the_daemon_dies_before_the_look(project, monkeypatch):
+def test_a_daemon_that_dies_before_the_look_keeps_the_status_and_the_users_edit(project, monkeypatch):
     monkeypatch.setattr(recording, "_complete", lambda timeline, *_: timeline.lock.release())
     number = add_many(project)
     (project.root / "new/7").write_text("mine")

@@ -3,7 +3,7 @@
 import collections
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 SOONEST, _LATEST = 15, 1000
 """Milliseconds between looks at the threads that may still be in a call."""
@@ -43,11 +43,6 @@ class CallsUnderWay:
             self._spans.append([time.time(), 0])
             self._tell()
         self.by_thread[thread], self.pause = call, SOONEST
-
-    def update(self, served: Iterable[tuple[int, Call]]) -> None:
-        """As `add`, for calls that came while another was under way."""
-        for thread, call in served:
-            self.by_thread[thread], self.pause = call, SOONEST
 
     def crowded(self) -> bool:
         """Whether a `review` should not wait for a pause."""

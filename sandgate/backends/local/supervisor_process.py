@@ -115,7 +115,8 @@ class _Loop:
         if not (calls.by_thread and (loop := self._short_way.loop)):
             return None
         unusual = loop.serve(self._listener, self._requests.fileno(), SOONEST)
-        calls.update(loop.served())
+        for thread, call in loop.served():
+            calls.add(thread, call)
         if loop.paused or calls.crowded():
             calls.review()
         return unusual
