@@ -18,7 +18,7 @@ from sandgate.workspace import locate
 
 @click.command()
 @click.argument("target", metavar="[HOST[:PORT] | PATH]", required=False)
-@click.option("--write", is_flag=True, help="Let sandboxes change PATH too. Undo does not cover it.")
+@click.option("--write", is_flag=True, help="Let sandboxes change PATH too. Undo needs the supervisor there.")
 @click.option("--env", metavar="NAME", help="Pass this variable in, although it looks secret.")
 @click.option("--secret", metavar="NAME", help="Let sandboxes use this key without seeing it.")
 @click.option("--to", multiple=True, metavar="HOST[:PORT]", help="Where that key is used.")

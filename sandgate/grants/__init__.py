@@ -37,7 +37,7 @@ class Grant:
             case "read":
                 return f"read {self.name}"
             case "write":
-                return f"read and change {self.name}, which undo does not cover"
+                return f"read and change {self.name}, which undo covers only while the supervisor is on"
             case "env":
                 return f"read the real value of ${self.name}"
             case "secret":

@@ -5,7 +5,10 @@ import pytest
     ("arguments", "effect"),
     [
         ("example.org", "let sandboxes reach example.org, in all projects"),
-        ("link-to-key --write --session", ".ssh/key, which undo does not cover, in this session"),
+        (
+            "link-to-key --write --session",
+            ".ssh/key, which undo covers only while the supervisor is on, in this session",
+        ),
         ("--secret OPENAI_API_KEY --to a.invalid", "use $OPENAI_API_KEY at a.invalid"),
         (
             "--push 'x/*' --project --remove",
